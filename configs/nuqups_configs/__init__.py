@@ -1,0 +1,1 @@
+"""The Hydra configuration groups of the `nuqups` command."""
