@@ -1,0 +1,31 @@
+# A null setting takes the library's default. Later groups win: a task picks its policy, and an
+# agent may overrule that. The command line overrules both.
+defaults:
+  - _self_
+  - policy: linear
+  - rule: null
+  - task: mountain_car
+  - agent: nuqups
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+episodes: 5  # real episodes in all, the first exploratory one included
+eval_episodes: null  # test episodes at each evaluation; 0 turns evaluation off
+eval_every: null
+device: cpu
+threads: 1
+run_dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${run_dir}
+    subdir: ${hydra.job.override_dirname}
+  job:
+    chdir: false
+    config:
+      override_dirname:
+        exclude_keys: [run_dir, episodes]

@@ -1,0 +1,4 @@
+kind: mlp
+squash: null  # sine, sine98, tanh or clip
+bias: null
+units: null

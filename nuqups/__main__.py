@@ -1,0 +1,3 @@
+from nuqups.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Learners that propose trials and are told their outcome."""

@@ -1,0 +1,1 @@
+"""Models of the system: fitted with GPyTorch, then frozen for fast prediction."""

@@ -1,0 +1,1 @@
+"""What is to be learned: task, start distribution, rewards, policies and episodes."""

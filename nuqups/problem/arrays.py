@@ -1,0 +1,56 @@
+"""Helpers for maths that is written once and runs on NumPy arrays and torch tensors alike."""
+
+import math
+import zlib
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+# NumPy on the real system, where call overhead rules; torch on the model, for gradients.
+Array: TypeAlias = Any
+
+
+def library(array: Array) -> Any:
+    return torch if isinstance(array, torch.Tensor) else np
+
+
+def constant(values: tuple[Any, ...], like: Array) -> Array:
+    """`values` as an array of the same kind as `like`, copied to its device only once."""
+    if isinstance(like, torch.Tensor):
+        return _tensor(values, like.dtype, like.device)
+    return np.array(values, dtype=float)
+
+
+@lru_cache(maxsize=256)
+def _tensor(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.tensor(values, dtype=dtype, device=device)
+
+
+def wrap(angle: Array) -> Array:
+    """The same angle in [-π, π)."""
+    return (angle + math.pi) % (2 * math.pi) - math.pi
+
+
+def spread(values: torch.Tensor) -> torch.Tensor:
+    """Each column's standard deviation, or 1 for a column that never changes."""
+    sd = values.std(-2, correction=0)
+    return torch.where(sd > 1e-12 * values.abs().amax(-2), sd, 1.0)
+
+
+def stream(seed: int, trial: int, purpose: str) -> np.random.Generator:
+    """The random numbers for one purpose in one trial, whatever was drawn before."""
+    return np.random.default_rng([seed, trial, zlib.crc32(purpose.encode())])
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31))
+
+
+def sobol(count: int, dimensions: int, seed: int, device: torch.device) -> torch.Tensor:
+    """Scrambled Sobol points strictly inside the unit cube, the same on every device."""
+    with torch.device("cpu"):
+        engine = torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=seed)
+        points = engine.draw(count, dtype=torch.float64)
+    return points.clamp(1e-9, 1 - 1e-9).to(device)

@@ -1,0 +1,118 @@
+"""What a system shows and what it accepts."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from nuqups.errors import require, require_choice
+from nuqups.problem.arrays import Array, constant, library, wrap
+
+
+@dataclass(frozen=True)
+class Space:
+    """Names of observations and actions, the action limits, and which values are angles.
+
+    The *state* is the observation without its ignored entries, and with each sine and cosine
+    pair replaced by its angle, which comes last.
+    """
+
+    observations: Sequence[str]
+    actions: Sequence[str]
+    low: Sequence[float]
+    high: Sequence[float]
+    angles: Sequence[str] = ()  # observations in radians
+    sine_cosine: Mapping[str, Sequence[str]] = field(default_factory=dict)  # angle: [sin, cos]
+    ignore: Sequence[str] = ()
+    discrete: bool = False  # one action, a whole number from low to high
+
+    def __post_init__(self) -> None:
+        for group in ("observations", "actions", "low", "high", "angles", "ignore"):
+            require(isinstance(getattr(self, group), list | tuple), f"{group} must be a list")
+        names = [*self.observations, *self.actions, *self.sine_cosine]
+        require(self.observations and self.actions, "a task needs observations and actions")
+        require(len(set(names)) == len(names), f"names must be distinct: {names}")
+        require(
+            len(self.low) == len(self.high) == len(self.actions),
+            f"low and high need one value for each action: {list(self.actions)}",
+        )
+        for name, low, high in zip(self.actions, self.low, self.high, strict=True):
+            require(low < high, f"action {name!r}: low ({low}) must be below high ({high})")
+        for name, pair in self.sine_cosine.items():
+            require(len(pair) == 2, f"sine_cosine.{name} must name a sine and a cosine")
+        for name in (*self.angles, *self.ignore, *self._paired):
+            require_choice("observation", name, self.observations)
+
+    @cached_property
+    def _paired(self) -> list[str]:
+        return [name for pair in self.sine_cosine.values() for name in pair]
+
+    @cached_property
+    def _kept(self) -> list[int]:
+        dropped = {*self.ignore, *self._paired}
+        return [i for i, name in enumerate(self.observations) if name not in dropped]
+
+    @cached_property
+    def states(self) -> list[str]:
+        return [*(self.observations[i] for i in self._kept), *self.sine_cosine]
+
+    @cached_property
+    def is_angle(self) -> tuple[bool, ...]:
+        return tuple(name in self.angles or name in self.sine_cosine for name in self.states)
+
+    @cached_property
+    def bounded(self) -> bool:
+        return all(map(math.isfinite, (*self.low, *self.high)))
+
+    @cached_property
+    def action_centre(self) -> tuple[float, ...]:
+        limits = zip(self.low, self.high, strict=True)
+        return tuple((low + high) / 2 if self.bounded else 0.0 for low, high in limits)
+
+    @cached_property
+    def action_radius(self) -> tuple[float, ...]:
+        limits = zip(self.low, self.high, strict=True)
+        return tuple((high - low) / 2 if self.bounded else 1.0 for low, high in limits)
+
+    def index(self, state: str) -> int:
+        require_choice("state", state, self.states)
+        return self.states.index(state)
+
+    def vector(self, values: Mapping[str, float], default: float) -> tuple[float, ...]:
+        """One value for each state, from values for some of them by name."""
+        given = {self.index(name): float(value) for name, value in values.items()}
+        return tuple(given.get(i, default) for i in range(len(self.states)))
+
+    def state(self, observation: Array) -> Array:
+        if len(self._kept) == len(self.observations):
+            return observation
+        xp = library(observation)
+        pairs = observation[..., [self.observations.index(name) for name in self._paired]]
+        angles = xp.atan2(pairs[..., 0::2], pairs[..., 1::2])
+        return xp.concatenate([observation[..., self._kept], angles], -1)
+
+    def difference(self, state: Array, other: Array) -> Array:
+        """`state - other`, the short way round for angles."""
+        gap = state - other
+        if not any(self.is_angle):
+            return gap
+        return library(gap).where(constant(self.is_angle, gap) > 0, wrap(gap), gap)
+
+    def action(self, unit: Array) -> Array:
+        """The action for a value in [-1, 1]."""
+        return constant(self.action_centre, unit) + constant(self.action_radius, unit) * unit
+
+    def unit_action(self, action: Array) -> Array:
+        centred = action - constant(self.action_centre, action)
+        return centred / constant(self.action_radius, action)
+
+
+def embed(state: Array, is_angle: tuple[bool, ...]) -> Array:
+    """The state with each angle replaced by its sine, and the cosines appended."""
+    if not any(is_angle):
+        return state
+    xp = library(state)
+    columns = [state[..., i] for i in range(len(is_angle))]
+    pairs = list(zip(columns, is_angle, strict=True))
+    sines = [xp.sin(column) if angle else column for column, angle in pairs]
+    return xp.stack(sines + [xp.cos(column) for column, angle in pairs if angle], -1)

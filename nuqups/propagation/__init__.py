@@ -1,0 +1,1 @@
+"""Ways to turn a model and a policy into an expected return."""

@@ -1,0 +1,1 @@
+"""Propagation of whole state distributions through a sparse matrix Φ."""

@@ -1,0 +1,1 @@
+"""What a person looks at: progress, figures and tables."""

@@ -1,0 +1,1 @@
+"""Policy improvement on a model: starting guesses, screening and gradient ascent."""
