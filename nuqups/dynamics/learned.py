@@ -1,0 +1,140 @@
+"""Dynamics learned from transitions: GPs for the changes, and positions from their velocities."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nuqups.dynamics.base import Dynamics
+from nuqups.dynamics.gp import GaussianProcess
+from nuqups.dynamics.predictor import MAX_CENTRES, Predictor, freeze
+from nuqups.dynamics.transitions import Transitions
+from nuqups.problem.arrays import constant, spread
+from nuqups.problem.space import Space, embed
+from nuqups.problem.task import Task
+
+MAX_SENSOR_SHARE = 0.9  # of the noise; the rest also stands in for what the model gets wrong
+
+
+def raw_inputs(space: Space, state: Tensor, action: Tensor) -> Tensor:
+    return torch.cat([embed(state, space.is_angle), space.unit_action(action)], -1)
+
+
+@dataclass(frozen=True)
+class LearnedDynamics(Dynamics):
+    """next = state @ carry + inputs @ linear + gp(inputs) @ mixing + offset + process noise,
+
+    where inputs = (raw_inputs(state, action) - shift) / scale.
+    """
+
+    space: Space
+    shift: Tensor  # (I,)
+    scale: Tensor  # (I,)
+    gp: Predictor
+    carry: Tensor  # (D, D)
+    linear: Tensor  # (I, D)
+    mixing: Tensor  # (E, D)
+    offset: Tensor  # (D,)
+    process_variance: Tensor  # (D,)
+    sensor_sd: Tensor  # (D,)
+
+    def inputs(self, state: Tensor, action: Tensor) -> Tensor:
+        return (raw_inputs(self.space, state, action) - self.shift).flatten(0, -2) / self.scale
+
+    def __call__(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = self.inputs(state[None], action[None])
+        change, variance = self.gp(inputs)
+        variance = torch.addmm(self.process_variance, variance, self.mixing.square())
+        return self._next(state, inputs, change), variance.view(state.shape)
+
+    def mean(self, state: Tensor, action: Tensor) -> Tensor:
+        inputs = self.inputs(state[None], action[None])
+        return self._next(state, inputs, self.gp.mean(inputs))
+
+    def _next(self, state: Tensor, inputs: Tensor, change: Tensor) -> Tensor:
+        moved = torch.addmm(self.offset, inputs, self.linear).addmm(change, self.mixing)
+        return state @ self.carry + moved.view(state.shape)
+
+    def state_dict(self) -> dict[str, Any]:
+        return _tensors(self) | {"gp": _tensors(self.gp)}
+
+    @classmethod
+    def from_state_dict(
+        cls, space: Space, state: dict[str, Any], device: torch.device
+    ) -> "LearnedDynamics":
+        gp = Predictor(**{name: value.to(device) for name, value in state["gp"].items()})
+        return cls(space, gp=gp, **{k: value.to(device) for k, value in state.items() if k != "gp"})
+
+
+def _tensors(record: Any) -> dict[str, Tensor]:
+    values = {entry.name: getattr(record, entry.name) for entry in fields(record)}
+    return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+
+
+def fit_dynamics(task: Task, data: Transitions) -> LearnedDynamics:
+    space, size = task.space, data.states.shape[1]
+    raw = raw_inputs(space, data.states, data.actions)
+    # Sines, cosines and unit actions have a natural size already.
+    natural = space.is_angle + (True,) * (raw.shape[1] - size)
+    shift, scale = raw.mean(0), torch.where(constant(natural, raw) > 0, 1.0, spread(raw))
+    inputs = (raw - shift) / scale
+
+    velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}
+    free = [i for i in range(size) if i not in velocity_of]
+    modelled = [i for i in free if data.changes[:, i].any()] or free[:1]
+    magnitude = data.changes[:, modelled].square().mean(0).sqrt().clamp_min(1e-100)
+    targets = data.changes[:, modelled] / magnitude
+    # Hyperparameters come from evenly spaced rows, so their cost is bounded.
+    rows = (torch.arange(min(len(raw), MAX_CENTRES), device=raw.device) * len(raw)).div(
+        min(len(raw), MAX_CENTRES), rounding_mode="floor"
+    )
+    gp = freeze(GaussianProcess(inputs[rows], targets[rows]).fit(), inputs, targets)
+
+    carry = torch.eye(size, dtype=raw.dtype, device=raw.device)
+    mixing = magnitude.unsqueeze(-1) * carry[modelled]
+    linear, offset = raw.new_zeros(raw.shape[1], size), raw.new_zeros(size)
+    residuals = (targets - gp.mean(inputs)) @ mixing
+    noise = gp.noise @ mixing.square()
+    for position, velocity in velocity_of.items():
+        weights, residuals[:, position], noise[position] = _integrator(
+            data.changes[:, position], data.states[:, velocity], data.changes[:, velocity], inputs
+        )
+        carry[velocity, position] = weights[0]
+        mixing[:, position] = weights[1] * mixing[:, velocity]
+        offset[position], linear[:, position] = weights[2], weights[3:]
+
+    # A sensor's error enters two successive differences with opposite signs.
+    correlation = (residuals[1:] * residuals[:-1]).sum(0) / (residuals.square().sum(0) + 1e-300)
+    share = (-2 * correlation).clamp(0, MAX_SENSOR_SHARE)
+    process_variance, sensor_sd = (1 - share) * noise, (share * noise / 2).sqrt()
+    return LearnedDynamics(
+        space, shift, scale, gp, carry, linear, mixing, offset, process_variance, sensor_sd
+    )
+
+
+def _integrator(
+    moved: Tensor, velocity: Tensor, speed_up: Tensor, inputs: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Regress a position's change on (velocity, its change, 1, inputs): weights, residuals, noise.
+
+    The time step is learned too. The information criterion chooses between the trapezoid rule,
+    any other blend of the two velocities, and a linear correction on top.
+    """
+    design = torch.cat([torch.stack([velocity, speed_up, torch.ones_like(moved)], -1), inputs], -1)
+    everything = torch.eye(design.shape[1], dtype=moved.dtype, device=moved.device)
+    trapezoid = everything[:, :1] + 0.5 * everything[:, 1:2]
+    count, fits = len(moved), []
+    for terms in (trapezoid, everything[:, :2], everything):
+        unknowns = terms.shape[1]
+        if fits and count < 2 * unknowns + 2:
+            break
+        columns = design @ terms
+        size = columns.norm(dim=0).clamp_min(1e-100)
+        weights = terms @ (torch.linalg.pinv(columns / size, rtol=1e-8) @ moved / size)
+        residuals = moved - design @ weights
+        noise = residuals.square().sum() / max(count - unknowns, 1)
+        criterion = count * math.log(noise.item() + 1e-300) + 2 * unknowns * math.log(count)
+        fits.append((criterion, (weights, residuals, noise)))
+    return min(fits, key=lambda fit: fit[0])[1]

@@ -1,0 +1,87 @@
+"""The seam between policy search and the ways to predict a policy's return."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nuqups.dynamics.base import Dynamics
+from nuqups.problem.policies import Policy
+from nuqups.problem.rewards import Reward
+from nuqups.problem.starts import Start
+from nuqups.problem.task import Task
+
+
+@dataclass(frozen=True)
+class ClosedLoop:
+    """All that a prediction needs, but for the policy's parameters."""
+
+    task: Task
+    dynamics: Dynamics
+    policy: Policy
+
+    @property
+    def start(self) -> Start:
+        return self.task.objective()[0]
+
+    @property
+    def reward(self) -> Reward:
+        return self.task.objective()[1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.dynamics.sensor_sd.device
+
+    @property
+    def size(self) -> int:
+        return len(self.task.space.states)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Weighted points. The weights sum to less than 1 once episodes end or mass is lost."""
+
+    states: Tensor  # (N, D)
+    weights: Tensor  # (N,); a rule of high degree makes some slightly negative
+
+    def mean(self) -> Tensor:
+        return self.weights @ self.states / self.weights.sum()
+
+    def covariance(self) -> Tensor:
+        centred = self.states - self.mean()
+        return (centred.T * self.weights) @ centred / self.weights.sum()
+
+    def quantiles(self, levels: Tensor) -> Tensor:
+        """(levels, D), for each axis alone."""
+        values, order = self.states.T.sort()
+        mass = self.weights[order].cumsum(-1).cummax(-1).values.contiguous()
+        ranks = torch.searchsorted(mass, levels * mass[:, -1:])
+        return values.gather(-1, ranks.clamp_max(len(self.weights) - 1)).T
+
+
+class Objective(ABC):
+    """The expected return as a deterministic, differentiable function of the parameters."""
+
+    exact_gradient: bool = False  # smooth enough for a quasi-Newton method to trust
+
+    @abstractmethod
+    def __call__(self, parameters: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def distributions(self, parameters: Tensor) -> list[Distribution]:
+        """Of the states x_0 to x_T."""
+
+    @torch.no_grad()
+    def report(self, parameters: Tensor) -> dict[str, float]:
+        """The return, and how far to trust it."""
+        return {"predicted_return": self(parameters).item()}
+
+
+class Propagator(ABC):
+    @abstractmethod
+    def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:
+        """An objective that is accurate for parameters near `around`."""
+
+    def check(self, task: Task, policy: Policy, device: torch.device) -> None:  # noqa: B027
+        """Raise an InputError now if this problem would not fit or is not supported."""

@@ -1,0 +1,77 @@
+"""Sampled trajectories, with the same quasi-random numbers for every policy."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nuqups.dynamics.predictor import MAX_CENTRES
+from nuqups.errors import require_count
+from nuqups.problem.arrays import sobol
+from nuqups.problem.policies import Policy
+from nuqups.problem.task import Task
+from nuqups.propagation.base import ClosedLoop, Distribution, Objective, Propagator
+from nuqups.propagation.memory import require_memory
+
+
+@dataclass(frozen=True)
+class Paths:
+    states: Tensor  # (T + 1, ..., particles, D)
+    actions: Tensor  # (T, ..., particles, F)
+    alive: Tensor  # (T + 1, ..., particles)
+    rewards: Tensor  # (T, ..., particles), 0 after the end
+
+
+class ParticleObjective(Objective):
+    """Takes a batch (C, P) of parameter vectors too, and then gives (C,) returns."""
+
+    def __init__(self, loop: ClosedLoop, count: int, seed: int) -> None:
+        self.loop = loop
+        size, steps = loop.size, loop.task.steps
+        levels = sobol(count, size * (1 + 2 * steps), seed, loop.device)
+        self.starts = loop.start.quantile(levels[:, :size])
+        noise = torch.special.ndtri(levels[:, size:]).view(count, steps, 2, size)
+        self.sensor = (noise[:, :, 0] * loop.dynamics.sensor_sd).transpose(0, 1).contiguous()
+        self.process = noise[:, :, 1].transpose(0, 1).contiguous()
+
+    def paths(self, parameters: Tensor) -> Paths:
+        loop, law = self.loop, self.loop.policy.bind(parameters)
+        states, actions = [self.starts.expand(*parameters.shape[:-1], -1, -1)], []
+        for sensor, process in zip(self.sensor, self.process, strict=True):
+            actions.append(law(states[-1] + sensor))
+            mean, variance = loop.dynamics(states[-1], actions[-1])
+            states.append(mean.addcmul((variance + 1e-300).sqrt(), process))
+        path, applied = torch.stack(states), torch.stack(actions)
+        alive = loop.task.survival(path)
+        alive = alive.cumprod(0) if loop.task.limits else alive
+        return Paths(path, applied, alive, loop.reward(path[1:], applied) * alive[:-1])
+
+    def __call__(self, parameters: Tensor) -> Tensor:
+        return self.paths(parameters).rewards.sum(0).mean(-1)
+
+    @torch.no_grad()
+    def distributions(self, parameters: Tensor) -> list[Distribution]:
+        paths = self.paths(parameters)
+        pairs = zip(paths.states, paths.alive, strict=True)
+        return [Distribution(states, alive / len(alive)) for states, alive in pairs]
+
+
+@dataclass(frozen=True)
+class Particles(Propagator):
+    count: int = 128
+
+    def __post_init__(self) -> None:
+        require_count("the particle count", self.count)
+
+    def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> ParticleObjective:
+        return ParticleObjective(loop, self.count, seed)
+
+    def check(self, task: Task, policy: Policy, device: torch.device) -> None:
+        needed = self.count * task.steps * bytes_for_gradient(task, policy)
+        require_memory(f"a gradient with {self.count} particles", needed, device)
+
+
+def bytes_for_gradient(task: Task, policy: Policy) -> int:
+    """What autograd keeps for one prediction by the largest model."""
+    outputs = len(task.space.states) - len(task.velocities)
+    return 8 * (2 * outputs * MAX_CENTRES + 3 * policy.basis_size + 100)

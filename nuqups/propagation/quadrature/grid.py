@@ -1,0 +1,107 @@
+"""The lattice in one and two dimensions: every node of a box, with weights of degree 4."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nuqups.problem.arrays import sobol
+from nuqups.propagation.base import ClosedLoop
+from nuqups.propagation.particles import ParticleObjective
+from nuqups.propagation.quadrature.fixed import FixedNodes
+from nuqups.propagation.quadrature.stencil import moment_weights
+
+POINTS = 5  # in a stencil, along each axis
+SCOUTS, START_POINTS = 256, 8192
+MARGIN = 0.1  # of the scouted range, on each side
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    spacing: float
+    count: int
+    periodic: bool
+
+    def stencil(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """Sorted, distinct node numbers and their weights, each (N, POINTS)."""
+        place, variance = (mean - self.low) / self.spacing, variance / self.spacing**2
+        with torch.no_grad():
+            # A wide Gaussian takes longer strides: its variance is never cut to fit.
+            stride = variance.sqrt().ceil().clamp_min(1)
+            too_wide = stride > self.count // POINTS
+            stride = stride.clamp_max(self.count // POINTS)
+            middle = place.round()
+            ranks = torch.arange(POINTS, dtype=torch.int32, device=mean.device) - POINTS // 2
+            near = (
+                middle % self.count if self.periodic else middle.clamp(-self.count, 2 * self.count)
+            )
+            numbers = near.int().unsqueeze(-1) + stride.int().unsqueeze(-1) * ranks
+            inside = (numbers >= 0) & (numbers < self.count)
+            # Stencils that cross an end wrap around, to stay distinct, and need sorting again.
+            edge = (inside[:, 0] != inside[:, -1]).nonzero().squeeze(-1)
+            numbers = numbers % self.count
+            numbers[edge], order = numbers[edge].sort()
+        weights = moment_weights((place - middle) / stride, variance / stride**2, POINTS)
+        if self.periodic:
+            weights = torch.where(too_wide.unsqueeze(-1), 1 / POINTS, weights)
+        else:
+            weights = weights * (inside & ~too_wide.unsqueeze(-1))
+        return numbers, weights.index_put((edge,), weights[edge].gather(-1, order))
+
+
+class Grid(FixedNodes):
+    def __init__(self, loop: ClosedLoop, around: Tensor, budget: int, seed: int) -> None:
+        self.axes = _choose_axes(loop, around, budget, seed)
+        ticks = [
+            axis.low + axis.spacing * torch.arange(axis.count, device=loop.device).double()
+            for axis in self.axes
+        ]
+        nodes = torch.cartesian_prod(*ticks).view(-1, loop.size)
+        starts = loop.start.quantile(sobol(START_POINTS, loop.size, seed, loop.device))
+        share = torch.full_like(starts[:, 0], 1 / START_POINTS)
+        targets, values, _ = self._spread(starts, torch.zeros_like(starts), share)
+        start = torch.zeros_like(nodes[:, 0]).index_add(0, targets, values)
+        entries = torch.arange(len(nodes) + 1, dtype=torch.int32, device=loop.device)
+        self.offsets = entries * POINTS**loop.size
+        super().__init__(loop, nodes, start, around)
+
+    def columns(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.offsets, *self._spread(mean, variance, self.alive)
+
+    def _spread(
+        self, mean: Tensor, variance: Tensor, mass: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The outer product of the axes' stencils: targets, values and each Gaussian's sum."""
+        values, sums = mass.unsqueeze(-1), mass
+        targets = torch.zeros_like(values, dtype=torch.int32)
+        for index, axis in enumerate(self.axes):
+            numbers, weights = axis.stencil(mean[:, index], variance[:, index])
+            targets = (targets.unsqueeze(-1) * axis.count + numbers.unsqueeze(-2)).flatten(1)
+            values = (values.unsqueeze(-1) @ weights.unsqueeze(-2)).flatten(1)
+            sums = sums * weights.sum(-1)
+        return targets.flatten(), values.flatten(), sums
+
+
+@torch.no_grad()
+def _choose_axes(loop: ClosedLoop, around: Tensor, budget: int, seed: int) -> list[Axis]:
+    """Cover every place that sampled paths visit while they still have reward to earn."""
+    paths = ParticleObjective(loop, SCOUTS, seed).paths(around)
+    gains = paths.rewards - paths.rewards.min().clamp_max(0) * paths.alive[:-1]
+    prospects = gains.flip(0).cumsum(0).flip(0)
+    matters = prospects >= 1e-2 * prospects[0].mean()
+    visited = torch.cat([paths.states[0], paths.states[1:][matters]])
+    noise = loop.dynamics(paths.states[:-1][matters], paths.actions[matters])[1].median(0).values
+    low, high = visited.aminmax(dim=0)
+    margin = MARGIN * (high - low) + 3 * noise.sqrt() + 1e-9 * (1 + high.abs())
+    lows, widths = (low - margin).tolist(), (high - low + 2 * margin).tolist()
+    periodic = [e and w > math.tau for e, w in zip(loop.policy.embedded, widths, strict=True)]
+    widths = [math.tau if p else w for p, w in zip(periodic, widths, strict=True)]
+    count = int(budget ** (1 / loop.size) + 1e-9)
+    return [
+        Axis(-math.pi, math.tau / count, count, True)
+        if p
+        else Axis(a, w / (count - 1), count, False)
+        for a, w, p in zip(lows, widths, periodic, strict=True)
+    ]

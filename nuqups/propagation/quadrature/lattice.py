@@ -1,0 +1,54 @@
+"""`rule=lattice`: regular nodes, with column weights that match each Gaussian's moments."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nuqups.errors import require, require_count
+from nuqups.problem.policies import Policy
+from nuqups.problem.task import Task
+from nuqups.propagation.base import ClosedLoop, Objective, Propagator
+from nuqups.propagation.memory import require_memory
+from nuqups.propagation.particles import bytes_for_gradient
+from nuqups.propagation.quadrature.grid import POINTS, Grid
+from nuqups.propagation.quadrature.reached import Reached
+
+MAX_GRID_DIMENSIONS = 2
+GRID_NODES, REACHED_NODES = 10_000, 512
+CUDA_FACTOR = 16  # a GPU is idle at a CPU's budget
+MIN_NODES, MAX_NODES = 100, 8_000_000  # the upper limit keeps Φ's indices within their bits
+
+
+@dataclass(frozen=True)
+class Lattice(Propagator):
+    nodes: int | None = None  # in all up to two dimensions, and for each time step above
+
+    def __post_init__(self) -> None:
+        if self.nodes is not None:
+            require_count("rule.nodes", self.nodes, least=MIN_NODES)
+
+    def budget(self, task: Task, device: torch.device) -> int:
+        default = GRID_NODES if _fits_grid(task) else REACHED_NODES
+        return self.nodes or default * (CUDA_FACTOR if device.type == "cuda" else 1)
+
+    def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:
+        budget = self.budget(loop.task, loop.device)
+        if _fits_grid(loop.task):
+            return Grid(loop, around, budget, seed)
+        return Reached(loop, budget, seed)
+
+    def check(self, task: Task, policy: Policy, device: torch.device) -> None:
+        budget, size = self.budget(task, device), len(task.space.states)
+        prediction = bytes_for_gradient(task, policy)
+        if _fits_grid(task):
+            untabulated = (size + 1) * prediction * (len(task.space.actions) > 1)
+            each = 8 * (5 * task.steps + 8 * POINTS**size + 9 * policy.basis_size) + untabulated
+        else:
+            each = task.steps * prediction
+        require_memory(f"rule.nodes={budget}", budget * each, device)
+        require(budget <= MAX_NODES, f"rule.nodes must be at most {MAX_NODES}")
+
+
+def _fits_grid(task: Task) -> bool:
+    return len(task.space.states) <= MAX_GRID_DIMENSIONS

@@ -1,0 +1,176 @@
+"""The lattice above two dimensions: only the nodes that mass reaches, step by step.
+
+Each step whitens its axes by the covariance of the state. Each Gaussian lands on the sub-lattice
+whose power-of-two spacing suits its own width, with three non-negative weights along each axis.
+Light entries are thinned without bias, axis by axis, so no column ever holds 3^D of them.
+
+The gradient moves the nodes and keeps the weights: a node follows the Gaussians that feed it, in
+proportion to Φ. Weights that were thinned at random would give a far noisier one.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nuqups.problem.arrays import constant, sobol
+from nuqups.propagation.base import ClosedLoop, Distribution, Objective
+from nuqups.propagation.quadrature.stencil import moment_weights
+from nuqups.propagation.quadrature.transition import sparse_rows
+
+FINEST = 2.0**-10  # spacing, in standard deviations of the whole distribution
+REPLICATES = 3  # independent thinnings behind a reported return
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The entries of Φ diag(mass), in the order of their source nodes."""
+
+    sources: Tensor  # (K,)
+    masses: Tensor  # (K,)
+    places: Tensor  # (K, D), whole numbers of the finest spacing
+    deviates: Tensor  # (K, D), the standard normal values that the places stand for
+
+
+class Reached(Objective):
+    def __init__(self, loop: ClosedLoop, budget: int, seed: int) -> None:
+        self.loop, self.budget, self.seed = loop, budget, seed
+        levels = sobol(budget, 3 * loop.size, seed, loop.device)
+        starts, self.sensor_levels, self.thinning_levels = levels.chunk(3, -1)
+        self.starts = loop.start.quantile(starts)
+        # Random shifts make every step's use of the same points independent and unbiased.
+        shifts = np.random.default_rng(seed).random((loop.task.steps, 2, loop.size))
+        self.shifts = levels.new_tensor(shifts)
+
+    def _steps(self, parameters: Tensor) -> Iterator[tuple[Tensor, Distribution]]:
+        """Each step's expected reward and next distribution."""
+        loop, law = self.loop, self.loop.policy.bind(parameters)
+        nodes = self.starts
+        mass = loop.task.survival(nodes) / len(nodes)
+        for sensor_shift, thinning_shift in self.shifts:
+            levels = ((self.sensor_levels[: len(nodes)] + sensor_shift) % 1).clamp_min(1e-12)
+            action = law(nodes + loop.dynamics.sensor_sd * torch.special.ndtri(levels))
+            mean, variance = loop.dynamics(nodes, action)
+            earned = mass @ loop.reward.expected(mean, variance, action)
+            levels = (self.thinning_levels + thinning_shift) % 1
+            nodes, mass = self._push(mass, mean, (variance + 1e-300).sqrt(), levels)
+            mass = mass * loop.task.survival(nodes) + 1e-100  # so that no mass is exactly 0
+            yield earned, Distribution(nodes, mass)
+
+    def _push(
+        self, mass: Tensor, mean: Tensor, sd: Tensor, levels: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The next nodes and their masses."""
+        with torch.no_grad():
+            centre, axes, wrapped = self._frame(mass, mean, sd)
+            whiten = torch.linalg.inv_ex(axes).inverse.tril()
+            entries = _spread(mass, (wrapped - centre) @ whiten.T, sd, whiten, levels)
+            targets, order = _number(entries.places)
+            # Φ: sorted by target, and by source within a target, as CSR asks.
+            sources, targets = entries.sources[order], targets[order]
+            count = int(targets[-1]) + 1
+            offsets = torch.searchsorted(targets, torch.arange(count + 1, device=mass.device))
+            values = entries.masses[order] / mass[sources]
+            nodes = centre + entries.places[order[offsets[:-1]]] @ axes.T
+        phi = sparse_rows(offsets, sources, values, len(mass))
+        arrived = (phi @ mass.unsqueeze(-1)).squeeze(-1)
+        if not mean.requires_grad:
+            return nodes, arrived
+        landing = mean[sources] + sd[sources] * entries.deviates[order]
+        flow = (values * mass[sources]).unsqueeze(-1) * (landing - landing.detach())
+        moved = torch.zeros_like(nodes).index_add(0, targets, flow) / arrived.detach().unsqueeze(-1)
+        return nodes + moved, arrived
+
+    def _frame(self, mass: Tensor, mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The lattice's origin, its lower-triangular axes, and the means on one turn."""
+        share, periodic = mass / mass.sum(), self.loop.policy.embedded
+        if any(periodic):
+            heading = torch.atan2(share @ mean.sin(), share @ mean.cos())
+            turns = ((mean - heading) / math.tau).round() * constant(periodic, mean)
+            mean = mean - math.tau * turns
+        centre = share @ mean
+        covariance = ((mean - centre).T * share) @ (mean - centre)
+        floor = 1e-9 * covariance.diagonal() + (1e-9 * centre).square() + 1e-60
+        factor = torch.linalg.cholesky_ex(covariance + (share @ sd.square() + floor).diag()).L
+        return centre, FINEST * factor, mean
+
+    def __call__(self, parameters: Tensor) -> Tensor:
+        return torch.stack([earned for earned, _ in self._steps(parameters)]).sum()
+
+    @torch.no_grad()
+    def distributions(self, parameters: Tensor) -> list[Distribution]:
+        start = Distribution(self.starts, self.loop.task.survival(self.starts) / self.budget)
+        return [start, *(distribution for _, distribution in self._steps(parameters))]
+
+    @torch.no_grad()
+    def report(self, parameters: Tensor) -> dict[str, float]:
+        returns, nodes = [], 0
+        for replicate in range(REPLICATES):
+            objective = Reached(self.loop, self.budget, self.seed + replicate)
+            steps = [(float(earned), len(d.weights)) for earned, d in objective._steps(parameters)]
+            returns.append(sum(earned for earned, _ in steps))
+            nodes = sum(count for _, count in steps)
+        return {
+            "predicted_return": float(np.mean(returns)),
+            "predicted_return_error": float(np.std(returns, ddof=1) / math.sqrt(REPLICATES)),
+            "nodes": nodes,
+            "lost_mass": 0.0,  # this lattice has no edge, and thinning keeps the total
+        }
+
+
+def _spread(mass: Tensor, mean: Tensor, sd: Tensor, whiten: Tensor, levels: Tensor) -> Entries:
+    """Spread whitened Gaussians, whose Cholesky factors are `whiten * sd`, one axis at a time."""
+    sources, masses = torch.arange(len(mass), device=mass.device), mass
+    places, deviates = mean.clone(), torch.zeros_like(mean)
+    for axis in range(mean.shape[1]):
+        own_sd = sd[sources, axis]
+        width = whiten[axis, axis] * own_sd
+        stride = torch.exp2(torch.log2(width / math.sqrt(0.75)).ceil().clamp_min(0))
+        place = places[:, axis] / stride
+        middle = place.round()
+        offset = place - middle
+        # The least variance that keeps the weights non-negative; it adds a few percent at most.
+        variance = torch.maximum((width / stride).square(), offset.abs() - offset.square())
+        shares = moment_weights(offset, variance, 3).clamp_min(0) * masses.unsqueeze(-1)
+        kept, masses = thin(shares.flatten(), levels[:, axis])
+        rows, step = kept // 3, kept % 3 - 1
+        sources, places, deviates = sources[rows], places[rows], deviates[rows]
+        deviates[:, axis] = (step - offset[rows]) * (variance[rows] + 1e-300).rsqrt()
+        # Later axes are conditioned on where this one landed.
+        places[:, axis + 1 :] += (deviates[:, axis] * own_sd[rows]).outer(whiten[axis + 1 :, axis])
+        places[:, axis] = (middle[rows] + step) * stride[rows]
+    return Entries(sources, masses, places, deviates)
+
+
+def thin(masses: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
+    """At most len(levels) indices and new masses, with every expected mass unchanged.
+
+    Heavy entries stay as they are. The light ones share the remaining places by stratified
+    sampling, so that thinly spread mass is never just dropped.
+    """
+    budget = len(levels)
+    if len(masses) <= budget:
+        kept = masses.nonzero().squeeze(-1)
+        return kept, masses[kept]
+    heavy = masses > masses.sum() / (budget - 0.5)
+    light = masses.masked_fill(heavy, 0).cumsum(0)
+    places = budget - int(heavy.sum())
+    unit = light[-1] / places
+    points = (torch.arange(places, device=masses.device) + levels[:places]) * unit
+    hits = torch.searchsorted(light, points).clamp_max(len(masses) - 1)
+    thinned = (masses * heavy).index_add(0, hits, unit.expand(places))
+    kept = thinned.nonzero().squeeze(-1)
+    return kept, thinned[kept]
+
+
+def _number(places: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's rank among the distinct rows, and the stable order that sorts by it."""
+    keys = places.new_zeros(len(places), dtype=torch.int64)
+    # Two axes at a time: 2 x 20 bits for their places leave 23 for the rank so far.
+    for pair in (places + 2**19).clamp(0, 2**20 - 1).long().split(2, -1):
+        keys = (keys << 40) + (pair[:, 0] << 20) + pair[:, -1]
+        keys = keys.unique(return_inverse=True)[1]
+    return keys, keys.argsort(stable=True)
