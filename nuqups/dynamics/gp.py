@@ -13,8 +13,8 @@ from torch import Tensor
 
 # Log-normal priors as (median, sd of the log), then hard bounds. Mechanical systems are close to
 # low-order polynomials, which an SE kernel imitates with long lengthscales and a large signal.
-LENGTHSCALE = (5.0, 1.2), (0.05, 1e3)
-SIGNAL_VARIANCE = (4.0, 2.0), (1e-3, 1e3)
+LENGTHSCALE = (6.0, 1.5), (0.05, 1e3)
+SIGNAL_VARIANCE = (8.0, 2.0), (1e-3, 1e3)
 NOISE_VARIANCE = (1e-3, 3.0), (1e-6, 2.0)
 MAX_ITERATIONS = 60
 

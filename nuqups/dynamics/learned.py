@@ -18,18 +18,23 @@ from nuqups.problem.task import Task
 MAX_SENSOR_SHARE = 0.9  # of the noise; the rest also stands in for what the model gets wrong
 
 
-def raw_inputs(space: Space, state: Tensor, action: Tensor) -> Tensor:
-    return torch.cat([embed(state, space.is_angle), space.unit_action(action)], -1)
+def raw_inputs(space: Space, state: Tensor, action: Tensor, spins: Tensor) -> Tensor:
+    """Angles as sine and cosine, and squared angular velocities for the centrifugal forces."""
+    squares = (state @ spins).square()
+    return torch.cat([embed(state, space.is_angle), space.unit_action(action), squares], -1)
 
 
 @dataclass(frozen=True)
 class LearnedDynamics(Dynamics):
     """next = state @ carry + inputs @ linear + gp(inputs) @ mixing + offset + process noise,
 
-    where inputs = (raw_inputs(state, action) - shift) / scale.
+    where inputs = (raw_inputs(state @ midway, action) - shift) / scale. What accelerates a body
+    during a step is closest to its value half-way, so the GPs see the positions there.
     """
 
     space: Space
+    midway: Tensor  # (D, D)
+    spins: Tensor  # (D, S): picks the velocities of angles
     shift: Tensor  # (I,)
     scale: Tensor  # (I,)
     gp: Predictor
@@ -41,16 +46,18 @@ class LearnedDynamics(Dynamics):
     sensor_sd: Tensor  # (D,)
 
     def inputs(self, state: Tensor, action: Tensor) -> Tensor:
-        return (raw_inputs(self.space, state, action) - self.shift).flatten(0, -2) / self.scale
+        """(B, I) from states and actions of any batch shape."""
+        raw = raw_inputs(self.space, state @ self.midway, action, self.spins)
+        return (raw.view(-1, len(self.shift)) - self.shift) / self.scale
 
     def __call__(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = self.inputs(state[None], action[None])
+        inputs = self.inputs(state, action)
         change, variance = self.gp(inputs)
         variance = torch.addmm(self.process_variance, variance, self.mixing.square())
         return self._next(state, inputs, change), variance.view(state.shape)
 
     def mean(self, state: Tensor, action: Tensor) -> Tensor:
-        inputs = self.inputs(state[None], action[None])
+        inputs = self.inputs(state, action)
         return self._next(state, inputs, self.gp.mean(inputs))
 
     def _next(self, state: Tensor, inputs: Tensor, change: Tensor) -> Tensor:
@@ -75,13 +82,21 @@ def _tensors(record: Any) -> dict[str, Tensor]:
 
 def fit_dynamics(task: Task, data: Transitions) -> LearnedDynamics:
     space, size = task.space, data.states.shape[1]
-    raw = raw_inputs(space, data.states, data.actions)
-    # Sines, cosines and unit actions have a natural size already.
+    velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}
+    identity = torch.eye(size, dtype=data.states.dtype, device=data.states.device)
+    midway = identity.clone()
+    for position, velocity in velocity_of.items():
+        (step, blend, *_), _, _ = _integrator(data, position, velocity, data.states[:, :0])
+        midway[velocity, position] = min(blend, step - blend).clamp_min(0)  # 0 for Euler steps
+    spins = identity[:, [v for p, v in velocity_of.items() if space.is_angle[p]]]
+    spins = spins / spread(data.states).unsqueeze(-1) / math.sqrt(2)
+
+    raw = raw_inputs(space, data.states @ midway, data.actions, spins)
+    # Sines, cosines, unit actions and those squares have a natural size already.
     natural = space.is_angle + (True,) * (raw.shape[1] - size)
     shift, scale = raw.mean(0), torch.where(constant(natural, raw) > 0, 1.0, spread(raw))
     inputs = (raw - shift) / scale
 
-    velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}
     free = [i for i in range(size) if i not in velocity_of]
     modelled = [i for i in free if data.changes[:, i].any()] or free[:1]
     magnitude = data.changes[:, modelled].square().mean(0).sqrt().clamp_min(1e-100)
@@ -92,14 +107,14 @@ def fit_dynamics(task: Task, data: Transitions) -> LearnedDynamics:
     )
     gp = freeze(GaussianProcess(inputs[rows], targets[rows]).fit(), inputs, targets)
 
-    carry = torch.eye(size, dtype=raw.dtype, device=raw.device)
+    carry = identity.clone()
     mixing = magnitude.unsqueeze(-1) * carry[modelled]
     linear, offset = raw.new_zeros(raw.shape[1], size), raw.new_zeros(size)
     residuals = (targets - gp.mean(inputs)) @ mixing
     noise = gp.noise @ mixing.square()
     for position, velocity in velocity_of.items():
         weights, residuals[:, position], noise[position] = _integrator(
-            data.changes[:, position], data.states[:, velocity], data.changes[:, velocity], inputs
+            data, position, velocity, inputs
         )
         carry[velocity, position] = weights[0]
         mixing[:, position] = weights[1] * mixing[:, velocity]
@@ -110,19 +125,33 @@ def fit_dynamics(task: Task, data: Transitions) -> LearnedDynamics:
     share = (-2 * correlation).clamp(0, MAX_SENSOR_SHARE)
     process_variance, sensor_sd = (1 - share) * noise, (share * noise / 2).sqrt()
     return LearnedDynamics(
-        space, shift, scale, gp, carry, linear, mixing, offset, process_variance, sensor_sd
+        space,
+        midway,
+        spins,
+        shift,
+        scale,
+        gp,
+        carry,
+        linear,
+        mixing,
+        offset,
+        process_variance,
+        sensor_sd,
     )
 
 
 def _integrator(
-    moved: Tensor, velocity: Tensor, speed_up: Tensor, inputs: Tensor
+    data: Transitions, position: int, velocity: int, inputs: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Regress a position's change on (velocity, its change, 1, inputs): weights, residuals, noise.
 
     The time step is learned too. The information criterion chooses between the trapezoid rule,
     any other blend of the two velocities, and a linear correction on top.
     """
-    design = torch.cat([torch.stack([velocity, speed_up, torch.ones_like(moved)], -1), inputs], -1)
+    moved, speed_up = data.changes[:, position], data.changes[:, velocity]
+    design = torch.cat(
+        [torch.stack([data.states[:, velocity], speed_up, torch.ones_like(moved)], -1), inputs], -1
+    )
     everything = torch.eye(design.shape[1], dtype=moved.dtype, device=moved.device)
     trapezoid = everything[:, :1] + 0.5 * everything[:, 1:2]
     count, fits = len(moved), []
