@@ -6,6 +6,7 @@ Parameters are (..., P), states (..., B, D) and actions (..., B, F); a single pa
 takes states of any shape.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -227,6 +228,34 @@ class LocalLinear(RBF):
 
 
 @dataclass(frozen=True)
+class Greedy(RBF):
+    """The best of a grid of actions, whose values are sums of bumps. Value iteration builds it."""
+
+    bias: bool = False
+    levels: int = 11  # along each action
+    kind = "greedy"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("levels", self.levels, least=3)
+        require(self.levels % 2, f"levels must be odd, to include the middle, not {self.levels}")
+        require(self.outputs <= 1000, f"{self.levels} levels give over 1000 actions to choose from")
+
+    @property
+    def outputs(self) -> int:
+        return self.levels ** len(self.space.actions)
+
+    @cached_property
+    def choices(self) -> tuple[tuple[float, ...], ...]:
+        """The actions in [-1, 1]. The gentlest come first, and so win ties."""
+        ticks = sorted((2 * rank / (self.levels - 1) - 1 for rank in range(self.levels)), key=abs)
+        return tuple(itertools.product(ticks, repeat=len(self.space.actions)))
+
+    def squashed(self, parts: Parts, drive: Array) -> Array:
+        return constant(self.choices, drive)[drive.argmax(-1)]
+
+
+@dataclass(frozen=True)
 class MLP(Policy):
     """One hidden layer of tanh units."""
 
@@ -245,5 +274,5 @@ class MLP(Policy):
 
 
 POLICIES: dict[str, type[Policy]] = {
-    family.kind: family for family in (Linear, LinearSum, RBF, LocalLinear, MLP)
+    family.kind: family for family in (Linear, LinearSum, RBF, LocalLinear, Greedy, MLP)
 }

@@ -1,0 +1,3 @@
+_target_: nuqups.agents.pilco.pilco
+starts: null  # the Gaussians that a uniform start is cut into
+effort: null  # scales the work of each policy search

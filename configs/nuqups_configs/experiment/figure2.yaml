@@ -1,0 +1,17 @@
+# @package _global_
+# The state distribution after 30 steps, and its KL divergence from samples at every step.
+defaults:
+  - /rule@study.rules.gauss: gauss
+  - /rule@study.rules.lattice: lattice
+  - override /task: mountain_car
+  - override /agent: particles  # so that the model and the policy favour neither side
+
+episodes: 6
+eval_episodes: 0
+study:
+  _target_: nuqups.report.studies.distributions.Distributions
+  start: [0, 0]  # the inflection point of the right slope
+  start_sd: 0.05
+  samples: 100000
+  rules:
+    gauss: {cells: 4000}

@@ -1,0 +1,5 @@
+_target_: nuqups.propagation.quadrature.composed.gauss
+order: null  # nodes along each axis of a cell
+cells: null  # the limit on the partition
+perturbation: null  # of the policy, in the rollouts that refine the partition
+shrink: null  # its factor from one episode to the next

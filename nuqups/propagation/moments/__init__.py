@@ -1,0 +1,1 @@
+"""PILCO's predictions: one Gaussian for each step, with the exact moments of each stage."""

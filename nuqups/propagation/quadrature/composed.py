@@ -1,0 +1,100 @@
+"""`rule=gauss` and `rule=stroud`: a cell rule in every cell of Algorithm 2's partition."""
+
+import math
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nuqups.errors import InputError, require, require_choice, require_count
+from nuqups.problem.arrays import sobol
+from nuqups.problem.policies import Policy
+from nuqups.problem.task import Task
+from nuqups.propagation.base import ClosedLoop, Propagator
+from nuqups.propagation.memory import require_memory
+from nuqups.propagation.particles import bytes_for_gradient
+from nuqups.propagation.quadrature.cell_rules import CellRule, gauss_legendre, stroud_cn_3_1
+from nuqups.propagation.quadrature.density import NEIGHBOURS, DensityColumns
+from nuqups.propagation.quadrature.partition import ROUNDS, Partition, Visits, refine, visit
+
+NODES, MAX_NODES = 10_000, 8_000_000  # the upper limit keeps Φ's indices within their bits
+NODES_PER_START, CELLS_PER_ROLLOUT = 16, 16
+
+
+@dataclass(frozen=True)
+class Composed(Propagator):
+    cell_rule: Callable[[int], CellRule]  # from the number of dimensions
+    cells: int | None = None  # the limit L_max; by default, as many as hold NODES
+    perturbation: float = 0.2  # the sd of the noise on the policy's weights, in the first episode
+    shrink: float = 0.7  # its factor from one episode to the next
+
+    def __post_init__(self) -> None:
+        if self.cells is not None:
+            require_count("rule.cells", self.cells)
+        for name, most in (("perturbation", 100), ("shrink", 1)):
+            value = getattr(self, name)
+            valid = isinstance(value, int | float) and 0 <= value <= most
+            require(valid, f"rule.{name} must be a number from 0 to {most}, not {value!r}")
+
+    def sized(self, task: Task) -> tuple[CellRule, int]:
+        """The cell rule and the cell limit for a task."""
+        size = len(task.space.states)
+        rule = self.cell_rule(size)
+        require(
+            isinstance(rule, CellRule) and rule.nodes.shape[1] == size,
+            f"the cell rule must give a CellRule with {size} dimensions",
+        )
+        return rule, self.cells or math.ceil(NODES / len(rule.weights))
+
+    def noise(self, episodes: int) -> float:
+        return self.perturbation * self.shrink ** (episodes - 1)
+
+    def partition(self, loop: ClosedLoop, around: Tensor, seed: int) -> tuple[Partition, Visits]:
+        rule, cells = self.sized(loop.task)
+        each = max(2, math.ceil(cells / (CELLS_PER_ROLLOUT * ROUNDS)))
+        visits = visit(loop, around, self.noise(loop.episodes), each, seed)
+        return refine(visits, len(rule.weights), cells), visits
+
+    def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> DensityColumns:
+        partition, visits = self.partition(loop, around, seed)
+        composed = partition.compose(self.sized(loop.task)[0])
+        count = 2 ** max(8, round(math.log2(len(composed[0]) / NODES_PER_START)))
+        starts = loop.start.quantile(sobol(count, loop.size, seed, loop.device))
+        return DensityColumns(loop, around, partition, composed, starts, visits, seed)
+
+    def check(self, task: Task, policy: Policy, device: torch.device) -> None:
+        (rule, cells), size = self.sized(task), len(task.space.states)
+        nodes = cells * len(rule.weights)
+        untabulated = (size + 1) * bytes_for_gradient(task, policy) * (len(task.space.actions) > 1)
+        column = NEIGHBOURS[1] * (5 * size + 10)
+        each = 8 * (5 * task.steps + column + 3 * (size + 1) * policy.basis_size) + untabulated
+        require_memory(f"rule.cells={cells}, with {nodes} nodes,", nodes * each, device)
+        require(nodes <= MAX_NODES, f"rule.cells={cells} gives more than {MAX_NODES} nodes")
+
+
+def gauss(order: int | None = None, **settings: Any) -> Composed:
+    return _composed(partial(gauss_legendre, order=order), settings)
+
+
+def stroud(**settings: Any) -> Composed:
+    return _composed(stroud_cn_3_1, settings)
+
+
+def composed(cell_rule: str, **settings: Any) -> Composed:
+    """With a cell rule of your own, named as `module:function`."""
+    try:
+        function = pkgutil.resolve_name(cell_rule)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"cannot import rule.cell_rule {cell_rule!r}: {error}") from error
+    require(callable(function), f"rule.cell_rule {cell_rule!r} is not a function")
+    return _composed(function, settings)
+
+
+def _composed(cell_rule: Callable[[int], CellRule], settings: dict[str, Any]) -> Composed:
+    for key in settings:
+        require_choice("setting of the rule", key, [entry.name for entry in fields(Composed)[1:]])
+    return Composed(cell_rule, **settings)

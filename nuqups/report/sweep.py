@@ -1,0 +1,94 @@
+"""Run folders, found below any folders and grouped by all their settings but the seed."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nuqups.errors import require
+from nuqups.runs.folder import CONFIG, VERSION
+from nuqups.runs.journal import Journal
+
+log = logging.getLogger(__name__)
+History = list[dict[str, Any]]
+# These say how long a run went on and how it was watched, but not what it learned.
+INCIDENTAL = {"seed", "episodes", "eval_episodes", "eval_every", "threads", "choices"}
+CHOICES = ("agent", "rule", "policy")
+
+
+@dataclass(frozen=True)
+class Group:
+    task: str
+    label: str
+    runs: list[History]
+
+
+@dataclass
+class _Variant:
+    choices: dict[str, Any]
+    settings: dict[str, Any]  # by dotted name
+    runs: dict[Any, History]  # by seed
+
+
+def find_runs(folders: Sequence[Path]) -> list[Path]:
+    found: dict[Path, None] = {}
+    for folder in folders:
+        require(folder.is_dir(), f"{folder} is not a folder")
+        runs = [p.parent for p in sorted(folder.rglob(VERSION)) if p.with_name(CONFIG).exists()]
+        require(runs, f"{folder} holds no run")
+        found |= dict.fromkeys(run.resolve() for run in runs)
+    return list(found)
+
+
+def load_groups(folders: Sequence[Path]) -> list[Group]:
+    variants: dict[str, _Variant] = {}
+    for folder in find_runs(folders):
+        journal = Journal(folder)
+        config, history = journal.config, journal.metrics()
+        if not history:
+            log.warning("%s has no finished episode, and is left out.", folder)
+            continue
+        settings = dict(_flatten({k: v for k, v in config.items() if k not in INCIDENTAL}))
+        key = json.dumps(settings, sort_keys=True, default=str)
+        variant = variants.setdefault(key, _Variant(config.get("choices") or {}, settings, {}))
+        seed = config.get("seed")
+        if seed in variant.runs:  # counted twice, it would narrow the intervals falsely
+            log.warning("%s repeats another run's settings and seed; the longer counts.", folder)
+        variant.runs[seed] = max(variant.runs.get(seed, []), history, key=len)
+    require(variants, "none of the runs has finished an episode")
+
+    groups = []
+    for variant in variants.values():
+        peers = [
+            v for v in variants.values() if v.choices.get("task") == variant.choices.get("task")
+        ]
+        task = str(variant.choices.get("task") or variant.settings.get("task.env"))
+        groups.append(Group(task, _label(variant, peers), list(variant.runs.values())))
+    return sorted(groups, key=lambda group: (group.task, group.label))
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}", value
+
+
+def _label(variant: _Variant, peers: list[_Variant]) -> str:
+    """The agent, the other choices that vary, and what sets it apart from the same choices."""
+    words = [
+        f"{group}={choice}"
+        for group in CHOICES
+        if (choice := variant.choices.get(group)) is not None
+        and (group == "agent" or any(p.choices.get(group) not in (choice, None) for p in peers))
+    ]
+    twins = [p for p in peers if all(p.choices.get(g) == variant.choices.get(g) for g in CHOICES)]
+    words += [
+        f"{key}={value}"
+        for key, value in variant.settings.items()
+        if any(twin.settings.get(key) != value for twin in twins)
+    ]
+    return " ".join(words)

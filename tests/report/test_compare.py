@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import scipy.stats
+
+from nuqups.cli.main import main
+from nuqups.errors import InputError
+from nuqups.report.compare import compare, curve, curves_figure, table
+from nuqups.report.sweep import load_groups
+from nuqups.runs.journal import Journal
+
+
+def write_run(folder, seed, returns, agent="nuqups", task="car", tested=True, **settings):
+    config = {"choices": {"task": task, "agent": agent}, "seed": seed, "episodes": len(returns)}
+    journal = Journal.create(folder, config | {"agent": {"_target_": agent, **settings}})
+    for number, value in enumerate(returns, 1):
+        line = {"episode": number, "return": value, "cpu_seconds": 2.0 * number}
+        if value is None:
+            line["failure"] = "fell over"
+        elif tested:
+            line |= {"eval_return": value + 100, "eval_success": value / 10}
+        journal.add_update(number, line, {}, b"")
+
+
+def rows(text):
+    lines = [line for line in text.splitlines() if line.startswith("|")][2:]
+    return [[cell.strip() for cell in line[1:-1].split(" | ")] for line in lines]
+
+
+def test_the_interval_is_students():
+    values = [1.0, 4.0, 9.5]
+    line = curve([[{"episode": 7, "x": value}] for value in values], "x")
+    interval = scipy.stats.ttest_1samp(values, 0).confidence_interval()
+    assert np.r_[line.means - line.margins, line.means + line.margins] == pytest.approx(interval)
+
+
+def test_a_sweep_is_grouped_by_everything_but_the_seed(tmp_path, capsys):
+    for seed in range(2):
+        write_run(tmp_path / f"a/{seed}", seed, [1, 8 + seed], effort=1)
+        write_run(tmp_path / f"b/{seed}", seed, [1, 2], effort=2)
+    write_run(tmp_path / "c", 0, [3], agent="pilco", starts=4)
+
+    main(["compare", str(tmp_path), str(tmp_path / "a")])
+
+    assert rows(capsys.readouterr().out) == [
+        ["car", "agent=nuqups agent.effort=1", "2", "2", "108.5 ± 6.35", "1/2", "0", "4.0"],
+        ["car", "agent=nuqups agent.effort=2", "2", "2", "102 ± 0", "0/2", "0", "4.0"],
+        ["car", "agent=pilco", "1", "1", "103", "0/1", "0", "2.0"],
+    ]
+    assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_short_failed_untested_and_empty_runs(tmp_path, caplog):
+    write_run(tmp_path / "long", 0, [None, 2, 50], tested=False)
+    write_run(tmp_path / "short", 1, [1, 4])
+    write_run(tmp_path / "again", 1, [1])
+    write_run(tmp_path / "empty", 2, [])
+    [row] = rows(compare([tmp_path]))
+    assert row[2:7] == ["2", "2", "3 ± 12.7", "0/1", "1"]
+    assert "repeats" in caplog.text and "left out" in caplog.text
+
+
+def test_each_task_has_a_panel_and_names_stay_text(tmp_path):
+    write_run(tmp_path / "a", 0, [1, 2], task="$\\nope$", agent="a|b\n<i>$\\no$")
+    write_run(tmp_path / "b", 0, [3, 5], task="other")
+    groups = load_groups([tmp_path])
+    figure = curves_figure(groups, "return")
+    figure.savefig(tmp_path / "curves.png")
+    assert [plot.lines[0].get_ydata().tolist() for plot in figure.axes] == [[1, 2], [3, 5]]
+    assert rows(table(groups, "return"))[0][1] == "agent=a\\|b \\<i>$\\\\no$"
+
+
+def test_bad_input_is_named(tmp_path):
+    with pytest.raises(InputError, match="holds no run"):
+        compare([tmp_path])
+    with pytest.raises(InputError, match="is not a folder"):
+        compare([tmp_path / "missing"])
+    write_run(tmp_path / "a", 0, [1])
+    with pytest.raises(InputError, match="Did you mean 'return'"):
+        compare([tmp_path], metric="retrun")
+    with pytest.raises(InputError, match="must end in"):
+        compare([tmp_path], tmp_path / "a/config.yaml")
