@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import Any
 
 # Imported on first use, so that `nuqups --help` and the numerical core stay light.
+_COMMANDS = "train resume evaluate init ask tell withdraw retarget export plot video"
 _HOMES = {
-    "train": "nuqups.api",
-    "resume": "nuqups.api",
-    "evaluate": "nuqups.api",
+    **dict.fromkeys(_COMMANDS.split(), "nuqups.api"),
+    "load_trial": "nuqups.runs.stored",
     "load_policy": "nuqups.runs.stored",
     "InputError": "nuqups.errors",
 }

@@ -1,3 +1,4 @@
 from nuqups.cli.main import main
 
-main()
+if __name__ == "__main__":
+    main()

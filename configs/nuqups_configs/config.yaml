@@ -6,6 +6,8 @@ defaults:
   - rule: null
   - task: mountain_car
   - agent: nuqups
+  - experiment: null
+  - optional tuned: ${agent}/${task}  # published settings of one agent for one task
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -15,7 +17,8 @@ eval_episodes: null  # test episodes at each evaluation; 0 turns evaluation off
 eval_every: null
 device: cpu
 threads: 1
-run_dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+run_name: ${now:%Y-%m-%d_%H-%M-%S_%f}  # a sweep is named after its settings instead
+run_dir: runs/${run_name}
 
 hydra:
   output_subdir: null
@@ -28,4 +31,4 @@ hydra:
     chdir: false
     config:
       override_dirname:
-        exclude_keys: [run_dir, episodes]
+        exclude_keys: [run_dir, run_name, episodes]

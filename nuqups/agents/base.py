@@ -38,6 +38,7 @@ class Agent(ABC):
 
     # Without trajectories the run stores, and tells, only `Episode.summarised()`.
     needs_trajectories: bool = False
+    takes_logs: bool = False  # from scores alone: it can use trials that it did not ask for
     forecast: Forecast | None = None  # for the episode told last, where the agent has a model
 
     @abstractmethod
@@ -47,6 +48,10 @@ class Agent(ABC):
     @abstractmethod
     def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
         """Learn from an episode, which may have failed. A log has no trial."""
+
+    def observe(self, trial: Trial | None, episode: Episode) -> Metrics:
+        """`tell`, where more episodes follow at once: costly learning may wait for the last."""
+        return self.tell(trial, episode)
 
     @abstractmethod
     def recommend(self) -> Controller:

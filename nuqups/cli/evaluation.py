@@ -1,31 +1,68 @@
-"""`nuqups eval`: test a stored policy on its environment."""
+"""`nuqups eval` and `video`: a stored policy on its environment."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from nuqups.agents.base import Metrics
-from nuqups.cli.build import build_task, process_settings
+from nuqups.cli.build import process_settings, stored_task
+from nuqups.cli.choices import with_defaults
 from nuqups.cli.training import open_environment
-from nuqups.errors import require, require_choice, require_count
+from nuqups.errors import require, require_count
 from nuqups.problem.arrays import stream
+from nuqups.problem.task import Task
+from nuqups.runs.environment import TaskPays
 from nuqups.runs.journal import Journal
 from nuqups.runs.rollout import evaluate
 from nuqups.runs.stored import load_policy
 
 
+@contextmanager
+def _environment(settings: Mapping[str, Any], trust: bool) -> Iterator[tuple[gymnasium.Env, Task]]:
+    section = settings["task"]
+    own_reward = not section.get("env_reward", True)
+    for code in (section.get("env"), section.get("reward") if own_reward else None):
+        require(
+            trust or not isinstance(code, str) or ":" not in code,
+            f"this would import and run {code!r}, which the folder names: "
+            "if you trust it, add --trust",
+        )
+    with process_settings(settings), open_environment(section) as env:
+        task = stored_task(section, trust=trust and own_reward)
+        yield TaskPays(env, task) if own_reward else env, task
+
+
 def evaluate_run(folder: Path, overrides: Mapping[str, Any], *, trust: bool = False) -> Metrics:
     settings = Journal(folder).config
-    options = {"eval_episodes": 100, "episode": None, "seed": settings["seed"]}
-    for key in overrides:
-        require_choice("setting for eval", key, options)
-    options |= overrides
+    options = with_defaults(
+        "eval", overrides, eval_episodes=100, episode=None, seed=settings["seed"]
+    )
     require_count("eval_episodes", options["eval_episodes"])
     require_count("seed", options["seed"], least=0)
-    name = str(settings["task"].get("env"))
-    require(trust or ":" not in name, f"this run's environment imports {name!r}: pass --trust")
     controller = load_policy(folder, options["episode"])
-    task = build_task({**settings["task"], "reward": None})  # the environment pays the reward
-    with process_settings(settings), open_environment(settings["task"]) as env:
+    with _environment(settings, trust) as (env, task):
         rng = stream(options["seed"], 0, "evaluation")
         return evaluate(env, task, controller, options["eval_episodes"], rng)
+
+
+def video(
+    folder: Path, overrides: Mapping[str, Any], out: Path | None = None, *, trust: bool = False
+) -> Path:
+    from nuqups.report.video import film, headless, replay
+
+    journal = Journal(folder)
+    settings, out = journal.config, out or journal.folder / "video.gif"
+    options = with_defaults("video", overrides, episode=None, seed=settings["seed"])
+    require_count("seed", options["seed"], least=0)
+    require(out.suffix.lower() in (".gif", ".webp"), f"{out} must end in .gif or .webp")
+    controller = load_policy(folder, options["episode"])
+    if not settings["task"].get("env"):
+        episode = journal.episode(options["episode"] or journal.learned)
+        replay(out, stored_task(settings["task"]), episode)
+        return out
+    with headless(), _environment(settings, trust) as (env, task):
+        film(out, env, task, controller, options["seed"])
+    return out

@@ -1,81 +1,110 @@
 """The `nuqups` command. Each subcommand imports what it needs, so that help is instant."""
 
 import argparse
-import json
+import gc
+import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from nuqups.cli import commands
 from nuqups.errors import InputError
 
 TRAIN_HELP = """examples:
   nuqups train task=mountain_car episodes=5 run_dir=runs/car
-  nuqups train -m task=mountain_car,cart_pole seed=0,1,2 run_dir=runs/sweep
+  nuqups train task=Swimmer-v5 agent=gibo episodes=200
+  nuqups train task=my_task.yaml
+  nuqups train -m task=mountain_car,cart_pole seed=0,1,2 hydra/launcher=parallel
 
-groups:   task= agent= policy= rule=      (`nuqups train --hydra-groups` lists the choices)
+groups:   task= agent= policy= rule=      (--list shows the choices)
 settings: seed= episodes= eval_episodes= eval_every= device= threads= run_dir=
 `nuqups train --cfg job ...` prints every setting, and Hydra's other flags work too."""
 
 
-def _train(arguments: argparse.Namespace) -> None:
-    from nuqups.cli.launch import launch
-
-    launch(["--help"] if arguments.hydra_groups else arguments.rest)
-
-
-def _resume(arguments: argparse.Namespace) -> None:
-    from nuqups.cli.compose import parse_overrides
-    from nuqups.cli.training import resume
-
-    resume(arguments.dir, parse_overrides(arguments.rest))
-
-
-def _evaluate(arguments: argparse.Namespace) -> None:
-    from nuqups.cli.compose import parse_overrides
-    from nuqups.cli.evaluation import evaluate_run
-
-    overrides = parse_overrides(arguments.rest)
-    print(json.dumps(evaluate_run(arguments.dir, overrides, trust=arguments.trust)))
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("nuqups", description="Learn controllers from few trials.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parser.add_argument("--version", action=commands.Version, nargs=0, help="show the version")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    train = commands.add_parser(
-        "train",
-        help="learn a policy in simulation; -m sweeps",
-        usage="nuqups train [-m] [SETTING=VALUE ...]",
-        epilog=TRAIN_HELP,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    train.add_argument("--hydra-groups", action="store_true", help="list tasks, agents and rules")
-    train.set_defaults(run=_train)
+    def command(
+        name: str, run: Callable[[argparse.Namespace], None], usage: str, summary: str
+    ) -> argparse.ArgumentParser:
+        """Words that the parser does not know reach `run` as `arguments.rest`."""
+        sub = subparsers.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            usage=f"nuqups {name} {usage}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        sub.set_defaults(run=run, command=sub)
+        if usage.startswith("DIR "):
+            sub.add_argument("dir", type=Path, metavar="DIR", help="the run folder")
+        if "--out" in usage:
+            sub.add_argument("--out", type=Path, help="where to write; by default inside DIR")
+        if "--trust" in usage:
+            sub.add_argument("--trust", action="store_true", help="run code that DIR names")
+        return sub
 
-    resume = commands.add_parser(
-        "resume", help="continue a run", usage="nuqups resume DIR [episodes=N]"
-    )
-    resume.add_argument("dir", type=Path)
-    resume.set_defaults(run=_resume)
-
-    evaluate = commands.add_parser(
-        "eval",
-        help="test a run's policy",
-        usage="nuqups eval DIR [eval_episodes=100] [episode=N] [seed=N] [--trust]",
-    )
-    evaluate.add_argument("dir", type=Path)
-    evaluate.add_argument("--trust", action="store_true", help="import code that the run names")
-    evaluate.set_defaults(run=_evaluate)
+    train = command("train", commands.train, "[-m] [SETTING=VALUE ...]", "learn in simulation")
+    train.epilog = TRAIN_HELP
+    train.add_argument("--list", action="store_true", help="list tasks, agents, policies and rules")
+    command("resume", commands.resume, "DIR [episodes=N]", "continue a run")
+    usage = "DIR [eval_episodes=100] [episode=N] [seed=N] [--trust]"
+    command("eval", commands.evaluate, usage, "test a run's policy")
+    usage = "DIR [tolerance.STATE=X] [axes=[A,B]] [at.STATE=X] [--out FOLDER]"
+    command("plot", commands.plot, usage, "draw curves, predictions and the success map")
+    usage = "DIR [episode=N] [seed=N] [--out FILE.gif] [--trust]"
+    command("video", commands.video, usage, "film a run's policy")
+    usage = "DIR [episode=N] [name=C_PREFIX] [--out FOLDER|FILE.onnx|FILE.h]"
+    command("export", commands.export, usage, "write the policy as ONNX and as a C header")
+    usage = "DIR... [--metric NAME] [--out FILE.png]"
+    compare = command("compare", commands.compare, usage, "curves and a table from runs or sweeps")
+    compare.add_argument("dirs", type=Path, nargs="+", metavar="DIR")
+    compare.add_argument("--metric", help="default: eval_return if all runs have it, else return")
+    usage = "DIR task=... [agent=...] [SETTING=VALUE ...]"
+    command("init", commands.init, usage, "start a run for a rig, with no environment")
+    command("ask", commands.ask, "DIR ", "write the next trial, and print its folder")
+    usage = "DIR [FILE ...] [--return X | --failed | --retry]"
+    tell = command("tell", commands.tell, usage, "learn from a trial, or from logs (CSV or NPZ)")
+    outcome = tell.add_mutually_exclusive_group()
+    outcome.add_argument("--return", dest="value", type=float, metavar="X", help="higher is better")
+    outcome.add_argument("--failed", action="store_true", help="the policy broke the trial off")
+    outcome.add_argument("--retry", action="store_true", help="the rig was at fault: learn nothing")
+    tell.add_argument("--again", action="store_true", help="accept values that were told before")
+    command("withdraw", commands.withdraw, "DIR [episode=N]", "take back the last tell")
+    usage = "DIR NEW_DIR task.target.STATE=X ..."
+    retarget = command("retarget", commands.retarget, usage, "learn a new goal from a run's data")
+    retarget.add_argument("new_dir", type=Path, metavar="NEW_DIR", help="the folder to make")
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    arguments, arguments_left = _parser().parse_known_args(argv)
-    arguments.rest = arguments_left
+def run(argv: Sequence[str]) -> None:
+    words = list(argv) or ["--help"]
+    if "--return" in words[:-1]:  # argparse would take -1e3 for a flag
+        at = words.index("--return")
+        words[at : at + 2] = ["=".join(words[at : at + 2])]
+    arguments, rest = _parser().parse_known_args(words)
+    arguments.rest = rest
+    if arguments.run is not commands.train and (flags := [w for w in rest if w.startswith("-")]):
+        arguments.command.error(f"unknown option {flags[0]}")
     try:
         arguments.run(arguments)
     except (InputError, OSError) as error:
-        sys.exit(f"nuqups: {error}")
-    except KeyboardInterrupt:
+        sys.exit("\n".join([f"nuqups: {error}", *getattr(error, "__notes__", [])]))
+    except KeyboardInterrupt as error:
+        print(*getattr(error, "__notes__", ["Stopped."]), sep="\n", file=sys.stderr)
         sys.exit(130)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """The process is ours here, so we may set it up."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's matrices here are all small
+    gc.set_threshold(200_000)  # or importing torch spends a fifth of its time collecting
+    try:
+        run(sys.argv[1:] if argv is None else argv)
+    finally:
+        gc.freeze()  # and as much again at exit

@@ -1,66 +1,113 @@
 """Training in simulation, from a new folder or an existing one."""
 
-import shlex
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
-from nuqups.cli.build import build_agent, build_task, given, process_settings
+from nuqups.cli.build import build_learner, given, one_pool, process_settings
+from nuqups.cli.compose import KEYS, RESUMABLE_KEYS, SCHEDULE_KEYS, Settings
+from nuqups.cli.study import build_study
 from nuqups.errors import require, require_choice
 from nuqups.report.progress import Progress
-from nuqups.runs.environment import describe, make_environment
-from nuqups.runs.journal import Journal, require_vacant
+from nuqups.runs.dashboard import flatten
+from nuqups.runs.environment import TaskPays, describe, is_simulator, make_environment
+from nuqups.runs.folder import command, holds_run, require_vacant
+from nuqups.runs.journal import Journal
 from nuqups.runs.loop import Schedule, open_run
-
-SCHEDULE_KEYS = ("episodes", "eval_episodes", "eval_every")
-RESUMABLE_KEYS = (*SCHEDULE_KEYS, "device", "threads")
-KEYS = (*RESUMABLE_KEYS, "choices", "task", "agent", "policy", "rule", "seed")
 
 
 def open_environment(task: Mapping[str, Any]) -> closing[gymnasium.Env]:
-    require(task.get("env"), "the task names no environment in task.env")
+    require(
+        task.get("env"),
+        "the task names no environment in task.env; "
+        "without one, use `nuqups init`, `nuqups ask` and `nuqups tell`",
+    )
     return closing(make_environment(str(task["env"]), task.get("env_options") or {}))
 
 
-def train(settings: Mapping[str, Any], *, quiet: bool = False) -> Journal:
-    settings = dict(settings)
-    folder = Path(str(settings.pop("run_dir"))).expanduser()
-    for key in settings:
+def new_settings(settings: Mapping[str, Any]) -> tuple[Path, Settings]:
+    """The folder, and the settings to store in it."""
+    stored = dict(settings)
+    folder = Path(str(stored.pop("run_dir"))).expanduser()
+    for key in stored.keys() - {"choices"}:
         require_choice("setting", key, KEYS)
+    return folder, stored
+
+
+def train(settings: Mapping[str, Any], *, quiet: bool = False, again: bool = False) -> Journal:
+    """With `again`, as in a sweep, a folder that holds this very run is continued."""
+    study = build_study(settings.get("study"))
+    folder, settings = new_settings({k: v for k, v in settings.items() if k != "study"})
+    if again and holds_run(folder):
+        with Journal(folder).writing() as journal:
+            return _run(folder, settings, journal, quiet, again, study)
     require_vacant(folder)
-    return _run(folder, settings, None, quiet)
+    return _run(folder, settings, None, quiet, again, study)
 
 
 def resume(folder: Path, changes: Mapping[str, Any], *, quiet: bool = False) -> Journal:
-    journal = Journal(folder)
     for key in changes:
         require_choice("setting for resume", key, RESUMABLE_KEYS)
-    return _run(folder, {**journal.config, **changes}, journal, quiet)
+    # The lock comes first: a second command must not open the rig a second time.
+    with Journal(folder).writing() as journal:
+        settings, done = {**journal.config, **changes}, journal.recorded
+        if "episodes" in changes:
+            wanted = Schedule(changes["episodes"]).episodes
+            require(wanted >= done, f"{folder} already has {done} episodes; episodes= is the total")
+        return _run(journal.folder, settings, journal, quiet, again=False)
 
 
-def _run(folder: Path, settings: dict[str, Any], journal: Journal | None, quiet: bool) -> Journal:
-    schedule = Schedule(*(settings[key] for key in SCHEDULE_KEYS))
-    if journal is not None:
-        done = journal.recorded
-        require(schedule.episodes >= done, f"{folder} already has {done} episodes")
-    with process_settings(settings), open_environment(settings["task"]) as env:
+def _run(
+    folder: Path,
+    settings: Settings,
+    journal: Journal | None,
+    quiet: bool,
+    again: bool,
+    study: Any = None,
+) -> Journal:
+    Schedule(*(settings[key] for key in SCHEDULE_KEYS))  # check these before the rig is opened
+    with ExitStack() as stack:
+        stack.enter_context(process_settings(settings))
+        env = stack.enter_context(open_environment(settings["task"]))
         # The folder records the completed task, so that it opens without the environment.
         settings["task"] = describe(env, given(settings["task"]))
-        task = build_task(settings["task"])
-        agent = build_agent(settings, task)
+        if settings["eval_episodes"] is None and not is_simulator(env):
+            settings["eval_episodes"] = 0
+        task, agent = build_learner(settings)
+        env = env if settings["task"].get("env_reward", True) else TaskPays(env, task)
+        if study:
+            study.check(agent)
+        if journal is not None:
+            _require_same(journal, settings)
+            settings["episodes"] = max(settings["episodes"], journal.recorded)
         journal = journal or Journal.create(folder, settings)
-        with open_run(journal, agent, task, settings["seed"]) as run:
+        stack.enter_context(journal.writing())
+        if journal.config != settings:
             journal.save_config(settings)
-            progress = Progress(run, schedule.episodes, quiet=quiet)
-            try:
-                for metrics in run.simulate(env, schedule):
-                    progress.show(metrics)
-            except KeyboardInterrupt:
-                command = shlex.join(["nuqups", "resume", str(folder)])
-                progress.say(f"\nStopped. Finished episodes are saved; go on with: {command}")
-                raise
-            progress.summarise()
+        stack.enter_context(one_pool(settings))
+        run = stack.enter_context(open_run(journal, agent, task, settings["seed"]))
+        progress = Progress(run, settings["episodes"], quiet=quiet, labelled=again)
+        try:
+            for metrics in run.simulate(env, Schedule(*(settings[key] for key in SCHEDULE_KEYS))):
+                progress.show(metrics)
+        except BaseException as error:
+            error.add_note(f"Finished episodes are saved; go on with: {command('resume', folder)}")
+            raise
+        progress.summarise()
+        if study:
+            progress.say(f"  figure:   {study.save(agent, folder)}")
     return journal
+
+
+def _require_same(journal: Journal, settings: Settings) -> None:
+    old, new = flatten(journal.config), flatten(settings)
+    changed = [
+        key for key in old | new if key not in RESUMABLE_KEYS and old.get(key) != new.get(key)
+    ]
+    require(
+        not changed,
+        f"{journal.folder} holds a run with another {', '.join(changed)}: choose another run_dir",
+    )

@@ -1,179 +1,184 @@
-"""The run folder on disk.
+"""What a run has seen and learned, on disk. Nothing here imports torch or runs stored code."""
 
-Episodes, recommendations, metrics and the agent's state live in one SQLite file, so each write
-is whole or absent whenever the process dies. Nothing here imports torch or runs stored code.
-"""
-
-import io
 import json
-import os
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
-import yaml
 
-from nuqups.errors import InputError, require
+from nuqups.errors import require, require_count
 from nuqups.problem.episode import Episode
+from nuqups.runs import folder as files
+from nuqups.runs.database import Database, pack, unpack
 
-FORMAT_VERSION = 1
-CONFIG, VERSION, DATABASE, LOCK = "config.yaml", "format_version", "journal.db", ".lock"
 SCHEMA = """
-CREATE TABLE IF NOT EXISTS episodes (number INTEGER PRIMARY KEY, facts TEXT, arrays BLOB);
-CREATE TABLE IF NOT EXISTS metrics (number INTEGER PRIMARY KEY, line TEXT);
-CREATE TABLE IF NOT EXISTS policies (number INTEGER PRIMARY KEY, policy TEXT);
-CREATE TABLE IF NOT EXISTS checkpoint (id INTEGER PRIMARY KEY, state BLOB);
+BEGIN;
+CREATE TABLE episodes
+    (number INTEGER PRIMARY KEY, facts TEXT, arrays BLOB, origin TEXT, batch INTEGER);
+CREATE TABLE withdrawn (number, facts, arrays, origin, batch);
+CREATE TABLE metrics (number INTEGER PRIMARY KEY, line TEXT);
+CREATE TABLE forecasts (number INTEGER PRIMARY KEY, arrays BLOB);
+CREATE TABLE policies (number INTEGER PRIMARY KEY, policy TEXT);
+CREATE TABLE checkpoints (number INTEGER PRIMARY KEY, state BLOB);
+CREATE TABLE trials (number INTEGER PRIMARY KEY, files TEXT, asked INTEGER);
+COMMIT;
 """
 
 
-def write_atomically(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+@dataclass(frozen=True)
+class Origin:
+    """Where an episode came from that the user told."""
+
+    source: str  # for messages, such as a file's name
+    digest: str | None = None  # of the values, to notice a second telling
+    parameters: list[float] | None = None  # of the policy that ran, where known
+    asked: bool = False  # the outcome of the waiting trial, not a log
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Be the folder's only writer. The system frees the lock when the process dies."""
-    lock = filelock.FileLock(folder / LOCK, timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"another command is working in {folder}") from None
-    try:
-        yield
-    finally:
-        lock.release()
+Batch = Sequence[tuple[Episode, Origin | None]]  # a simulated episode has no origin
 
 
-def require_vacant(folder: Path) -> None:
-    """Refuse a folder that holds anything but the remains of a creation that was cut short."""
-    require(
-        not (folder / CONFIG).exists() or not (folder / VERSION).exists(),
-        f"{folder} already holds a run: continue it with `nuqups resume {folder}`, "
-        "or choose another run_dir",
-    )
-    require(folder.is_dir() or not folder.exists(), f"run_dir {folder} is a file")
-    remains = {LOCK, VERSION, f".{VERSION}.draft", f".{CONFIG}.draft"}
-    others = {path.name for path in folder.glob("*")} - remains
-    require(not others, f"run_dir {folder} is not empty")
+@dataclass(frozen=True)
+class Update:
+    """All that was learned from one batch of episodes."""
+
+    metrics: list[dict[str, Any]]  # a line for each episode
+    forecasts: dict[int, dict[str, np.ndarray]]
+    policy: dict[str, Any]
+    state: bytes
 
 
 class Journal:
-    """Reads and writes one run folder. Writers hold `locked(folder)`."""
+    """Anyone may read at any time. Writers work inside `writing()`."""
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
-        for name in (VERSION, CONFIG):
-            require((self.folder / name).is_file(), f"{folder} is not a run folder: no {name}")
-        version = (self.folder / VERSION).read_text(encoding="utf-8").strip()
-        require(version.isdecimal(), f"{self.folder / VERSION} is damaged")
-        require(
-            int(version) <= FORMAT_VERSION,
-            f"{folder} has format version {version}, and this nuqups reads up to "
-            f"{FORMAT_VERSION}: upgrade nuqups",
-        )
+        self.folder = Path(folder).expanduser()
+        files.require_readable(self.folder)
+        self.sql = Database(self.folder / files.DATABASE)
+        self.sql.require_whole()
+        self._locked = False
 
     @classmethod
-    def create(cls, folder: str | Path, config: dict[str, Any]) -> "Journal":
-        folder = Path(folder)
-        require_vacant(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder):
-            require_vacant(folder)
-            write_atomically(folder / VERSION, f"{FORMAT_VERSION}\n")
-            _write_config(folder, config)  # last: the run exists from here on
+    def create(cls, folder: str | Path, config: dict[str, Any], batch: Batch = ()) -> "Journal":
+        database = Database(Path(folder) / files.DATABASE)
+        with files.creating(Path(folder), config), database.connected("rwc") as connection:
+            connection.executescript(SCHEMA)
+            _insert(database, batch, first=1)
         return cls(folder)
+
+    @contextmanager
+    def writing(self) -> Iterator["Journal"]:
+        if self._locked:
+            yield self
+            return
+        with files.locked(self.folder), self.sql.connected():
+            self._locked = True
+            try:
+                yield self
+            finally:
+                self._locked = False
 
     @property
     def config(self) -> dict[str, Any]:
-        path = self.folder / CONFIG
-        try:
-            text = path.read_text(encoding="utf-8")
-            config = yaml.safe_load(text)
-        except (yaml.YAMLError, UnicodeDecodeError) as error:
-            raise InputError(f"{path} is damaged: {error}") from error
-        whole = isinstance(config, dict) and text.rstrip().endswith("\n...")
-        require(whole, f"{path} is cut short: its last line must be '...'")
-        return config
+        return files.read_config(self.folder)
 
     def save_config(self, config: dict[str, Any]) -> None:
-        _write_config(self.folder, config)
-
-    @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        path = self.folder / DATABASE
-        try:
-            with closing(sqlite3.connect(path, timeout=30)) as database, database:
-                database.executescript(SCHEMA)
-                yield database
-        except sqlite3.DatabaseError as error:
-            raise InputError(f"cannot use {path}: {error}") from error
-
-    def _query(self, statement: str, *arguments: Any) -> list[Any]:
-        with self.transaction() as database:
-            return database.execute(statement, arguments).fetchall()
+        files.write_atomically(self.folder / files.CONFIG, files.config_text(config))
 
     @property
     def recorded(self) -> int:
         """The number of episodes on disk."""
-        return self._query("SELECT COALESCE(MAX(number), 0) FROM episodes")[0][0]
+        return self.sql("SELECT COALESCE(MAX(number), 0) FROM episodes")[0][0]
 
     @property
     def learned(self) -> int:
         """The number of episodes that the checkpoint has learned from."""
-        return self._query("SELECT COALESCE(MAX(number), 0) FROM metrics")[0][0]
+        return self.sql("SELECT COALESCE(MAX(number), 0) FROM metrics")[0][0]
 
-    def add_episode(self, number: int, episode: Episode) -> None:
-        facts = asdict(episode)
-        arrays = {k: facts.pop(k) for k in list(facts) if isinstance(facts[k], np.ndarray)}
-        buffer = io.BytesIO()
-        np.savez(buffer, **arrays)
-        row = (number, json.dumps(facts), buffer.getvalue())
-        self._query("INSERT INTO episodes VALUES (?, ?, ?)", *row)
+    def add_episodes(self, batch: Batch) -> range:
+        """Store episodes that are to be learned from together, and give their numbers."""
+        return _insert(self.sql, batch, first=self.recorded + 1)
 
     def episode(self, number: int) -> Episode:
-        [(facts, arrays)] = self._query("SELECT facts, arrays FROM episodes WHERE number=?", number)
-        return Episode(**json.loads(facts), **np.load(io.BytesIO(arrays), allow_pickle=False))
+        [(facts, arrays)] = self.sql("SELECT facts, arrays FROM episodes WHERE number=?", number)
+        return Episode(**json.loads(facts), **unpack(arrays))
 
-    def add_update(
-        self, number: int, metrics: dict[str, Any], policy: dict[str, Any], state: bytes
-    ) -> None:
-        """Store all that was learned from an episode, in one transaction."""
-        text = json.dumps(policy)
-        with self.transaction() as database:
-            database.execute("INSERT INTO metrics VALUES (?, ?)", (number, json.dumps(metrics)))
-            database.execute("REPLACE INTO checkpoint VALUES (0, ?)", (state,))
+    def episodes(self) -> list[Episode]:
+        rows = self.sql("SELECT facts, arrays FROM episodes ORDER BY number")
+        return [Episode(**json.loads(facts), **unpack(arrays)) for facts, arrays in rows]
+
+    def origins(self) -> dict[int, Origin]:
+        rows = self.sql("SELECT number, origin FROM episodes WHERE origin IS NOT NULL")
+        return {number: Origin(**json.loads(origin)) for number, origin in rows}
+
+    def batch(self, number: int) -> range:
+        """The numbers of the episodes that were stored together with this one."""
+        [(first, last)] = self.sql(
+            "SELECT MIN(number), MAX(number) FROM episodes "
+            "WHERE batch = (SELECT batch FROM episodes WHERE number=?)",
+            number,
+        )
+        return range(first, last + 1)
+
+    def add_update(self, update: Update, *, reversible: bool) -> None:
+        """A reversible update keeps the checkpoints before it, so that it can be withdrawn."""
+        number, policy = update.metrics[-1]["episode"], json.dumps(update.policy)
+        lines = [(metrics["episode"], json.dumps(metrics)) for metrics in update.metrics]
+        forecasts = [(n, pack(arrays)) for n, arrays in update.forecasts.items()]
+        with self.sql.transaction() as database:
+            database.executemany("INSERT INTO metrics VALUES (?, ?)", lines)
+            database.executemany("INSERT INTO forecasts VALUES (?, ?)", forecasts)
+            if not reversible:
+                database.execute("DELETE FROM checkpoints")
+            database.execute("INSERT INTO checkpoints VALUES (?, ?)", (number, update.state))
             last = database.execute("SELECT policy FROM policies ORDER BY number DESC LIMIT 1")
-            if last.fetchone() != (text,):
-                database.execute("INSERT INTO policies VALUES (?, ?)", (number, text))
+            if last.fetchone() != (policy,):
+                database.execute("INSERT INTO policies VALUES (?, ?)", (number, policy))
 
     def checkpoint(self) -> bytes | None:
-        rows = self._query("SELECT state FROM checkpoint")
+        rows = self.sql("SELECT state FROM checkpoints ORDER BY number DESC LIMIT 1")
         return rows[0][0] if rows else None
 
     def metrics(self) -> list[dict[str, Any]]:
-        rows = self._query("SELECT line FROM metrics ORDER BY number")
-        return [json.loads(line) for (line,) in rows]
+        return [
+            json.loads(line) for (line,) in self.sql("SELECT line FROM metrics ORDER BY number")
+        ]
+
+    def forecasts(self, newest: int) -> dict[int, dict[str, np.ndarray]]:
+        rows = self.sql("SELECT number, arrays FROM forecasts ORDER BY number DESC LIMIT ?", newest)
+        return {number: unpack(arrays) for number, arrays in reversed(rows)}
+
+    def policies(self) -> dict[int, dict[str, Any]]:
+        """Each new recommendation, under the number of the episode that led to it."""
+        rows = self.sql("SELECT number, policy FROM policies ORDER BY number")
+        return {number: json.loads(policy) for number, policy in rows}
 
     def policy(self, episode: int | None = None) -> dict[str, Any]:
         """The recommendation after an episode, by default the last."""
         learned = self.learned
         require(learned, f"{self.folder} has not learned from any episode yet")
         number = learned if episode is None else episode
-        require(1 <= number <= learned, f"episode must be from 1 to {learned}, not {number}")
-        statement = "SELECT policy FROM policies WHERE number <= ? ORDER BY number DESC LIMIT 1"
-        return json.loads(self._query(statement, int(number))[0][0])
+        number = int(number) if isinstance(number, np.integer) else number
+        require_count("episode", number)
+        require(number <= learned, f"episode must be from 1 to {learned}, not {number}")
+        # Episodes that were told together share the one policy that was learned from them.
+        [(policy,)] = self.sql(
+            "SELECT policy FROM policies WHERE number <= ? ORDER BY number DESC LIMIT 1",
+            self.batch(number)[-1],
+        )
+        return json.loads(policy)
 
 
-def _write_config(folder: Path, config: dict[str, Any]) -> None:
-    # The end marker tells a whole file from a truncated one that still parses.
-    write_atomically(folder / CONFIG, yaml.safe_dump(config, sort_keys=False, explicit_end=True))
+def _insert(sql: Database, batch: Batch, first: int) -> range:
+    rows = []
+    for number, (episode, origin) in enumerate(batch, first):
+        arrays = {k: v for k, v in vars(episode).items() if isinstance(v, np.ndarray)}
+        facts = {k: v for k, v in vars(episode).items() if k not in arrays}
+        told = origin and json.dumps(vars(origin))
+        rows.append((number, json.dumps(facts), pack(arrays), told, first))
+    with sql.transaction() as database:
+        database.executemany("INSERT INTO episodes VALUES (?, ?, ?, ?, ?)", rows)
+    return range(first, first + len(rows))

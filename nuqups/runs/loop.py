@@ -2,9 +2,10 @@
 
 import io
 import math
+import pickle
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +13,17 @@ import gymnasium
 import torch
 
 from nuqups.agents.base import Agent, Metrics, Trial
-from nuqups.errors import require, require_count
+from nuqups.errors import InputError, require, require_count
 from nuqups.problem.arrays import draw_seed, stream
-from nuqups.problem.episode import Episode
+from nuqups.problem.controller import Controller
 from nuqups.problem.task import Task
 from nuqups.runs.dashboard import Dashboard
-from nuqups.runs.journal import Journal, locked
+from nuqups.runs.journal import Batch, Journal, Origin, Update
 from nuqups.runs.rollout import evaluate, rollout
 
 MAX_IDLE_FAILURES = 3  # episodes in a row without one step: a fault of the rig, not of a policy
+
+Line = dict[str, Any]  # of metrics.jsonl
 
 
 @dataclass(frozen=True)
@@ -53,63 +56,84 @@ class Run:
     def __init__(self, journal: Journal, agent: Agent, task: Task, seed: int) -> None:
         self.journal, self.agent, self.task, self.seed = journal, agent, task, seed
         if (state := journal.checkpoint()) is not None:
-            loaded = torch.load(io.BytesIO(state), map_location="cpu", weights_only=True)
-            agent.load_state_dict(loaded)
+            try:
+                loaded = torch.load(io.BytesIO(state), map_location="cpu", weights_only=True)
+                agent.load_state_dict(loaded)
+            except (pickle.UnpicklingError, RuntimeError, KeyError, ValueError) as error:
+                raise InputError(
+                    f"the checkpoint in {journal.sql.path} is damaged, or does not suit "
+                    f"config.yaml ({type(error).__name__}: {str(error)[:80]})"
+                ) from error
         self.history = journal.metrics()
         self.dashboard = Dashboard(journal, self.history)
         self._clock = time.process_time()
 
-    def tell(
-        self, trial: Trial | None, episode: Episode, test: Callable[[], Metrics] = dict
-    ) -> dict[str, Any]:
-        """Store an episode, then learn from it."""
-        kept = episode if self.agent.needs_trajectories else episode.summarised()
-        self.journal.add_episode(len(self.history) + 1, kept)
-        return self._learn(trial, kept, test)
+    def catch_up(self, test: Callable[[int], Metrics] = lambda number: {}) -> Iterator[Line]:
+        """Learn from every stored episode that is not yet learned from."""
+        origins = self.journal.origins() if len(self.history) < self.journal.recorded else {}
+        while len(self.history) < self.journal.recorded:
+            numbers = self.journal.batch(len(self.history) + 1)
+            batch = [(self.journal.episode(number), origins.get(number)) for number in numbers]
+            yield from self._learn(batch, test)
 
-    def _learn(
-        self, trial: Trial | None, episode: Episode, test: Callable[[], Metrics]
-    ) -> dict[str, Any]:
-        number = len(self.history) + 1
+    def _trial(self, origin: Origin | None) -> Trial | None:
+        if origin is None:
+            return self.agent.ask()
+        if origin.parameters is None:
+            return None
+        if origin.asked:
+            self.agent.ask()  # as in the process that asked
+        return Trial(Controller(self.agent.recommend().policy, origin.parameters))
+
+    def _learn(self, batch: Batch, test: Callable[[int], Metrics]) -> list[Line]:
         before = self.history[-1] if self.history else {"env_steps": 0, "cpu_seconds": 0.0}
-        learned = self.agent.tell(trial, episode)
-        controller = self.agent.recommend()
-        metrics: dict[str, Any] = {
-            "episode": number,
-            "env_steps": before["env_steps"] + episode.steps,
-            "return": None if episode.failure else episode.total_reward,
-            "cpu_seconds": before["cpu_seconds"] + time.process_time() - self._clock,
-            **({"failure": episode.failure} if episode.failure else {}),
-            **{name: value if math.isfinite(value) else None for name, value in learned.items()},
-            **test(),
-        }
+        steps, first, lines, forecasts = before["env_steps"], len(self.history) + 1, [], {}
+        for number, (episode, origin) in enumerate(batch, first):
+            take = self.agent.tell if number == first + len(batch) - 1 else self.agent.observe
+            learned = take(self._trial(origin), episode)
+            steps += episode.steps
+            if self.agent.forecast is not None:
+                forecasts[number] = vars(self.agent.forecast)
+            line = {
+                "episode": number,
+                "env_steps": steps,
+                "return": None if episode.failure else episode.total_reward,
+                "cpu_seconds": 0.0,
+                **({"failure": episode.failure} if episode.failure else {}),
+            }
+            lines.append(line | {k: v if math.isfinite(v) else None for k, v in learned.items()})
+        policy = self.agent.recommend().to_dict()
+        seconds = before["cpu_seconds"] + time.process_time() - self._clock
+        lines = [line | {"cpu_seconds": seconds} for line in lines]
+        lines[-1] |= test(number)
         self._clock = time.process_time()
         state = io.BytesIO()
         torch.save(self.agent.state_dict(), state)
-        self.journal.add_update(number, metrics, controller.to_dict(), state.getvalue())
-        self.history.append(metrics)
-        self.dashboard.add(metrics)
-        return metrics
+        update = Update(lines, forecasts, policy, state.getvalue())
+        self.journal.add_update(update, reversible=origin is not None)
+        self.history += lines
+        for line in lines:
+            self.dashboard.add(line)
+        return lines
 
-    def simulate(self, env: gymnasium.Env, schedule: Schedule) -> Iterator[dict[str, Any]]:
+    def simulate(self, env: gymnasium.Env, schedule: Schedule) -> Iterator[Line]:
         """Go on to `schedule.episodes` episodes in all, yielding the metrics of each."""
 
-        def test() -> Metrics:
-            number = len(self.history) + 1
+        def test(number: int) -> Metrics:
             count = schedule.tests_after(number, self.task)
             if not count:
                 return {}
             rng = stream(self.seed, number, "evaluation")
             return evaluate(env, self.task, self.agent.recommend(), count, rng)
 
-        recorded, idle_failures = self.journal.recorded, 0
-        for number in range(len(self.history) + 1, max(schedule.episodes, recorded) + 1):
-            trial = self.agent.ask()
-            if number <= recorded:
-                yield self._learn(trial, self.journal.episode(number), test)
-                continue
-            episode = rollout(env, self.task, trial, draw_seed(stream(self.seed, number, "trial")))
-            yield self.tell(trial, episode, test)
+        yield from self.catch_up(test)
+        idle_failures = 0
+        for number in range(len(self.history) + 1, schedule.episodes + 1):
+            seed = draw_seed(stream(self.seed, number, "trial"))
+            episode = rollout(env, self.task, self.agent.ask(), seed)
+            episode = episode if self.agent.needs_trajectories else episode.summarised()
+            self.journal.add_episodes([(episode, None)])  # before anything learns from it
+            yield from self._learn([(episode, None)], test)
             idle_failures = idle_failures + 1 if episode.steps == 0 else 0
             require(
                 idle_failures < MAX_IDLE_FAILURES,
@@ -121,7 +145,5 @@ class Run:
 @contextmanager
 def open_run(journal: Journal, agent: Agent, task: Task, seed: int) -> Iterator[Run]:
     """Bring a fresh agent up to the folder's checkpoint, as the folder's only writer."""
-    with locked(journal.folder):
-        run = Run(journal, agent, task, seed)
-        with closing(run.dashboard):
-            yield run
+    with journal.writing():
+        yield Run(journal, agent, task, seed)

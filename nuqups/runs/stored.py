@@ -1,11 +1,48 @@
-"""Reading results from a run folder."""
+"""Reading policies from files. None of this runs code that the files name."""
 
+import json
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nuqups.errors import InputError, require_count
 from nuqups.problem.controller import Controller
 from nuqups.runs.journal import Journal
+from nuqups.runs.trials import TRIAL
 
 
 def load_policy(run_dir: str | Path, episode: int | None = None) -> Controller:
-    """The recommendation after `episode` (by default the last). Runs no code from the folder."""
+    """The recommendation after `episode` (by default the last)."""
     return Controller.from_dict(Journal(run_dir).policy(episode))
+
+
+@dataclass(frozen=True)
+class AskedTrial:
+    """Call it as `trial(observation, step)` for the action to apply."""
+
+    number: int
+    steps: int
+    folder: Path
+    policy: Controller  # without the exploration
+    excitation: np.ndarray | None
+
+    def __call__(self, observation: ArrayLike, step: int) -> np.ndarray:
+        require_count("step", int(step), least=0)
+        action, space = self.policy(observation), self.policy.policy.space
+        if self.excitation is None or step >= len(self.excitation):
+            return action
+        return np.clip(action + self.excitation[step], space.low, space.high)
+
+
+def load_trial(folder: str | Path) -> AskedTrial:
+    """From the folder that `nuqups ask` wrote."""
+    path = Path(folder) / TRIAL
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged; `nuqups ask` writes it again: {error}") from error
+    excitation = record["excitation"] and np.array(record["excitation"])
+    policy = Controller.from_dict(record)
+    return AskedTrial(record["trial"], record["steps"], Path(folder), policy, excitation)

@@ -1,0 +1,25 @@
+"""`ask` and `tell --retry`, which are instant because a prepared trial needs no torch."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from nuqups.errors import require
+from nuqups.runs.journal import Journal
+from nuqups.runs.trials import hand_out, next_trial
+
+
+def ask(folder: Path, say: Callable[[str], object]) -> Path:
+    """The folder of the waiting trial: the same one until its outcome is told."""
+    with Journal(folder).writing() as journal:
+        if next_trial(journal) is None:
+            from nuqups.cli.rig import prepare
+
+            prepare(journal, say)
+        return hand_out(journal)
+
+
+def retry(folder: Path) -> Path:
+    """The rig was at fault and not the policy: nothing is learned, and the trial still waits."""
+    with Journal(folder).writing() as journal:
+        require(next_trial(journal, asked=True), "no trial is waiting, so there is none to retry")
+        return hand_out(journal)

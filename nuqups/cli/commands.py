@@ -1,0 +1,128 @@
+"""From parsed arguments to the functions that do the work."""
+
+import argparse
+import json
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nuqups.cli.choices import GROUPS, packaged, with_defaults
+from nuqups.errors import require
+
+say = partial(print, flush=True)
+
+
+class Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        say(f"nuqups {version('nuqups')}")
+        parser.exit()
+
+
+def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    if not arguments.rest:
+        return {}
+    from nuqups.cli.compose import parse_overrides
+
+    return parse_overrides(arguments.rest)
+
+
+def train(arguments: argparse.Namespace) -> None:
+    if arguments.list:
+        for group in (*GROUPS, "experiment", "hydra/launcher"):
+            say(f"{group}: {', '.join(packaged(group))}")
+        return
+    from nuqups.cli.launch import launch
+
+    launch(arguments.rest)
+
+
+def resume(arguments: argparse.Namespace) -> None:
+    from nuqups.cli import training
+
+    training.resume(arguments.dir, _settings(arguments))
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    from nuqups.cli.evaluation import evaluate_run
+
+    say(json.dumps(evaluate_run(arguments.dir, _settings(arguments), trust=arguments.trust)))
+
+
+def plot(arguments: argparse.Namespace) -> None:
+    from nuqups.cli import plotting
+
+    say(*plotting.plot(arguments.dir, _settings(arguments), arguments.out), sep="\n")
+
+
+def video(arguments: argparse.Namespace) -> None:
+    from nuqups.cli import evaluation
+
+    say(evaluation.video(arguments.dir, _settings(arguments), arguments.out, trust=arguments.trust))
+
+
+def export(arguments: argparse.Namespace) -> None:
+    from nuqups.report.export.files import export_run
+
+    settings = with_defaults("export", _settings(arguments), episode=None, name="nuqups")
+    say(*export_run(arguments.dir, arguments.out, **settings), sep="\n")
+
+
+def compare(arguments: argparse.Namespace) -> None:
+    from nuqups.report import compare
+
+    require(not arguments.rest, f"compare does not take {' '.join(arguments.rest)}")
+    say(compare.compare(arguments.dirs, arguments.out, arguments.metric))
+
+
+def init(arguments: argparse.Namespace) -> None:
+    from nuqups.cli.compose import compose
+
+    named = any(word.lstrip("+").startswith("task") for word in arguments.rest)
+    require(named, "init needs the task: task=FILE.yaml")
+    settings = compose(arguments.rest) | {"run_dir": arguments.dir}
+    from nuqups.cli import rig
+
+    rig.init(settings, say)
+
+
+def ask(arguments: argparse.Namespace) -> None:
+    from nuqups.cli import asking
+
+    require(not arguments.rest, f"ask takes only the folder, not {' '.join(arguments.rest)}")
+    say(asking.ask(arguments.dir, partial(say, file=sys.stderr)))
+
+
+def tell(arguments: argparse.Namespace) -> None:
+    if arguments.retry:
+        from nuqups.cli import asking
+
+        require(not arguments.rest, "--retry learns nothing, so it takes no files")
+        say(f"Nothing was learned. Run the same trial again: {asking.retry(arguments.dir)}")
+        return
+    from nuqups.cli import rig
+
+    files, failed = [Path(word) for word in arguments.rest], arguments.failed
+    rig.tell(
+        arguments.dir,
+        files,
+        say,
+        total_reward=arguments.value,
+        failed=failed,
+        again=arguments.again,
+    )
+
+
+def withdraw(arguments: argparse.Namespace) -> None:
+    from nuqups.cli import rig
+
+    settings = with_defaults("withdraw", _settings(arguments), episode=None)
+    rig.withdraw(arguments.dir, settings["episode"], say)
+
+
+def retarget(arguments: argparse.Namespace) -> None:
+    from nuqups.cli import retarget
+
+    retarget.retarget(arguments.dir, arguments.new_dir, _settings(arguments), say)

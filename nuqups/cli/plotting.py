@@ -1,0 +1,93 @@
+"""`nuqups plot`. It builds no agent and no environment, so it runs no code that a folder names."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+
+from nuqups.agents.base import Forecast
+from nuqups.cli.build import process_settings, stored_task
+from nuqups.cli.choices import with_defaults
+from nuqups.dynamics.learned import fit_dynamics
+from nuqups.dynamics.transitions import Transitions
+from nuqups.errors import require
+from nuqups.problem.controller import Controller
+from nuqups.problem.rewards import FunctionReward
+from nuqups.problem.task import Task
+from nuqups.propagation.base import ClosedLoop
+from nuqups.propagation.quadrature.success import TargetSet
+from nuqups.report.calibration import calibration_figure, held_out_errors
+from nuqups.report.curves import learning_figure, search_figure
+from nuqups.report.forecast import forecast_figure, png
+from nuqups.report.success import map_slice, success_figure
+from nuqups.runs.folder import write_atomically
+from nuqups.runs.journal import Journal
+from nuqups.runs.stored import load_policy
+
+FORECASTS_SHOWN, LEAST_STEPS = 4, 8
+
+
+def plot(folder: Path, overrides: Mapping[str, Any], out: Path | None = None) -> list[Path]:
+    journal = Journal(folder)
+    require(journal.learned, f"{folder} has not learned from any episode yet")
+    nested: dict[str, Any] = {}
+    for key, value in overrides.items():
+        group, _, name = key.partition(".")
+        nested[group] = {**nested.get(group, {}), name: value} if name else value
+    options = with_defaults("plot", nested, tolerance=None, target=None, axes=None, at=None)
+    for key in ("tolerance", "target", "at"):
+        require(isinstance(options[key] or {}, dict), f"give {key} by state, as {key}.NAME=0.1")
+    with process_settings({"threads": 1}):
+        pictures = {name: png(figure) for name, figure in _figures(journal, options)}
+    out = out or journal.folder / "plots"
+    out.mkdir(parents=True, exist_ok=True)
+    for name, picture in pictures.items():
+        write_atomically(out / f"{name}.png", picture)
+    return [out / f"{name}.png" for name in pictures]
+
+
+def trajectories(journal: Journal) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    return [
+        (torch.tensor(episode.observations), torch.tensor(episode.actions))
+        for episode in journal.episodes()[: journal.learned]
+        if episode.actions is not None and len(episode.actions)
+    ]
+
+
+def learned_loop(journal: Journal, task: Task) -> tuple[ClosedLoop, torch.Tensor, Transitions]:
+    """The model fitted again to the run's episodes, and the last policy's parameters."""
+    controller, data = (
+        load_policy(journal.folder),
+        Transitions.of(task.space, trajectories(journal)),
+    )
+    # The map needs no reward, and the user's own would be code to run.
+    unpaid = replace(task, reward=FunctionReward(lambda state, _: torch.zeros_like(state[..., 0])))
+    loop = ClosedLoop(unpaid, fit_dynamics(task, data), controller.policy)
+    return loop, torch.tensor(controller.parameters), data
+
+
+def _figures(journal: Journal, options: Mapping[str, Any]) -> Iterator[tuple[str, Figure]]:
+    section, lines = journal.config["task"], journal.metrics()
+    task, episodes = stored_task(section), trajectories(journal)
+    yield "learning", learning_figure(lines)
+    if not episodes:
+        policies = {n: Controller.from_dict(policy) for n, policy in journal.policies().items()}
+        yield "search", search_figure(lines, policies)
+        return
+    if forecasts := journal.forecasts(FORECASTS_SHOWN):
+        shown = {number: Forecast(**arrays) for number, arrays in forecasts.items()}
+        yield "forecasts", forecast_figure(task.space, shown)
+    if sum(len(actions) for _, actions in episodes) >= LEAST_STEPS:
+        yield "calibration", calibration_figure(task, held_out_errors(task, episodes), lines)
+    tolerance = options["tolerance"] or section.get("tolerance") or section.get("widths")
+    if not tolerance:
+        print("nuqups: for a success map, add tolerance.STATE=X", file=sys.stderr)
+        return
+    goal = TargetSet(task.space, {**(task.target or {}), **(options["target"] or {})}, tolerance)
+    loop, parameters, data = learned_loop(journal, task)
+    found = map_slice(loop, parameters, goal, data.states.numpy(), options["axes"], options["at"])
+    yield "success", success_figure(loop, goal, found)

@@ -1,0 +1,123 @@
+"""`init`, `tell` and `withdraw`: the loop with a person, and no environment, in the middle."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nuqups.agents.base import Agent
+from nuqups.cli.build import build_learner, given, one_pool, process_settings
+from nuqups.cli.training import new_settings, open_environment
+from nuqups.errors import require, require_count
+from nuqups.problem.task import Task
+from nuqups.report.export.trial_files import trial_files
+from nuqups.report.progress import describe_line, draw_forecast
+from nuqups.runs import trials
+from nuqups.runs.environment import describe
+from nuqups.runs.folder import command, require_vacant
+from nuqups.runs.journal import Journal
+from nuqups.runs.logs import Log
+from nuqups.runs.loop import Line, open_run
+from nuqups.runs.outcomes import Outcome
+
+Say = Callable[[str], object]
+FACTS = ("observations", "actions", "low", "high")
+
+
+@contextmanager
+def learner(journal: Journal) -> Iterator[tuple[Task, Agent]]:
+    """The folder's task and a fresh agent, while we are its only writer."""
+    with journal.writing():
+        settings = journal.config
+        with process_settings(settings):
+            task, agent = build_learner(settings)
+            with one_pool(settings):
+                yield task, agent
+
+
+def learn(journal: Journal, task: Task, agent: Agent, say: Say) -> list[Line]:
+    """Learn from whatever is stored and not yet learned from, and prepare the next trial."""
+    try:
+        with open_run(journal, agent, task, journal.config["seed"]) as run:
+            if lines := list(run.catch_up()):
+                say(f"episode {lines[-1]['episode']}: {describe_line(lines[-1])}")
+                draw_forecast(run)
+            if trials.next_trial(journal) is None:
+                files = trial_files(agent.ask(), journal.recorded + 1, task.horizon)
+                trials.store_trial(journal, files)
+    except BaseException as error:
+        error.add_note(f"Stored episodes are safe; go on with: {command('ask', journal.folder)}")
+        raise
+    return lines
+
+
+def prepare(journal: Journal, say: Say) -> None:
+    with learner(journal) as (task, agent):
+        learn(journal, task, agent, say)
+
+
+def init(composed: Mapping[str, Any], say: Say) -> Journal:
+    folder, settings = new_settings(composed)
+    require_vacant(folder)
+    with process_settings(settings):
+        facts = given(settings["task"])
+        if facts.get("env") and not {*FACTS, "horizon"} <= facts.keys():
+            with open_environment(facts) as env:
+                facts = describe(env, facts)
+        settings["task"] = facts
+        task, agent = build_learner(settings)
+        journal = Journal.create(folder, settings)
+        learn(journal, task, agent, say)
+    say(f"Made {folder}. Get the first trial with: {command('ask', folder)}")
+    return journal
+
+
+def tell(
+    folder: Path,
+    logs: Sequence[Log],
+    say: Say,
+    *,
+    total_reward: float | None = None,
+    failed: bool = False,
+    again: bool = False,
+) -> list[Line]:
+    require(logs or failed or total_reward is not None, "tell needs files, --return or --failed")
+    require(
+        total_reward is None or math.isfinite(total_reward),
+        f"the return must be finite, not {total_reward}; for a trial that broke off, say --failed",
+    )
+    journal = Journal(folder)
+    with learner(journal) as (task, agent):
+        batch = Outcome(journal, task, agent).read(logs, total_reward, failed, again)
+        if not agent.needs_trajectories:
+            batch = [(episode.summarised(), origin) for episode, origin in batch]
+        say(f"Stored {_span(journal.add_episodes(batch))}.")
+        lines = learn(journal, task, agent, say)
+    say(f"Get the next trial with: {command('ask', folder)}")
+    return lines
+
+
+def withdraw(folder: Path, episode: int | None, say: Say) -> range:
+    """Take back one told episode, or by default all that the last `tell` brought."""
+    journal = Journal(folder)
+    with learner(journal) as (task, agent):
+        last = journal.recorded
+        require(last, f"{folder} has no episodes")
+        numbers = journal.batch(last)
+        if episode is not None:
+            require_count("episode", episode)
+            require(episode <= last, f"episode must be from 1 to {last}, not {episode}")
+            numbers = range(episode, episode + 1)
+        require(
+            numbers[-1] == last or agent.needs_trajectories or agent.takes_logs,
+            f"later trials depend on episode {episode}: withdraw from {last} backwards",
+        )
+        trials.withdraw(journal, numbers)
+        say(f"Withdrew {_span(numbers)}. The journal keeps a copy, and nothing learns from it.")
+        learn(journal, task, agent, say)
+    return numbers
+
+
+def _span(numbers: range) -> str:
+    return f"episodes {numbers[0]} to {numbers[-1]}" if numbers[1:] else f"episode {numbers[0]}"

@@ -1,0 +1,121 @@
+"""A run folder's plain files, its lock, and the rule that nothing is ever overwritten."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from nuqups.errors import InputError, require
+
+FORMAT_VERSION = 1
+CONFIG, VERSION, DATABASE, LOCK = "config.yaml", "format_version", "journal.db", ".lock"
+NEW_CONFIG = "config.new"  # marks a creation under way, whose files may be thrown away
+SWEEP_FILES = {"multirun.yaml", ".submitit"}  # Hydra's, beside a sweep's only job
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        draft.unlink(missing_ok=True)  # never write through a link that came with the folder
+        with draft.open("xb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer. The system frees the lock when the process dies."""
+    lock = filelock.FileLock(folder / LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another command is working in {folder}; wait for it to end") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def command(name: str, folder: Path, *words: str) -> str:
+    """A command for the user to paste."""
+    return shlex.join(["nuqups", name, str(folder), *words])
+
+
+def holds_run(folder: Path) -> bool:
+    return (folder / CONFIG).is_file() and (folder / VERSION).is_file()
+
+
+def require_vacant(folder: Path) -> None:
+    """Refuse a folder that holds anything but the remains of a creation that was cut short."""
+    require(
+        not holds_run(folder),
+        f"{folder} already holds a run: continue it with `{command('resume', folder)}` "
+        "(on a rig, `ask`), or choose another folder",
+    )
+    require(folder.is_dir() or not folder.exists(), f"{folder} is a file, not a folder")
+    remains = {LOCK, f".{NEW_CONFIG}.draft", *SWEEP_FILES}
+    if (folder / NEW_CONFIG).exists():
+        remains |= {NEW_CONFIG, VERSION, f".{VERSION}.draft", DATABASE, f"{DATABASE}-journal"}
+    others = {path.name for path in folder.glob("*")} - remains
+    require(not others, f"{folder} is not empty: choose another folder")
+
+
+@contextmanager
+def creating(folder: Path, config: dict[str, Any]) -> Iterator[None]:
+    """The run exists only once the body has made its journal, from one rename on."""
+    require_vacant(folder)
+    text = config_text(config)
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        require_vacant(folder)
+        write_atomically(folder / NEW_CONFIG, text)
+        for name in (f"{DATABASE}-journal", DATABASE):  # of an earlier try
+            (folder / name).unlink(missing_ok=True)
+        write_atomically(folder / VERSION, f"{FORMAT_VERSION}\n")
+        yield
+        (folder / NEW_CONFIG).replace(folder / CONFIG)
+
+
+def require_readable(folder: Path) -> None:
+    require(folder.is_dir(), f"there is no folder {folder}")
+    require(
+        not (folder / NEW_CONFIG).exists(),
+        f"{folder} was cut off before its first episode: repeat the command that made it",
+    )
+    require((folder / VERSION).is_file(), f"{folder} is not a run folder: it has no {VERSION}")
+    version = (folder / VERSION).read_text(encoding="ascii", errors="replace").strip()
+    require(version.isdecimal(), f"{folder / VERSION} is damaged: it must hold a whole number")
+    require(
+        int(version) <= FORMAT_VERSION,
+        f"{folder} has format version {version}, and this nuqups reads up to "
+        f"{FORMAT_VERSION}: upgrade nuqups",
+    )
+    for name in (CONFIG, DATABASE):
+        require((folder / name).is_file(), f"{folder / name} is missing")
+
+
+def config_text(config: dict[str, Any]) -> str:
+    # The end marker tells a whole file from a truncated one that still parses.
+    return yaml.safe_dump(config, sort_keys=False, explicit_end=True, allow_unicode=True)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG
+    try:
+        text = path.read_text(encoding="utf-8")
+        config = yaml.safe_load(text)
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    whole = isinstance(config, dict) and text.rstrip().endswith("\n...")
+    require(whole, f"{path} is cut short: its last line must be '...'")
+    return config
