@@ -2,12 +2,13 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from nuqups.errors import require
+from nuqups.runs.dashboard import flatten
 from nuqups.runs.folder import CONFIG, VERSION
 from nuqups.runs.journal import Journal
 
@@ -50,7 +51,7 @@ def load_groups(folders: Sequence[Path]) -> list[Group]:
         if not history:
             log.warning("%s has no finished episode, and is left out.", folder)
             continue
-        settings = dict(_flatten({k: v for k, v in config.items() if k not in INCIDENTAL}))
+        settings = flatten({k: v for k, v in config.items() if k not in INCIDENTAL})
         key = json.dumps(settings, sort_keys=True, default=str)
         variant = variants.setdefault(key, _Variant(config.get("choices") or {}, settings, {}))
         seed = config.get("seed")
@@ -67,14 +68,6 @@ def load_groups(folders: Sequence[Path]) -> list[Group]:
         task = str(variant.choices.get("task") or variant.settings.get("task.env"))
         groups.append(Group(task, _label(variant, peers), list(variant.runs.values())))
     return sorted(groups, key=lambda group: (group.task, group.label))
-
-
-def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield f"{prefix}{key}", value
 
 
 def _label(variant: _Variant, peers: list[_Variant]) -> str:

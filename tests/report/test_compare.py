@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from nuqups.cli.main import main
+from nuqups.cli.main import run as command
 from nuqups.errors import InputError
 from nuqups.report.compare import compare, curve, curves_figure, table
 from nuqups.report.sweep import load_groups
-from nuqups.runs.journal import Journal
+from nuqups.runs.journal import Journal, Update
 
 
 def write_run(folder, seed, returns, agent="nuqups", task="car", tested=True, **settings):
@@ -18,7 +18,7 @@ def write_run(folder, seed, returns, agent="nuqups", task="car", tested=True, **
             line["failure"] = "fell over"
         elif tested:
             line |= {"eval_return": value + 100, "eval_success": value / 10}
-        journal.add_update(number, line, {}, b"")
+        journal.add_update(Update([line], policy={}, state=b"", forecasts={}), reversible=False)
 
 
 def rows(text):
@@ -39,7 +39,7 @@ def test_a_sweep_is_grouped_by_everything_but_the_seed(tmp_path, capsys):
         write_run(tmp_path / f"b/{seed}", seed, [1, 2], effort=2)
     write_run(tmp_path / "c", 0, [3], agent="pilco", starts=4)
 
-    main(["compare", str(tmp_path), str(tmp_path / "a")])
+    command(["compare", str(tmp_path), str(tmp_path / "a")])
 
     assert rows(capsys.readouterr().out) == [
         ["car", "agent=nuqups agent.effort=1", "2", "2", "108.5 ± 6.35", "1/2", "0", "4.0"],

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import nuqups
-from nuqups.cli.main import main
+from nuqups.cli.main import run as command
 from nuqups.errors import InputError
 from nuqups.propagation.base import Distribution
 from nuqups.report.studies.distributions import divergence, histogram
@@ -18,11 +18,17 @@ from nuqups.report.sweep import load_groups
 
 QUICK = ("episodes=3", "agent.effort=0.2")
 REDUCED = {
-    "figure2": ("study.samples=4000", "study.rules.gauss.cells=400", "+task.lookahead=15"),
+    "figure2": (
+        "study.samples=4000",
+        "study.rules.gauss.cells=400",
+        "study.rules.lattice.nodes=2500",
+        "study.learned_sds=[]",
+    ),
     "figure3": ("study.rules.gauss.cells=50",),
     "figure4": (
         "study.grid=[2,1]",
         "study.steps=2",
+        "study.guesses=8",
         "study.rules.gauss.cells=40",
         "study.rules.lattice.nodes=900",
     ),
@@ -49,7 +55,7 @@ def sweep(tmp_path, monkeypatch):
     def run(*words):
         monkeypatch.setattr(sys, "argv", sys.argv)
         monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
-        main(["train", *words, "seed=0", "episodes=1", "eval_episodes=2", f"run_dir={tmp_path}"])
+        command(["train", *words, "seed=0", "episodes=1", "eval_episodes=2", f"run_dir={tmp_path}"])
         return load_groups([tmp_path])
 
     return run
@@ -68,8 +74,8 @@ def test_the_divergence_of_two_gaussians():
 
 
 def test_figure2(tmp_path):
-    numbers = study("figure2", tmp_path)
-    assert len(numbers["kl"]["gauss"]) == 16
+    [numbers] = study("figure2", tmp_path).values()
+    assert len(numbers["kl"]["gauss"]) == 31
     assert numbers["final_kl"]["gauss"] < numbers["final_kl"]["moment matching"]
 
 

@@ -11,7 +11,9 @@ eval_episodes: 0
 study:
   _target_: nuqups.report.studies.distributions.Distributions
   start: [0, 0]  # the inflection point of the right slope
-  start_sd: 0.05
+  idle_sds: [0.05]  # of the start, for a car that rolls freely
+  learned_sds: [0.05, 0.2]  # and for one under the learned policy
   samples: 100000
   rules:
     gauss: {cells: 4000}
+    lattice: {nodes: 100000}

@@ -14,6 +14,6 @@ study:
   high: [1, 0.2]
   grid: [10, 2]
   start_sd: 0.05
-  guesses: 64
-  steps: 15
+  guesses: 512
+  steps: 20
   horizons: [30, 90]

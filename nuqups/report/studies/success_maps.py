@@ -18,7 +18,7 @@ from nuqups.search.guesses import random_guesses
 from nuqups.search.screening import score
 
 GUESS = "starting guess"
-ROLLOUTS, SCREENING_PARTICLES, REACH = 100, 16, 2.0
+ROLLOUTS, SCREENING_PARTICLES, REACH = 100, 4, 2.0
 NEAR = 0.2  # a mean final distance that counts as holding the target
 
 
@@ -101,6 +101,7 @@ class SuccessMaps(Study):
                     extent=extent,
                 )
                 plot.set_title(f"{name}, T = {horizon}", parse_math=False, fontsize=10)
+        plots[0, 0].locator_params(axis="x", nbins=4)
         figure.supxlabel(f"start {axes[0]}", parse_math=False, fontsize=10)
         figure.supylabel(f"start {axes[1]}", parse_math=False, fontsize=10)
         figure.colorbar(image, ax=plots, extend="max", label="mean final distance from the target")
