@@ -9,12 +9,12 @@ from torch import Tensor
 
 from nuqups.dynamics.base import Dynamics
 from nuqups.dynamics.gp import GaussianProcess
-from nuqups.dynamics.predictor import MAX_CENTRES, Predictor, freeze
+from nuqups.dynamics.predictor import Predictor, freeze
 from nuqups.dynamics.transitions import Transitions
-from nuqups.problem.arrays import constant, spread
-from nuqups.problem.space import Space, embed
+from nuqups.problem.space import Space, embed, embedded_spread
 from nuqups.problem.task import Task
 
+MAX_NOISE = 0.3  # of the targets' variance, for a position to keep a GP of its own
 MAX_SENSOR_SHARE = 0.9  # of the noise; the rest also stands in for what the model gets wrong
 
 
@@ -89,36 +89,36 @@ def fit_dynamics(task: Task, data: Transitions) -> LearnedDynamics:
         (step, blend, *_), _, _ = _integrator(data, position, velocity, data.states[:, :0])
         midway[velocity, position] = min(blend, step - blend).clamp_min(0)  # 0 for Euler steps
     spins = identity[:, [v for p, v in velocity_of.items() if space.is_angle[p]]]
-    spins = spins / spread(data.states).unsqueeze(-1) / math.sqrt(2)
 
+    # Scales and hyperparameters come from a bounded sample; the posterior uses every row.
+    rows = data.representative(space)
     raw = raw_inputs(space, data.states @ midway, data.actions, spins)
-    # Sines, cosines, unit actions and those squares have a natural size already.
-    natural = space.is_angle + (True,) * (raw.shape[1] - size)
-    shift, scale = raw.mean(0), torch.where(constant(natural, raw) > 0, 1.0, spread(raw))
+    shift, scale = raw[rows].mean(0), embedded_spread(raw[rows], space.is_angle)
     inputs = (raw - shift) / scale
 
-    free = [i for i in range(size) if i not in velocity_of]
-    modelled = [i for i in free if data.changes[:, i].any()] or free[:1]
-    magnitude = data.changes[:, modelled].square().mean(0).sqrt().clamp_min(1e-100)
-    targets = data.changes[:, modelled] / magnitude
-    # Hyperparameters come from evenly spaced rows, so their cost is bounded.
-    rows = (torch.arange(min(len(raw), MAX_CENTRES), device=raw.device) * len(raw)).div(
-        min(len(raw), MAX_CENTRES), rounding_mode="floor"
-    )
-    gp = freeze(GaussianProcess(inputs[rows], targets[rows]).fit(), inputs, targets)
-
-    carry = identity.clone()
-    mixing = magnitude.unsqueeze(-1) * carry[modelled]
+    # changes = states @ (carry - I) + inputs @ linear + offset + surprises @ blending
+    carry, blending = identity.clone(), identity.clone()
     linear, offset = raw.new_zeros(raw.shape[1], size), raw.new_zeros(size)
-    residuals = (targets - gp.mean(inputs)) @ mixing
-    noise = gp.noise @ mixing.square()
+    surprises, noise = data.changes.clone(), raw.new_zeros(size)
     for position, velocity in velocity_of.items():
-        weights, residuals[:, position], noise[position] = _integrator(
+        weights, surprises[:, position], noise[position] = _integrator(
             data, position, velocity, inputs
         )
-        carry[velocity, position] = weights[0]
-        mixing[:, position] = weights[1] * mixing[:, velocity]
+        carry[velocity, position], blending[velocity, position] = weights[:2]
         offset[position], linear[:, position] = weights[2], weights[3:]
+
+    magnitude = surprises[rows].square().mean(0).sqrt()
+    worthwhile = magnitude > 1e-6 * data.changes[rows].square().mean(0).sqrt()
+    modelled = worthwhile.nonzero().squeeze(-1).tolist() or [0]
+    targets = surprises[:, modelled] / magnitude[modelled].clamp_min(1e-100)
+    gp = freeze(GaussianProcess(inputs[rows], targets[rows]).fit(), inputs, targets)
+    # What the integration rule misses is often just sensor noise; then a GP would only cost time.
+    useful = [k for k, i in enumerate(modelled) if i not in velocity_of or gp.noise[k] < MAX_NOISE]
+    useful = useful or [0]
+    gp, modelled = gp.select(useful), [modelled[k] for k in useful]
+    units = magnitude[modelled].unsqueeze(-1) * identity[modelled]
+    mixing, residuals = units @ blending, surprises - gp.mean(inputs) @ units
+    noise[modelled] = gp.noise * magnitude[modelled].square()
 
     # A sensor's error enters two successive differences with opposite signs.
     correlation = (residuals[1:] * residuals[:-1]).sum(0) / (residuals.square().sum(0) + 1e-300)

@@ -1,6 +1,6 @@
 """A fitted GP's posterior as a few frozen matrices, batched over outputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import torch
@@ -8,7 +8,6 @@ from torch import Tensor
 
 from nuqups.dynamics.gp import GaussianProcess
 
-MAX_CENTRES = 300  # up to here the posterior is exact; beyond, it uses this many inducing points
 CPU_CHUNK, GPU_CHUNK = 2**17, 2**26  # kernel values at a time: a CPU's cache, a GPU's width
 
 
@@ -43,6 +42,9 @@ class Predictor:
         means = [self.kernel(chunk) @ self.weights for chunk in self._chunks(inputs)]
         return torch.cat(means, -2).squeeze(-1).T
 
+    def select(self, outputs: list[int]) -> "Predictor":
+        return Predictor(*(getattr(self, entry.name)[outputs] for entry in fields(self)))
+
     def kernel(self, inputs: Tensor) -> Tensor:
         # The exponent is linear in (x, x², 1), so one product makes it.
         terms = torch.cat([inputs, inputs.square(), torch.ones_like(inputs[:, :1])], -1)
@@ -62,14 +64,20 @@ class Predictor:
 
 @torch.no_grad()
 def freeze(model: GaussianProcess, inputs: Tensor, targets: Tensor) -> Predictor:
-    """Condition the model's hyperparameters on (N, I) inputs and (N, E) targets."""
+    """Condition the model's hyperparameters on (N, I) inputs and (N, E) targets.
+
+    If these are more than the model was fitted on, its own inputs serve as inducing points.
+    """
     lengthscales = model.kernel.base_kernel.lengthscale
     signal, noise = model.kernel.outputscale, model.likelihood.noise.squeeze(-1)
     ratio = (noise / signal)[:, None, None]
-    condition = _exact if len(inputs) <= MAX_CENTRES else _inducing
-    centres, weights, root = condition(inputs / lengthscales, targets.T.unsqueeze(-1), ratio)
+    (centres,), values = model.train_inputs, targets.T.unsqueeze(-1)
+    if len(centres) == len(inputs):
+        weights, root = _exact(inputs / lengthscales, values, ratio)
+    else:
+        weights, root = _inducing(centres / lengthscales, inputs / lengthscales, values, ratio)
     root = (root * signal.sqrt()[:, None, None]).contiguous()
-    return Predictor(lengthscales, signal, noise, centres * lengthscales, weights, root)
+    return Predictor(lengthscales, signal, noise, centres.repeat(len(signal), 1, 1), weights, root)
 
 
 def _identity(points: Tensor) -> Tensor:
@@ -82,14 +90,15 @@ def _inverse_root(matrix: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(factor, _identity(matrix), upper=False).mT
 
 
-def _exact(points: Tensor, targets: Tensor, ratio: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _exact(points: Tensor, targets: Tensor, ratio: Tensor) -> tuple[Tensor, Tensor]:
     root = _inverse_root(_squared_exponential(points, points) + ratio * _identity(points))
-    return points, root @ (root.mT @ targets), root
+    return root @ (root.mT @ targets), root
 
 
-def _inducing(points: Tensor, targets: Tensor, ratio: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _inducing(
+    centres: Tensor, points: Tensor, targets: Tensor, ratio: Tensor
+) -> tuple[Tensor, Tensor]:
     """The projected-process posterior: every row counts, in time linear in their number."""
-    centres = _least_explained(points[:, :: 1 + len(points[0]) // 5000], ratio)
     jitter = (1e-3 * ratio).clamp_min(1e-12) * _identity(centres)
     whiten = _inverse_root(_squared_exponential(centres, centres) + jitter)
     gram, moment = torch.zeros_like(whiten), torch.zeros_like(whiten[..., :1])
@@ -100,22 +109,4 @@ def _inducing(points: Tensor, targets: Tensor, ratio: Tensor) -> tuple[Tensor, T
     energy, axes = torch.linalg.eigh(gram)
     energy, basis = energy.clamp_min(0).unsqueeze(-2), whiten @ axes
     weights = (basis / (energy + ratio)) @ (axes.mT @ moment)
-    return centres, weights, basis * (energy / (energy + ratio)).sqrt()
-
-
-def _least_explained(points: Tensor, ratio: Tensor) -> Tensor:
-    """Pick, again and again, the point that those picked so far explain worst (pivoted Cholesky)."""
-    outputs = torch.arange(len(points), device=points.device)
-    unexplained = torch.ones_like(points[..., 0])
-    factor = points.new_zeros(len(points), MAX_CENTRES, points.shape[1])
-    centres = []
-    for rank in range(MAX_CENTRES):
-        worst, pivot = unexplained.max(-1)
-        if rank and (worst < 1e-3 * ratio.flatten()).all():
-            break
-        centres.append(points[outputs, pivot])
-        row = _squared_exponential(centres[-1].unsqueeze(-2), points)
-        row -= factor[outputs, :rank, pivot].unsqueeze(-2) @ factor[:, :rank]
-        factor[:, rank] = row.squeeze(-2) / worst.clamp_min(1e-12).sqrt().unsqueeze(-1)
-        unexplained -= factor[:, rank].square()
-    return torch.stack(centres, -2)
+    return weights, basis * (energy / (energy + ratio)).sqrt()

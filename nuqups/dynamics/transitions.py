@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nuqups.problem.space import Space
+from nuqups.problem.arrays import farthest_points
+from nuqups.problem.space import Space, embed
+
+MAX_CENTRES = 300  # up to here the GP is exact; beyond, it has this many inducing points
 
 
 @dataclass(frozen=True)
@@ -27,3 +30,11 @@ class Transitions:
             torch.cat([actions for _, actions in episodes]),
             torch.cat([space.difference(path[1:], path[:-1]) for path in paths]),
         )
+
+    def representative(self, space: Space) -> Tensor:
+        """At most MAX_CENTRES rows that cover all the others, however long the system sat still."""
+        if len(self) <= MAX_CENTRES:
+            return torch.arange(len(self), device=self.states.device)
+        points = torch.cat([embed(self.states, space.is_angle), self.actions], -1)
+        extent = (points.amax(0) - points.amin(0)).clamp_min(1e-100)
+        return farthest_points(points / extent, MAX_CENTRES)[0].unique()

@@ -39,6 +39,16 @@ def spread(values: torch.Tensor) -> torch.Tensor:
     return torch.where(sd > 1e-12 * values.abs().amax(-2), sd, 1.0)
 
 
+def farthest_points(points: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Rows that are each as far as can be from those before, and the largest gap left."""
+    rows = [torch.full((), len(points) - 1, device=points.device)]
+    distance = torch.full_like(points[:, 0], torch.inf)
+    for _ in range(count):
+        distance = distance.minimum((points - points[rows[-1]]).norm(dim=-1))
+        rows.append(distance.argmax())
+    return torch.stack(rows[:-1]), distance.max()
+
+
 def stream(seed: int, trial: int, purpose: str) -> np.random.Generator:
     """The random numbers for one purpose in one trial, whatever was drawn before."""
     return np.random.default_rng([seed, trial, zlib.crc32(purpose.encode())])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nuqups.errors import require, require_choice
-from nuqups.problem.arrays import Array, constant, library, wrap
+from nuqups.problem.arrays import Array, constant, library, spread, wrap
 
 
 @dataclass(frozen=True)
@@ -116,3 +116,15 @@ def embed(state: Array, is_angle: tuple[bool, ...]) -> Array:
     pairs = list(zip(columns, is_angle, strict=True))
     sines = [xp.sin(column) if angle else column for column, angle in pairs]
     return xp.stack(sines + [xp.cos(column) for column, angle in pairs if angle], -1)
+
+
+def embedded_spread(values: Array, is_angle: tuple[bool, ...]) -> Array:
+    """The spread of columns that begin with `embed`'s.
+
+    A sine and its cosine share theirs: for small swings one of them hardly changes.
+    """
+    sines = [i for i, angle in enumerate(is_angle) if angle]
+    cosines = list(range(len(is_angle), len(is_angle) + len(sines)))
+    scale = spread(values)
+    scale[sines] = scale[cosines] = scale[sines].maximum(scale[cosines])
+    return scale

@@ -19,7 +19,7 @@ LIMIT_SOFTNESS = 0.01  # of the allowed range, so that the risk of ending has a 
 
 @dataclass(frozen=True)
 class Task:
-    """A black-box agent reads only the first three fields."""
+    """A black-box agent reads only `space`, `alive_bonus` and `normalize`."""
 
     space: Space
     horizon: int  # decisions in an episode
@@ -30,10 +30,14 @@ class Task:
     velocities: Mapping[str, str] = field(default_factory=dict)  # position: its velocity
     limits: Mapping[str, Sequence[float]] = field(default_factory=dict)  # it ends outside these
     lookahead: int | None = None  # steps to predict, where fewer than the horizon will do
+    alive_bonus: float = 0.0  # the reward for each step survived, left out of a black-box score
+    normalize: bool = True  # whether a black-box policy sees states by their running statistics
 
     def __post_init__(self) -> None:
         require_count("horizon", self.horizon)
         require_count("action_repeat", self.action_repeat)
+        require(math.isfinite(self.alive_bonus), "task.alive_bonus must be finite")
+        require(isinstance(self.normalize, bool), "task.normalize must be true or false")
         if self.lookahead is not None:
             require_count("lookahead", self.lookahead)
         for name in (*self.velocities, *self.velocities.values(), *self.limits):

@@ -20,6 +20,7 @@ class ClosedLoop:
     task: Task
     dynamics: Dynamics
     policy: Policy
+    episodes: int = 1  # how many the model has learned from
 
     @property
     def start(self) -> Start:
@@ -76,6 +77,10 @@ class Objective(ABC):
     def report(self, parameters: Tensor) -> dict[str, float]:
         """The return, and how far to trust it."""
         return {"predicted_return": self(parameters).item()}
+
+    def settle(self, before: Tensor, after: Tensor) -> Tensor:
+        """The parameters to keep from a climb on this objective."""
+        return after
 
 
 class Propagator(ABC):

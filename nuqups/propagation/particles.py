@@ -1,11 +1,12 @@
 """Sampled trajectories, with the same quasi-random numbers for every policy."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from nuqups.dynamics.predictor import MAX_CENTRES
+from nuqups.dynamics.transitions import MAX_CENTRES
 from nuqups.errors import require_count
 from nuqups.problem.arrays import sobol
 from nuqups.problem.policies import Policy
@@ -23,9 +24,14 @@ class Paths:
 
 
 class ParticleObjective(Objective):
-    """Takes a batch (C, P) of parameter vectors too, and then gives (C,) returns."""
+    """Takes a batch (C, P) of parameter vectors too, and then gives (C,) returns.
 
-    def __init__(self, loop: ClosedLoop, count: int, seed: int) -> None:
+    `persistence` is the correlation between a particle's model errors at successive steps. The
+    propagators all take it as 0, as the paper does; but a wrong model stays wrong, so a search
+    for robust policies raises it.
+    """
+
+    def __init__(self, loop: ClosedLoop, count: int, seed: int, persistence: float = 0.0) -> None:
         self.loop = loop
         size, steps = loop.size, loop.task.steps
         levels = sobol(count, size * (1 + 2 * steps), seed, loop.device)
@@ -33,6 +39,13 @@ class ParticleObjective(Objective):
         noise = torch.special.ndtri(levels[:, size:]).view(count, steps, 2, size)
         self.sensor = (noise[:, :, 0] * loop.dynamics.sensor_sd).transpose(0, 1).contiguous()
         self.process = noise[:, :, 1].transpose(0, 1).contiguous()
+        if persistence:
+            exact = loop.task.velocities  # a position follows its velocity without doubt
+            kept = levels.new_tensor(
+                [persistence * (n not in exact) for n in loop.task.space.states]
+            )
+            for before, after in pairwise(self.process):
+                after.mul_((1 - kept.square()).sqrt()).addcmul_(kept, before)
 
     def paths(self, parameters: Tensor) -> Paths:
         loop, law = self.loop, self.loop.policy.bind(parameters)
@@ -73,5 +86,4 @@ class Particles(Propagator):
 
 def bytes_for_gradient(task: Task, policy: Policy) -> int:
     """What autograd keeps for one prediction by the largest model."""
-    outputs = len(task.space.states) - len(task.velocities)
-    return 8 * (2 * outputs * MAX_CENTRES + 3 * policy.basis_size + 100)
+    return 8 * (2 * len(task.space.states) * MAX_CENTRES + 3 * policy.basis_size + 100)

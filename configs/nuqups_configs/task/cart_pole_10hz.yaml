@@ -11,4 +11,5 @@ task:
   velocities: {x: x_dot, theta: theta_dot}
   start: {mean: {theta: 3.141592653589793}, sd: 0.001}
   target: {x: 0, theta: 0}
+  tolerance: {x: 0.1, theta: 0.1745}  # the success map's target set
   reward: {kind: tip, cart: x, rods: {theta: 0.5}, width: 0.25}

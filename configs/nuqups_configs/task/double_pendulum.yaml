@@ -8,4 +8,5 @@ task:
   limits: {theta1: [-0.8, 0.8], theta2: [-0.8, 0.8]}
   start: {mean: 0, sd: 0.01}
   target: {x: 0, theta1: 0, theta2: 0}
+  tolerance: {theta1: 0.8, theta2: 0.8}  # the success map's target set
   reward: {kind: tip, cart: x, rods: {theta1: 0.6, theta2: 0.6}, width: 0.25}

@@ -14,4 +14,5 @@ task:
     low: {theta: -3.141592653589793, theta_dot: -1}
     high: {theta: 3.141592653589793, theta_dot: 1}
   target: {theta: 0}
+  tolerance: {theta: 0.2}  # the success map's target set
   reward: {kind: quadratic, weights: {theta: 1, theta_dot: 0.1}, action_weight: 0.001}

@@ -20,7 +20,7 @@ class FixedNodes(Objective):
         self.loop, self.nodes, self.start = loop, nodes, start
         self.alive = loop.task.survival(nodes)
         self.dynamics = at_nodes(loop.dynamics, loop.task.space, nodes)
-        self.sensor_errors = (_simplex(loop.size, nodes) * loop.dynamics.sensor_sd).unsqueeze(1)
+        self.sensor_errors = (simplex(loop.size, nodes) * loop.dynamics.sensor_sd).unsqueeze(1)
         # Lost mass earns the worst reward there is, so that a search gains nothing by losing it.
         self.worst = loop.reward(nodes, loop.policy(around, nodes)).min().clamp_max(0).detach()
 
@@ -66,7 +66,7 @@ class FixedNodes(Objective):
         }
 
 
-def _simplex(size: int, like: Tensor) -> Tensor:
+def simplex(size: int, like: Tensor) -> Tensor:
     """size + 1 points with mean 0 and unit covariance: the smallest rule of degree 2."""
     ranks = torch.arange(size + 1, dtype=like.dtype, device=like.device)
     return math.sqrt(2) * torch.cos(math.pi * (ranks[:, None] + 0.5) * ranks[1:] / (size + 1))

@@ -22,7 +22,8 @@ from nuqups.propagation.quadrature.stencil import moment_weights
 from nuqups.propagation.quadrature.transition import sparse_rows
 
 FINEST = 2.0**-10  # spacing, in standard deviations of the whole distribution
-REPLICATES = 3  # independent thinnings behind a reported return
+MIN_REPLICATES, MAX_REPLICATES = 3, 32  # independent thinnings behind a reported return
+TOLERANCE = 0.003  # for that return's relative standard error
 
 
 @dataclass(frozen=True)
@@ -107,16 +108,22 @@ class Reached(Objective):
 
     @torch.no_grad()
     def report(self, parameters: Tensor) -> dict[str, float]:
-        returns, nodes = [], 0
-        for replicate in range(REPLICATES):
-            objective = Reached(self.loop, self.budget, self.seed + replicate)
-            steps = [(float(earned), len(d.weights)) for earned, d in objective._steps(parameters)]
-            returns.append(sum(earned for earned, _ in steps))
-            nodes = sum(count for _, count in steps)
+        """Average independent thinnings until their spread says that the mean can be trusted."""
+        returns: list[float] = []
+        error = math.inf
+        while len(returns) < MAX_REPLICATES:
+            objective = Reached(self.loop, self.budget, self.seed + len(returns))
+            steps = [(earned, len(d.weights)) for earned, d in objective._steps(parameters)]
+            returns.append(float(sum(earned for earned, _ in steps)))
+            if len(returns) >= MIN_REPLICATES:
+                error = float(np.std(returns, ddof=1)) / math.sqrt(len(returns))
+                # The fewer the replicates, the less their own spread can be believed.
+                if error < TOLERANCE * abs(np.mean(returns)) * min(1, len(returns) / 12):
+                    break
         return {
             "predicted_return": float(np.mean(returns)),
-            "predicted_return_error": float(np.std(returns, ddof=1) / math.sqrt(REPLICATES)),
-            "nodes": nodes,
+            "predicted_return_error": error,
+            "nodes": sum(count for _, count in steps),
             "lost_mass": 0.0,  # this lattice has no edge, and thinning keeps the total
         }
 

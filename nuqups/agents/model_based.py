@@ -1,0 +1,160 @@
+"""Algorithm 1. nuQuPS, PILCO and particle search are this agent with different propagators."""
+
+import logging
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from linear_operator.utils.errors import NanError, NotPSDError
+from torch import Tensor
+
+from nuqups.agents.base import FORECAST_LEVELS, Agent, Forecast, Metrics, Trial
+from nuqups.agents.exploration import first_excitation
+from nuqups.dynamics.diagnostics import prediction_errors
+from nuqups.dynamics.learned import LearnedDynamics, fit_dynamics
+from nuqups.dynamics.transitions import Transitions
+from nuqups.errors import require
+from nuqups.problem.arrays import draw_seed, stream
+from nuqups.problem.controller import Controller
+from nuqups.problem.episode import Episode
+from nuqups.problem.policies import Policy
+from nuqups.problem.task import Task
+from nuqups.propagation.base import ClosedLoop, Propagator
+from nuqups.propagation.particles import ParticleObjective, Particles
+from nuqups.search.improve import Search
+
+log = logging.getLogger(__name__)
+MAX_STATES, MAX_ACTIONS = 20, 8
+FORECAST_PARTICLES = 128
+NUMERICAL_FAILURES = (torch.linalg.LinAlgError, NanError, NotPSDError, FloatingPointError)
+
+
+class ModelBasedAgent(Agent):
+    needs_trajectories = True
+
+    def __init__(
+        self,
+        task: Task,
+        policy: Policy,
+        propagator: Propagator,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+        effort: float | None = None,
+    ) -> None:
+        self.task, self.policy, self.propagator, self.seed = task, policy, propagator, seed
+        self.device, self.effort = torch.device(device), 1.0 if effort is None else effort
+        task.objective()
+        require(
+            len(task.space.states) <= MAX_STATES and len(task.space.actions) <= MAX_ACTIONS,
+            f"a model-based agent takes at most {MAX_STATES} states and {MAX_ACTIONS} actions",
+        )
+        valid = isinstance(self.effort, int | float) and 0 < self.effort < math.inf
+        require(valid, f"agent.effort must be a positive number, not {effort!r}")
+        propagator.check(task, policy, self.device)
+        self.told = 0
+        self.episodes: list[tuple[Tensor, Tensor]] = []
+        self.parameters = policy.pack(self._tensor(np.zeros(policy.size)))
+        self.bold = self.parameters  # for the next trial; mostly the recommendation itself
+        self.dynamics: LearnedDynamics | None = None
+
+    def ask(self) -> Trial:
+        if self.dynamics is not None:
+            return Trial(Controller(self.policy, self.bold.cpu().numpy()))
+        rng = stream(self.seed, self.told + 1, "exploration")
+        return Trial(self.recommend(), first_excitation(self.task, rng))
+
+    def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
+        return self.observe(trial, episode) | self.learn()
+
+    def observe(self, trial: Trial | None, episode: Episode) -> Metrics:
+        """Add an episode to the data, and say how well the model had predicted it."""
+        self.told, self.forecast = self.told + 1, None
+        if episode.observations is None or episode.actions is None or not len(episode.actions):
+            return {}
+        self.episodes.append((self._tensor(episode.observations), self._tensor(episode.actions)))
+        if self.dynamics is None:
+            return {}
+        metrics = prediction_errors(
+            self.dynamics, Transitions.of(self.task.space, self.episodes[-1:])
+        )
+        if trial is not None:
+            loop = ClosedLoop(self.task, self.dynamics, self.policy)
+            metrics["expected_return"] = self._foresee(loop, trial, episode.observations)
+        return metrics
+
+    def _foresee(self, loop: ClosedLoop, trial: Trial, observations: np.ndarray) -> float:
+        """Keep what the model would have said of a trial, and give its expected return."""
+        sampled = ParticleObjective(loop, FORECAST_PARTICLES, self.seed)
+        paths = sampled.paths(self._tensor(trial.controller.parameters))
+        quantiles = paths.states.quantile(self._tensor(np.array(FORECAST_LEVELS)), dim=1)
+        space = self.task.space
+        states = space.state(observations)
+        states = np.where(space.is_angle, np.unwrap(states, axis=0), states)
+        self.forecast = Forecast(quantiles.cpu().numpy(), states)
+        return paths.rewards.sum(0).mean().item()
+
+    def learn(self) -> Metrics:
+        """Refit the model and improve the policy. A failure keeps the data and the last policy."""
+        if not self.episodes:
+            return {}
+        rng = stream(self.seed, self.told, "search")
+        data = Transitions.of(self.task.space, self.episodes)
+        try:
+            dynamics = fit_dynamics(self.task, data)  # line 8
+            loop = ClosedLoop(self.task, dynamics, self.policy, len(self.episodes))
+            found, bold = self.search(loop, data.states[data.representative(self.task.space)], rng)
+            # Fresh nodes judge the result, so the search cannot have fitted their errors.
+            objective = self.propagator.objective(loop, found, draw_seed(rng))
+            metrics = objective.report(found)
+            if not math.isfinite(metrics["predicted_return"]):
+                raise FloatingPointError("the predicted return is not finite")
+        except NUMERICAL_FAILURES as error:
+            log.warning("Learning failed, so the last policy stays. %s", error)
+            return {"learning_failed": 1.0}
+        self.dynamics, self.parameters, self.bold = dynamics, found, bold
+        return metrics
+
+    def search(
+        self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Lines 9 to 12: the parameters to recommend, and those to try next."""
+        return Search(loop, seen, rng, self.effort).improve(self.parameters, self.propagator)
+
+    def recommend(self) -> Controller:
+        return Controller(self.policy, self.parameters.cpu().numpy())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "told": self.told,
+            "episodes": list(self.episodes),
+            "parameters": self.parameters,
+            "dynamics": None if self.dynamics is None else self.dynamics.state_dict(),
+            "bold": self.bold,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.told, self.bold = state["told"], state["bold"].to(self.device)
+        self.episodes = [(x.to(self.device), u.to(self.device)) for x, u in state["episodes"]]
+        self.parameters = state["parameters"].to(self.device)
+        self.dynamics = state["dynamics"] and LearnedDynamics.from_state_dict(
+            self.task.space, state["dynamics"], self.device
+        )
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=torch.float64, device=self.device)
+
+
+def nuqups(
+    task: Task,
+    policy: Policy,
+    rule: Propagator,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+    effort: float | None = None,
+) -> ModelBasedAgent:
+    return ModelBasedAgent(task, policy, rule, seed, device, effort)
+
+
+def particles(task: Task, policy: Policy, count: int = Particles.count, **settings: Any) -> Agent:
+    return ModelBasedAgent(task, policy, Particles(count), **settings)

@@ -1,0 +1,72 @@
+"""Starting points for the climb, all from the learned model. Each function gives (C, P)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nuqups.problem.arrays import draw_seed, sobol, spread
+from nuqups.propagation.base import ClosedLoop
+from nuqups.search.balancing import balancing_laws
+from nuqups.search.imitation import arrange, imitate
+from nuqups.search.planning import Planner, Plans
+
+SAMPLES = 12  # scattered states for each step of a plan
+SCATTER = 0.1  # their distance from it, in standard deviations of the plan's states
+STIFFNESSES = (1.0, 10.0)  # a stiff law holds the target better against a model's bias
+FADING = 0.15  # the share of a plan at its end, where the gains fade, that is not imitated
+
+
+def random_guesses(loop: ClosedLoop, seen: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    policy = loop.policy
+    parameters = policy.join(arrange(policy, seen, rng)).repeat(count, 1)
+    last = (policy.basis_size + policy.bias) * policy.outputs
+    sizes = np.exp(rng.uniform(-1, 1, (count, 1)))
+    parameters[:, policy.size - last : policy.size] = seen.new_tensor(
+        sizes * rng.normal(size=(count, last))
+    )
+    return parameters
+
+
+def balancing_guesses(
+    loop: ClosedLoop, seen: Tensor, count: int, rng: np.random.Generator
+) -> Tensor:
+    space, scale = loop.task.space, spread(seen)
+    target = seen.new_tensor(space.vector(loop.task.target or {}, 0.0))
+    drive, gains = balancing_laws(loop, target, scale, count, rng)
+    if loop.policy.squash != "tanh":
+        drive, gains = drive.tanh().asin(), gains / drive.cosh().unsqueeze(-1)
+    # LQR keeps wide gain margins, and a law that must also swing up may need to spend them.
+    stretch = np.exp(rng.uniform(-1, 1, (count, 1, 1)) + rng.normal(0, 0.15, gains.shape))
+    gains[1::2] *= gains.new_tensor(stretch[1::2])
+    gaps = (
+        0.2 * scale * seen.new_tensor(rng.normal(size=(2 * loop.policy.basis_size + 8, loop.size)))
+    )
+    parts = arrange(loop.policy, target + 5 * gaps, rng)
+    return imitate(loop.policy, parts, target + gaps, drive + gaps @ gains.mT)
+
+
+def planned_guesses(
+    loop: ClosedLoop, seen: Tensor, count: int, iterations: int, rng: np.random.Generator
+) -> Tensor:
+    """Policies fitted to each plan alone, for a narrow start, and to all, for a wide one."""
+    starts = loop.start.quantile(sobol(count, loop.size, draw_seed(rng), loop.device))
+    scale = spread(loop.task.space.difference(seen, starts[0]))
+    planner = Planner(loop, starts, scale, rng)
+    plans = planner.plan(iterations)
+    variants = [planner.stiffened(plans, stiffness) for stiffness in STIFFNESSES]
+    groups = [slice(index, index + 1) for index in range(count)] + [slice(None)]
+    return torch.cat([_fit(loop, variant, group, rng) for variant in variants for group in groups])
+
+
+def _fit(loop: ClosedLoop, plans: Plans, group: slice, rng: np.random.Generator) -> Tensor:
+    steps = max(1, round((1 - FADING) * len(plans.drives)))
+    path, drives, gains = (
+        values[:steps, group].flatten(0, 1) for values in (plans.states, plans.drives, plans.gains)
+    )
+    scale = spread(loop.task.space.difference(path, path[-1]))
+    gaps = SCATTER * scale * path.new_tensor(rng.normal(size=(len(path), SAMPLES, loop.size)))
+    states = (path.unsqueeze(1) + gaps).flatten(0, 1)
+    wanted = (drives.unsqueeze(1) + gaps @ gains.mT).flatten(0, 1)
+    if loop.policy.squash != "tanh":
+        wanted = wanted.tanh().asin()
+    return imitate(loop.policy, arrange(loop.policy, path, rng), states, wanted[None])
