@@ -100,11 +100,14 @@ def run(argv: Sequence[str]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """The process is ours here, so we may set it up."""
+    if argv is not None:
+        run(argv)
+        return
+    # The process is ours, so we may set it up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's matrices here are all small
     gc.set_threshold(200_000)  # or importing torch spends a fifth of its time collecting
     try:
-        run(sys.argv[1:] if argv is None else argv)
+        run(sys.argv[1:])
     finally:
         gc.freeze()  # and as much again at exit

@@ -81,7 +81,8 @@ def _run(
         if study:
             study.check(agent)
         if journal is not None:
-            _require_same(journal, settings)
+            if again:
+                _require_same(journal, settings)
             settings["episodes"] = max(settings["episodes"], journal.recorded)
         journal = journal or Journal.create(folder, settings)
         stack.enter_context(journal.writing())

@@ -113,9 +113,9 @@ def read_config(folder: Path) -> dict[str, Any]:
     path = folder / CONFIG
     try:
         text = path.read_text(encoding="utf-8")
+        require(text.rstrip().endswith("\n..."), f"{path} is cut short: it must end with '...'")
         config = yaml.safe_load(text)
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
-    whole = isinstance(config, dict) and text.rstrip().endswith("\n...")
-    require(whole, f"{path} is cut short: its last line must be '...'")
+    require(isinstance(config, dict), f"{path} is damaged: it holds no settings")
     return config

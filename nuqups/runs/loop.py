@@ -6,7 +6,7 @@ import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -81,9 +81,9 @@ class Run:
             return self.agent.ask()
         if origin.parameters is None:
             return None
-        if origin.asked:
-            self.agent.ask()  # as in the process that asked
-        return Trial(Controller(self.agent.recommend().policy, origin.parameters))
+        # The stored parameters are the ones that ran, even if this machine would ask for others.
+        trial = self.agent.ask() if origin.asked else Trial(self.agent.recommend())
+        return replace(trial, controller=Controller(trial.controller.policy, origin.parameters))
 
     def _learn(self, batch: Batch, test: Callable[[int], Metrics]) -> list[Line]:
         before = self.history[-1] if self.history else {"env_steps": 0, "cpu_seconds": 0.0}

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
     """One episode. If the environment raises or gives NaN, the steps before it are kept."""
     space, act, excitation = task.space, trial.controller.act, trial.excitation
+    dtype = env.action_space.dtype  # an environment may check it
     observation, info = env.reset(seed=seed)
     observations, actions = [np.array(observation, dtype=np.float64)], []
     total, steps, failure = 0.0, 0, None
@@ -29,7 +30,7 @@ def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
             if excitation is not None:
                 action = np.clip(action + excitation[decision], space.low, space.high)
             for _ in range(task.action_repeat):
-                command = int(action[0]) if space.discrete else action.copy()
+                command = int(action[0]) if space.discrete else action.astype(dtype)
                 observation, reward, terminated, truncated, info = env.step(command)
                 observation = np.array(observation, dtype=np.float64)
                 if not math.isfinite(float(reward) + observation.dot(observation)):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from nuqups.errors import require
 from nuqups.problem.arrays import constant
+from nuqups.problem.rewards import FunctionReward
 from nuqups.problem.space import Space
 from nuqups.problem.starts import UniformStart
 from nuqups.propagation.base import ClosedLoop
@@ -60,7 +61,9 @@ def success_map(
     """For (N, D) starts, the chance to stay within the limits and be in `goal` at the last step."""
     low, high = starts.aminmax(dim=0)
     everywhere = UniformStart(tuple(low.tolist()), tuple(high.tolist()))
-    loop = replace(loop, task=replace(loop.task, start=everywhere))
+    # The lattice covers the paths that have reward ahead, so runaway ones cannot coarsen it.
+    arrival = FunctionReward(lambda state, _: goal.contains(state).to(state))
+    loop = replace(loop, task=replace(loop.task, start=everywhere, reward=arrival))
     if loop.size <= MAX_GRID_DIMENSIONS:
         return _pulled_back(Grid(loop, parameters, NODES, seed), parameters, goal, starts)
     # Here the lattice is thinned at every step, which leaves many starts with no descendants.

@@ -24,6 +24,7 @@ BODIES = {
     f"{EACH}$r[i] = ${{NAME}}_MATH(exp)($x[i] - t);\nt = 0;\n{EACH}t += $r[i];\n{EACH}$r[i] /= t;",
     "outer": EACH + "$r[i] = $x[i / $Y] * $y[i % $Y];",
     "atan2": EACH + "$r[i] = ${NAME}_MATH(atan2)($x[i], $y[i]);",
+    "row": EACH + "$r[i] = $a[(int)$x[0] * $R + i];",
     "positive": "$r[0] = $x[0] > 0;",
     "argmax": "j = 0;\nfor (i = 1; i < $X; i++) if ($x[i] > $x[j]) j = i;\n"
     "$r[0] = (${name}_real)j;",

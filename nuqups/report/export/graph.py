@@ -7,7 +7,7 @@ import numpy as np
 
 from nuqups.errors import InputError
 from nuqups.problem.controller import Controller
-from nuqups.problem.policies import Parts, Policy
+from nuqups.problem.policies import Greedy, Parts, Policy
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _basis(graph: Graph, policy: Policy, parts: Parts, features: Value) -> Value
         return features
     if policy.kind == "mlp":
         return graph.add("tanh", graph.affine(features, parts["hidden"], parts["hidden_bias"]))
-    if policy.kind not in ("rbf", "local_linear"):
+    if policy.kind not in ("rbf", "greedy", "local_linear"):
         raise InputError(f"a policy of kind {policy.kind!r} cannot be exported")
     centres, weights = parts["centres"], -0.5 * np.exp(-2 * parts["log_widths"])
     closeness = graph.add("distances", features, centres, weights, size=len(centres))
@@ -111,6 +111,9 @@ def _basis(graph: Graph, policy: Policy, parts: Parts, features: Value) -> Value
 
 
 def _squashed(graph: Graph, policy: Policy, parts: Parts, drive: Value) -> Value:
+    if isinstance(policy, Greedy):
+        best = graph.add("argmax", drive, size=1)
+        return graph.add("row", best, policy.choices, size=len(policy.space.actions))
     if policy.squash == "sine98":
         sines = graph.add("sin", graph.join(drive, graph.rescale(drive, 3.0)))
         drive = graph.affine(sines, np.kron([[9 / 8], [1 / 8]], np.eye(drive.size)))

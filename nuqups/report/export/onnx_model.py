@@ -54,6 +54,8 @@ def _emit(op: _Builder, step: Step, inputs: list[str]) -> str:
             acute = op("Atan", op("Div", op("Abs", x), op("Max", op("Abs", y), 1e-30)))
             angle = op("Where", op("Less", y, 0.0), op("Sub", math.pi, acute), acute)
             return op("Where", op("Less", x, 0.0), op("Neg", angle), angle)
+        case "row":
+            return op("Flatten", op("Gather", constants[0], op("Cast", x, to=TensorProto.INT64)))
         case "positive":
             return op("Cast", op("Greater", x, 0.0), to=TensorProto.FLOAT)
         case "argmax":

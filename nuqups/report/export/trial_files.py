@@ -1,13 +1,11 @@
 """What `ask` hands to a rig: the same trial as JSON, as C, and as tables."""
 
-import contextlib
 import csv
 import io
 import json
 from collections.abc import Sequence
 
 from nuqups.agents.base import Trial
-from nuqups.errors import InputError
 from nuqups.report.export.c_header import c_header
 from nuqups.runs.logs import parameter_names
 from nuqups.runs.trials import EXCITATION, HEADER, PARAMETERS, TRIAL
@@ -20,13 +18,12 @@ def trial_files(trial: Trial, number: int, steps: int) -> dict[str, str]:
     record = {"trial": number, "steps": steps, **controller.to_dict()}
     files = {
         TRIAL: json.dumps(record | {"weights": weights, "excitation": added}, indent=1),
+        HEADER: c_header(controller, trial_steps=steps, excitation=excitation),
         PARAMETERS: _csv(parameter_names(policy), [controller.parameters.tolist()]),
     }
     if added is not None:
         # A fixed first word keeps a spreadsheet from taking a name for a formula.
         files[EXCITATION] = _csv([f"add_to_{name}" for name in policy.space.actions], added)
-    with contextlib.suppress(InputError):  # a kind of policy without a C form
-        files[HEADER] = c_header(controller, trial_steps=steps, excitation=excitation)
     return files
 
 
