@@ -14,6 +14,9 @@ from typing import Any
 
 from nuqups.errors import InputError
 
+# Loaded once, before the forks. torch would load the last at each job's first model fit.
+SHARED_MODULES = ("nuqups.cli.training", "nuqups.report.forecast", "sympy")
+
 
 def sweep_job(settings: Mapping[str, Any], *, isolate: bool) -> None:
     name = Path(settings["run_dir"]).name
@@ -37,8 +40,8 @@ def _attempt(settings: Mapping[str, Any]) -> str | None:
 
 def _in_child(settings: Mapping[str, Any]) -> str | None:
     """A fork costs no imports, and neither its crash nor its global state reaches later jobs."""
-    import_module("nuqups.cli.training")
-    import_module("nuqups.report.forecast")
+    for module in SHARED_MODULES:
+        import_module(module)
     target = str(settings["agent"].get("_target_"))
     if target.startswith("nuqups."):
         with contextlib.suppress(ImportError, AttributeError):  # the job will report it

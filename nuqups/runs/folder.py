@@ -114,7 +114,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8")
         require(text.rstrip().endswith("\n..."), f"{path} is cut short: it must end with '...'")
-        config = yaml.safe_load(text)
+        config = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     require(isinstance(config, dict), f"{path} is damaged: it holds no settings")

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import sympy  # noqa: F401
+
 import nuqups.agents.black_box
 import nuqups.agents.model_based
 import nuqups.api

@@ -1,0 +1,192 @@
+"""The numerical paths. Each takes a size factor and gives a `Row`."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import gymnasium
+import numpy as np
+import torch
+
+from gibo.synthetic import SyntheticFunction
+from nuqups.agents.base import Agent, Trial
+from nuqups.cli.build import build_learner, given
+from nuqups.cli.compose import compose
+from nuqups.cli.training import open_environment
+from nuqups.dynamics.learned import fit_dynamics
+from nuqups.dynamics.transitions import Transitions
+from nuqups.problem.controller import Controller
+from nuqups.problem.episode import Episode
+from nuqups.problem.task import Task
+from nuqups.propagation.base import ClosedLoop
+from nuqups.propagation.quadrature.grid import Grid
+from nuqups.propagation.quadrature.transition import sparse_rows
+from nuqups.runs.environment import describe
+from nuqups.runs.rollout import rollout
+from scripts.benchmarks import plain
+from scripts.benchmarks.gibo_speed import sample_ms
+from scripts.benchmarks.timing import cpu_seconds
+
+SEED = 1000
+
+
+@dataclass(frozen=True)
+class Row:
+    size: str
+    ours: float  # CPU seconds
+    baseline: float
+    against: str
+
+
+def learner(*overrides: str) -> tuple[Task, Agent, dict]:
+    settings = compose([*overrides, f"seed={SEED}"])
+    with open_environment(settings["task"]) as env:
+        settings["task"] = describe(env, given(settings["task"]))
+    return *build_learner(settings), settings
+
+
+def random_episodes(name: str, rows: int) -> list[Episode]:
+    task, agent, settings = learner(f"task={name}")
+    rng, space = np.random.default_rng(SEED), task.space
+    with open_environment(settings["task"]) as env:
+        return [
+            rollout(
+                env,
+                task,
+                Trial(agent.recommend(), rng.uniform(space.low, space.high, (task.horizon, 1))),
+                seed,
+            )
+            for seed in range(SEED, SEED + max(1, round(rows / task.horizon)))
+        ]
+
+
+def transitions(task: Task, episodes: list[Episode]) -> Transitions:
+    pairs = [(torch.tensor(e.observations), torch.tensor(e.actions)) for e in episodes]
+    return Transitions.of(task.space, pairs)
+
+
+@cache
+def learned(name: str) -> tuple[ClosedLoop, torch.Tensor, plain.SingleTaskGP]:
+    """A model from 120 random steps, the policy found on it, and the baseline's model."""
+    task, agent, _ = learner(f"task={name}", "agent=particles", "agent.effort=0.3")
+    episodes = random_episodes(name, 120)
+    for episode in episodes:
+        agent.observe(None, episode)
+    agent.learn()
+    loop = ClosedLoop(task, agent.dynamics, agent.policy, len(episodes))
+    return loop, agent.parameters, plain.fit_dynamics(transitions(task, episodes))
+
+
+def gp_fit(factor: float) -> Row:
+    task = learner("task=cart_pole")[0]
+    data = transitions(task, random_episodes("cart_pole", round(120 * factor)))
+    ours, theirs = partial(fit_dynamics, task, data), partial(plain.fit_dynamics, data)
+    return Row(f"{len(data)} rows", cpu_seconds(ours), cpu_seconds(theirs), "fit_gpytorch_mll")
+
+
+def _timed(
+    function: Callable[[torch.Tensor], torch.Tensor], at: torch.Tensor, gradient: bool
+) -> float:
+    if gradient:
+        return cpu_seconds(lambda: function(at.clone().requires_grad_()).backward())
+    with torch.no_grad():
+        return cpu_seconds(lambda: function(at))
+
+
+@cache
+def _sampled(name: str, count: int, gradient: bool) -> float:
+    loop, parameters, model = learned(name)
+    return _timed(partial(plain.sampled_return, model, loop, count=count), parameters, gradient)
+
+
+def propagator(name: str, choice: str, knob: str, usual: int, gradient: bool, factor: float) -> Row:
+    (loop, parameters, _), setting = learned(name), f"{knob}={max(1, round(usual * factor))}"
+    objective = learner(f"task={name}", choice, setting)[1].propagator.objective(
+        loop, parameters, SEED
+    )
+    count = round(400 * factor)
+    against = f"{count} GPyTorch particles"
+    return Row(
+        setting, _timed(objective, parameters, gradient), _sampled(name, count, gradient), against
+    )
+
+
+def policy_search(factor: float) -> Row:
+    loop, _, model = learned("mountain_car")
+    agent, steps = learner("task=mountain_car", f"agent.effort={factor}")[1], round(50 * factor)
+    seen = transitions(loop.task, random_episodes("mountain_car", 120)).states
+    ours = cpu_seconds(lambda: agent.search(loop, seen, np.random.default_rng(SEED)))
+    theirs = cpu_seconds(partial(plain.search, model, loop, steps))
+    return Row(f"effort {factor:g}", ours, theirs, f"{steps} Adam steps, 100 particles")
+
+
+def plain_sample(d: int, count: int) -> float:
+    function, center = SyntheticFunction.draw(d, SEED), torch.full((d,), 0.5, dtype=torch.float64)
+    points = center + 0.4 * (torch.rand(count, d, dtype=torch.float64) - 0.5)
+    values = torch.tensor([function(point.numpy()) for point in points]) + 0.1 * torch.randn(count)
+    return cpu_seconds(partial(plain.gibo_sample, points, values.double(), center))
+
+
+def gibo_sample(factor: float) -> Row:
+    d = round(36 * factor)
+    ours = sample_ms(d, 200, None, SEED) / 1000
+    return Row(f"d = {d}", ours, plain_sample(d, 100), "BoTorch fit and optimize_acqf")
+
+
+def rollouts(factor: float) -> Row:
+    """The two alternate, so that a busy machine slows both alike."""
+    steps, rng = round(1000 * factor), np.random.default_rng(SEED)
+    task, agent, _ = learner("task=swimmer", "agent=ars", f"task.horizon={steps}")
+    weights, policy = rng.normal(size=(8, 2)), agent.recommend().policy
+    trial = Trial(Controller(policy, policy.pack(weights.ravel())))
+    env, times = gymnasium.make("Swimmer-v5", max_episode_steps=steps), []
+    for _ in range(5):
+        started = time.process_time()
+        rollout(env, task, trial, SEED)
+        middle, observation = time.process_time(), env.reset(seed=SEED)[0]
+        record = []
+        for _ in range(steps):
+            observation, reward, *_ = env.step(action := np.clip(observation @ weights, -1, 1))
+            record.append((*observation, *action, reward))
+        np.array(record)
+        times.append((middle - started, time.process_time() - middle))
+    return Row(f"{steps} steps", *np.median(times, 0), "a bare Gymnasium loop")
+
+
+PROPAGATORS = {
+    "lattice, 2 states": ("mountain_car", "rule=lattice", "rule.nodes", 10_000),
+    "lattice, 4 states": ("cart_pole", "rule=lattice", "rule.nodes", 512),
+    "gauss": ("mountain_car", "rule=gauss", "rule.cells", 400),
+    "stroud": ("mountain_car", "rule=stroud", "rule.cells", 2500),
+    "particles": ("cart_pole", "agent=particles", "agent.count", 400),
+    "moments": ("mountain_car", "agent=pilco", "agent.starts", 4),
+}
+PATHS: dict[str, Callable[[float], Row]] = {
+    "GP fit": gp_fit,
+    **{
+        f"{name}: {'gradient' if gradient else 'value'}": partial(propagator, *setup, gradient)
+        for name, setup in PROPAGATORS.items()
+        for gradient in (False, True)
+    },
+    "policy search": policy_search,
+    "GIBO sample": gibo_sample,
+    "rollout": rollouts,
+}
+
+
+def inner_loops() -> str:
+    """The two loops that most time goes into, as rates to hold against the machine's."""
+    loop, parameters, _ = learned("mountain_car")
+    outputs, centres, _ = loop.dynamics.gp.root.shape
+    states = loop.start.quantile(torch.rand(20_000, loop.size, dtype=torch.float64))
+    predicting = cpu_seconds(partial(loop.dynamics, states, states[:, :1]))
+    grid = Grid(loop, parameters, 100_000, SEED)
+    offsets, targets, values, _ = grid.columns(*grid.predictions(parameters)[1:])
+    phi = sparse_rows(offsets, targets, values, len(grid.nodes))
+    product = cpu_seconds(lambda: phi @ grid.start)
+    return (
+        f"GP prediction: {2 * len(states) * outputs * centres**2 / predicting / 1e9:.0f} GFLOP/s "
+        f"in its variance's product alone. A product with Φ: "
+        f"{(targets.nbytes + values.nbytes) / product / 1e9:.0f} GB/s."
+    )
