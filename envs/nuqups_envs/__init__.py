@@ -9,3 +9,4 @@ register(
     "nuqups_envs.double_pendulum:CartDoublePendulum",
     max_episode_steps=40,
 )
+register("nuqups/LQR-v0", "nuqups_envs.lqr:LQR", max_episode_steps=300)

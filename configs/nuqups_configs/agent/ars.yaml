@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - override /policy: linear
+
+policy:
+  squash: clip
+agent:
+  _target_: nuqups.agents.black_box.ars
+  step: null
+  perturbation: null
+  directions: null
+  kept: null

@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - override /policy: linear
+
+policy:
+  squash: clip
+agent:
+  _target_: nuqups.agents.black_box.bo
+  radius: null  # each weight stays this close to its start

@@ -1,0 +1,152 @@
+"""GIBO as published: Müller, von Rohr and Trimpe, NeurIPS 2021."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gibo.checks import require, require_count, require_positive
+from gibo.gp import UnitGP
+from gibo.model import LENGTHS, MEAN, SIGNAL, Freedom, fit, noise_ratio
+from gibo.queries import CANDIDATES, TINY, ascend, log_information, with_pending
+from gibo.search import Search
+from gibo.synthetic import typical_lengthscale
+
+
+@dataclass(frozen=True)
+class Paper:
+    """The paper's settings, in the problem's own units. Defaults: its synthetic experiment."""
+
+    queries: int | None = None  # M; d by default
+    window: int | None = None  # N_max; 5d by default
+    reach: float = 0.2  # δ
+    step: float | Mapping[int, float] = 0.25  # η, or {first step: η}
+    lengthscale_range: Sequence[float] | None = None  # 0.7 to 1.3 typical ones by default
+    variance_prior: Sequence[float] | None = None  # mean and sd; else uniform from 0.1 to 5
+    noise_variance: float = 0.01
+    lengthscales: Sequence[float] | None = None  # if known: no fit, variance 1 and mean 0
+    least_gain: float | None = None  # ε: end a step once a query lowers the trace by less
+
+    def __post_init__(self) -> None:
+        for name in ("queries", "window"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
+        for name in ("reach", "noise_variance"):
+            require_positive(name, getattr(self, name))
+        if self.least_gain is not None:
+            require_positive("least_gain", self.least_gain)
+        require(0 in self.schedule, "a schedule of steps must begin at step 0")
+        for size in self.schedule.values():
+            require_positive("step", size)
+        for name in ("lengthscale_range", "variance_prior", "lengthscales"):
+            if (values := getattr(self, name)) is not None:
+                require(name == "lengthscales" or len(values) == 2, f"{name} takes two numbers")
+                for value in values:
+                    require_positive(name, float(value))
+        if (pair := self.variance_prior) is not None:
+            require(pair[0] > pair[1], f"variance_prior needs a mean above its sd, not {pair}")
+        if (pair := self.lengthscale_range) is not None:
+            require(pair[0] < pair[1], f"lengthscale_range must be (low, high), not {pair}")
+
+    @property
+    def schedule(self) -> dict[int, float]:
+        if isinstance(self.step, Mapping):
+            return {int(first): size for first, size in self.step.items()}
+        return {0: self.step}
+
+
+class PaperSearch(Search):
+    """Evaluate the centre, refit, make M queries, take one normalised gradient step."""
+
+    saved = (*Search.saved, "steps", "seen")
+
+    def __init__(self, lower: Tensor, upper: Tensor, settings: Paper) -> None:
+        super().__init__(lower, upper)
+        d, typical = len(lower), typical_lengthscale(len(lower))
+        self.settings = settings
+        self.queries, self.window = settings.queries or d, settings.window or 5 * d
+        self.length_range = settings.lengthscale_range or (0.7 * typical, 1.3 * typical)
+        # A normal prior alone lets the variance collapse below the fixed noise, and the search
+        # with it. The authors' fit stalls near the prior's mean; ours stays within one sd of it.
+        mean, sd = settings.variance_prior or (2.55, 2.45)
+        self.variance_range = (mean - sd, mean + sd)
+        lengths, variance = [sum(self.length_range) / 2] * d, mean
+        if settings.lengthscales is not None:
+            lengths, variance = list(settings.lengthscales), 1.0
+            require(len(lengths) == d, f"lengthscales needs {d} values, not {len(lengths)}")
+        scales = [1.0, variance**0.5, settings.noise_variance**0.5, *lengths]
+        self.hyper = lower.new_tensor(scales).log()
+        self.steps = self.seen = 0  # steps taken, and evaluations in this one
+
+    def _filled(self) -> Tensor:
+        """The paper has no failed trials. Here they count as the worst value in the window."""
+        known = self.values[self.values.isfinite()]
+        return self.values.nan_to_num(float(known.min()) if len(known) else 0.0)
+
+    def gp(self) -> UnitGP:
+        values = (self._filled() - self.hyper[MEAN]) / self.hyper[SIGNAL].exp()
+        points = (self.points - self.center) / self.lengths
+        return UnitGP(points, values, torch.full_like(values, noise_ratio(self.hyper)))
+
+    def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
+        if self.seen == 0 and not (pending == self.center).all(-1).any():
+            return self.center
+        lengths, noise = self.lengths, noise_ratio(self.hyper)
+        low = (self.lower - self.center).clamp_min(-self.settings.reach) / lengths
+        high = (self.upper - self.center).clamp_max(self.settings.reach) / lengths
+        gp = with_pending(self.gp(), (pending - self.center) / lengths, noise)
+        origin = torch.zeros_like(low)
+        candidates = low + (high - low) * torch.from_numpy(rng.random((2 * CANDIDATES, len(low))))
+        objective = log_information(gp, origin, noise, lengths**-2)
+        query = ascend(objective, candidates, origin, lambda x: x.clamp(low, high))
+        return self.center + lengths * query
+
+    def observe(self, points: Tensor, values: Tensor) -> None:
+        enough = self.seen > 0 and self._gains_little(points)
+        self.points = torch.cat([self.points, points])[-self.window :]
+        self.values = torch.cat([self.values, values])[-self.window :]
+        if self.seen == 0 and len(self.values) == self.window:
+            self._refit()
+        self.seen += len(values)
+        if enough or self.seen > self.queries:
+            self._step()
+
+    def _gains_little(self, points: Tensor) -> bool:
+        if self.settings.least_gain is None:
+            return False
+        lengths = self.lengths
+        x, metric = (points - self.center) / lengths, (self.hyper[SIGNAL].exp() / lengths) ** 2
+        noise = x.new_tensor(noise_ratio(self.hyper))
+        return bool(self.gp().trace_drop(0 * lengths, x, noise, metric) < self.settings.least_gain)
+
+    def _step(self) -> None:
+        lengths, schedule = self.lengths, self.settings.schedule
+        gradient = self.gp().gradient_mean(torch.zeros_like(lengths)) / lengths
+        size = schedule[max(first for first in schedule if first <= self.steps)]
+        moved = self.center + size * lengths * gradient / (gradient.norm() + TINY)
+        self.center = moved.clamp(self.lower, self.upper)
+        self.steps, self.seen = self.steps + 1, 0
+
+    def _refit(self) -> None:
+        if self.settings.lengthscales is not None:
+            return
+        low, high = self.hyper.clone(), self.hyper.clone()  # the noise stays fixed
+        low[MEAN], high[MEAN] = -math.inf, math.inf
+        low[SIGNAL], high[SIGNAL] = (0.5 * math.log(v) for v in self.variance_range)
+        low[LENGTHS], high[LENGTHS] = (math.log(v) for v in self.length_range)
+        widths = torch.full_like(low, 0.3)
+        widths[MEAN] *= self.hyper[SIGNAL].exp()
+        mean, sd = self.settings.variance_prior or (0.0, math.inf)
+
+        def penalty(hyper: Tensor) -> Tensor:
+            return 0.5 * (((2 * hyper[SIGNAL]).exp() - mean) / sd) ** 2
+
+        room = (low - self.hyper) / widths, (high - self.hyper) / widths
+        freedom = Freedom(widths.diag(), *room, penalty, evaluations=20)
+        self.hyper = fit(self.points - self.center, self._filled(), self.hyper, freedom)
+
+    def recommend(self) -> Tensor:
+        return self.center

@@ -1,0 +1,119 @@
+"""The posterior of the gradient of a BoTorch model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from botorch.exceptions import UnsupportedError
+from botorch.models.model import Model
+from botorch.models.transforms import Normalize, Standardize
+from botorch.models.transforms.input import AffineInputTransform, InputStandardize
+from gpytorch.distributions import MultivariateNormal
+from gpytorch.kernels import MaternKernel, RBFKernel, ScaleKernel
+from gpytorch.likelihoods import FixedNoiseGaussianLikelihood, GaussianLikelihood
+from gpytorch.means import ConstantMean, ZeroMean
+from gpytorch.models import ExactGP
+from linear_operator import to_linear_operator
+from torch import Tensor
+
+from gibo.gp import UnitGP
+from gibo.kernels import Profile, matern52, rbf
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A model in float64 with its transforms undone: f(x) = amplitude · gp(x · slope + offset)."""
+
+    gp: UnitGP
+    slope: Tensor
+    offset: Tensor
+    amplitude: Tensor
+    noise: Tensor  # of a new observation, in the GP's units
+
+    def to_unit(self, x: Tensor, label: str) -> Tensor:
+        if x.shape[-1:] != self.slope.shape:
+            raise ValueError(
+                f"{label} has shape {tuple(x.shape)}, but the model has {len(self.slope)} inputs"
+            )
+        if not x.isfinite().all():
+            raise ValueError(f"{label} holds a NaN or an infinity")
+        return x.to(self.slope) * self.slope + self.offset
+
+
+def _require(part: Any, role: str, *supported: type) -> None:
+    # Exact types: a subclass may compute something else.
+    if type(part) not in supported:
+        names = ", ".join(kind.__name__ for kind in supported if kind is not type(None))
+        raise UnsupportedError(
+            f"gibo does not support the {role} {type(part).__name__}: use {names}"
+        )
+
+
+def _read_kernel(kernel: Any) -> tuple[Profile, Tensor, Tensor | float]:
+    if kernel.active_dims is not None:
+        raise UnsupportedError(f"gibo does not support {type(kernel).__name__} with active_dims")
+    if type(kernel) is ScaleKernel:
+        profile, lengthscales, variance = _read_kernel(kernel.base_kernel)
+        return profile, lengthscales, variance * kernel.outputscale.double().reshape(())
+    _require(kernel, "kernel", RBFKernel, MaternKernel)
+    if type(kernel) is MaternKernel and kernel.nu != 2.5:
+        raise UnsupportedError(f"gibo does not support MaternKernel with nu={kernel.nu}: use 2.5")
+    profile = rbf if type(kernel) is RBFKernel else matern52
+    return profile, kernel.lengthscale.double().flatten(), 1.0
+
+
+def _read_input_transform(transform: Any, like: Tensor) -> tuple[Tensor, Tensor]:
+    """The slope and offset of the map from the user's inputs to the kernel's."""
+    _require(
+        transform, "input transform", Normalize, InputStandardize, AffineInputTransform, type(None)
+    )
+    slope, offset = torch.ones_like(like), torch.zeros_like(like)
+    if transform is not None and transform.transform_on_eval:
+        chosen = getattr(transform, "indices", slice(None))
+        width, low = transform.coefficient.to(like).flatten(), transform.offset.to(like).flatten()
+        slope[chosen], offset[chosen] = (
+            (width, low) if transform.reverse else (1 / width, -low / width)
+        )
+    return slope, offset
+
+
+@torch.no_grad()
+def snapshot(model: Any) -> Snapshot:
+    name = type(model).__name__
+    if not {Model, ExactGP} <= set(type(model).__mro__):
+        raise UnsupportedError(
+            f"gibo does not support {name}: use an exact GP such as SingleTaskGP"
+        )
+    if model.num_outputs != 1 or model.batch_shape:
+        raise UnsupportedError(f"gibo does not support a {name} with several outputs or a batch")
+    profile, lengthscales, variance = _read_kernel(model.covar_module)
+    _require(model.mean_module, "mean", ConstantMean, ZeroMean)
+    _require(model.likelihood, "likelihood", GaussianLikelihood, FixedNoiseGaussianLikelihood)
+    outcome = getattr(model, "outcome_transform", None)
+    _require(outcome, "outcome transform", Standardize, type(None))
+
+    model.eval()  # as `model.posterior` does; only then are `train_inputs` transformed
+    inputs, targets = model.train_inputs[0].double(), model.train_targets.double()
+    slope, offset = _read_input_transform(getattr(model, "input_transform", None), inputs.sum(0))
+    sd = targets.new_ones(()).mul(variance).sqrt()
+    noise = model.likelihood.noise.double() / variance
+    if not len(noise):
+        raise UnsupportedError(f"a {name} with fixed noise needs at least one observation")
+    values = (targets - getattr(model.mean_module, "constant", 0.0)) / sd
+    return Snapshot(
+        UnitGP(inputs / lengthscales, values, noise.expand(len(inputs)), profile),
+        slope / lengthscales,
+        offset / lengthscales,
+        sd if outcome is None else sd * outcome.stdvs.double().reshape(()),
+        noise.mean(),
+    )
+
+
+def gradient_posterior(model: Any, x: Tensor) -> MultivariateNormal:
+    """The distribution of ∇f at x (..., d), in the units of the model's own training data."""
+    frozen = snapshot(model)
+    point = frozen.to_unit(torch.as_tensor(x, dtype=torch.float64), "x")
+    units, dtype = frozen.amplitude * frozen.slope, model.train_targets.dtype
+    mean = frozen.gp.gradient_mean(point) * units
+    covariance = frozen.gp.gradient_covariance(point) * units * units[:, None]
+    return MultivariateNormal(mean.to(dtype), to_linear_operator(covariance.to(dtype)))

@@ -1,0 +1,1 @@
+"""The optimisers that the GIBO paper compares with, as ask/tell."""

@@ -1,0 +1,167 @@
+"""Policy search from each episode's score alone, around any ask/tell optimiser."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from gibo import GIBO, Paper
+from nuqups.agents.base import Agent, Metrics, Trial
+from nuqups.agents.baselines.ars import ARS
+from nuqups.agents.baselines.cmaes import CMAES
+from nuqups.agents.baselines.log_ei import LogEI
+from nuqups.agents.normalisation import FIRST_LAYERS, Normaliser, re_express
+from nuqups.errors import InputError, require
+from nuqups.problem.arrays import stream
+from nuqups.problem.controller import Controller
+from nuqups.problem.episode import Episode
+from nuqups.problem.policies import Policy
+from nuqups.problem.task import Task
+
+
+class Optimiser(Protocol):
+    """Maximises. A value of NaN is a failed trial."""
+
+    def ask(self) -> np.ndarray: ...
+    def tell(self, x: np.ndarray, y: float) -> None: ...
+    def recommend(self) -> np.ndarray: ...
+    def remap(self, function: Callable[[np.ndarray], np.ndarray]) -> None: ...
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+def initial_weights(policy: Policy, seed: int) -> np.ndarray:
+    """The zero policy. Hidden units start apart, or no single weight would have any effect."""
+    parts = policy.unpack(policy.pack(np.zeros(policy.size)))
+    if "hidden" in parts:
+        normal = stream(seed, 0, "hidden units").standard_normal(parts["hidden"].shape)
+        parts["hidden"] = normal / math.sqrt(policy.inputs)
+    return policy.join(parts)[: policy.size]
+
+
+class BlackBoxAgent(Agent):
+    """The optimiser searches offsets from the initial weights, so it always starts at zero."""
+
+    def __init__(
+        self,
+        task: Task,
+        policy: Policy,
+        seed: int,
+        make_optimiser: Callable[[np.ndarray], Optimiser],
+        reward_scale: float = 1.0,
+    ) -> None:
+        kinds = " or ".join(f"policy={kind}" for kind in FIRST_LAYERS)
+        require(policy.kind in FIRST_LAYERS, f"a black-box agent takes {kinds}, not {policy.kind}")
+        valid = isinstance(reward_scale, int | float) and 0 < reward_scale < math.inf
+        require(valid, f"agent.reward_scale must be a positive number, not {reward_scale!r}")
+        self.task, self.policy, self.reward_scale = task, policy, reward_scale
+        self.initial = initial_weights(policy, seed)
+        try:
+            self.optimiser = make_optimiser(np.zeros(policy.size))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"agent, for a policy of {policy.size} weights: {error}") from error
+        self.takes_logs = isinstance(self.optimiser, GIBO | LogEI)
+        self.normaliser = Normaliser(policy)
+        self.statistics = self.normaliser.statistics()
+        self._asked: np.ndarray | None = None
+
+    def _controller(self, offsets: np.ndarray) -> Controller:
+        return Controller(self.policy, self.policy.pack(self.initial + offsets, *self.statistics))
+
+    def _offsets(self, controller: Controller) -> np.ndarray:
+        """The same law under today's statistics, since a logged trial may have had others."""
+        alike = controller.policy.shapes == self.policy.shapes
+        require(alike, "the trial was run with another kind or size of policy")
+        parts = self.policy.unpack(controller.parameters)
+        weights, old = controller.parameters[: self.policy.size], (parts["shift"], parts["scale"])
+        return re_express(self.policy, weights[None], old, self.statistics)[0] - self.initial
+
+    def ask(self) -> Trial:
+        if self._asked is None:
+            self._asked = self.optimiser.ask()
+        return Trial(self._controller(self._asked))
+
+    def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
+        if trial is None:
+            raise InputError("a black-box agent needs the policy that a logged episode ran")
+        offsets, optimiser = self._offsets(trial.controller), self.optimiser
+        if isinstance(optimiser, GIBO) and self._asked is not None:
+            optimiser.cancel(self._asked)  # the trial may be another one, from a log
+        score = (episode.total_reward - self.task.alive_bonus * episode.steps) / self.reward_scale
+        optimiser.tell(offsets, math.nan if episode.failure else score)
+        self._asked = None
+        if self.task.normalize and not episode.failure:
+            self._normalise(episode)
+        if not isinstance(optimiser, GIBO):
+            return {}
+        mean, sd = optimiser.gradient()
+        return {
+            "gradient_norm": float(np.linalg.norm(mean)) * self.reward_scale,
+            "gradient_sd": float(np.linalg.norm(sd)) * self.reward_scale,
+            "lengthscale": float(np.median(optimiser.lengthscales)),
+            "noise_sd": optimiser.noise_sd * self.reward_scale,
+        }
+
+    def _normalise(self, episode: Episode) -> None:
+        self.normaliser.add(episode)
+        old, new = self.statistics, self.normaliser.statistics()
+        self.optimiser.remap(
+            lambda offsets: re_express(self.policy, self.initial + offsets, old, new) - self.initial
+        )
+        self.statistics = new
+
+    def recommend(self) -> Controller:
+        return self._controller(self.optimiser.recommend())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "optimiser": self.optimiser.state_dict(),
+            "count": self.normaliser.count,
+            "moments": self.normaliser.moments.tolist(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.normaliser.count, self.normaliser.moments = state["count"], np.array(state["moments"])
+        self.statistics, self._asked = self.normaliser.statistics(), None
+
+
+# These agents' matrices are small, so all of them compute on the CPU whatever `device` says.
+
+
+def gibo(task: Task, policy: Policy, seed: int, device: torch.device) -> BlackBoxAgent:
+    return BlackBoxAgent(task, policy, seed, lambda x0: GIBO(x0, seed=seed))
+
+
+def gibo_paper(
+    task: Task,
+    policy: Policy,
+    seed: int,
+    device: torch.device,
+    reward_scale: float = 1.0,
+    **settings: Any,
+) -> BlackBoxAgent:
+    def make(x0: np.ndarray) -> GIBO:
+        return GIBO(x0, seed=seed, preset=Paper(**settings))
+
+    return BlackBoxAgent(task, policy, seed, make, reward_scale)
+
+
+def ars(
+    task: Task, policy: Policy, seed: int, device: torch.device, **settings: Any
+) -> BlackBoxAgent:
+    return BlackBoxAgent(task, policy, seed, lambda x0: ARS(x0, seed, **settings))
+
+
+def cmaes(
+    task: Task, policy: Policy, seed: int, device: torch.device, **settings: Any
+) -> BlackBoxAgent:
+    return BlackBoxAgent(task, policy, seed, lambda x0: CMAES(x0, seed, **settings))
+
+
+def bo(
+    task: Task, policy: Policy, seed: int, device: torch.device, **settings: Any
+) -> BlackBoxAgent:
+    return BlackBoxAgent(task, policy, seed, lambda x0: LogEI(x0, seed, **settings))
