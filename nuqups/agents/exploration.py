@@ -19,7 +19,8 @@ def first_excitation(task: Task, rng: np.random.Generator) -> np.ndarray:
     jitter = rng.uniform(-1, 1, shape)
     if task.limits:
         return GENTLE * jitter * task.space.action_radius
-    lengths = 1 + (task.steps - 1) * np.exp(rng.uniform(*np.log(PUSH_LENGTHS), shape))
+    shortest, longest = np.log(PUSH_LENGTHS)
+    lengths = 1 + (task.steps - 1) * np.exp(rng.uniform(shortest, longest, shape))
     lengths[0] /= 2
     turns = [np.searchsorted(ends, np.arange(task.horizon)) for ends in lengths.cumsum(0).T]
     pushes = (-1.0) ** np.stack(turns, -1) * rng.choice([-1, 1], shape[1])

@@ -14,6 +14,7 @@ from nuqups.dynamics.transitions import Transitions
 from nuqups.problem.space import Space, embed, embedded_spread
 from nuqups.problem.task import Task
 
+NEGLIGIBLE = 0.01  # of a position's change: an error so small counts as noise
 MAX_NOISE = 0.3  # of the targets' variance, for a position to keep a GP of its own
 MAX_SENSOR_SHARE = 0.9  # of the noise; the rest also stands in for what the model gets wrong
 
@@ -108,7 +109,7 @@ def fit_dynamics(task: Task, data: Transitions) -> LearnedDynamics:
         offset[position], linear[:, position] = weights[2], weights[3:]
 
     magnitude = surprises[rows].square().mean(0).sqrt()
-    worthwhile = magnitude > 1e-6 * data.changes[rows].square().mean(0).sqrt()
+    worthwhile = magnitude > NEGLIGIBLE * data.changes[rows].square().mean(0).sqrt()
     modelled = worthwhile.nonzero().squeeze(-1).tolist() or [0]
     targets = surprises[:, modelled] / magnitude[modelled].clamp_min(1e-100)
     gp = freeze(GaussianProcess(inputs[rows], targets[rows]).fit(), inputs, targets)
@@ -154,7 +155,8 @@ def _integrator(
     )
     everything = torch.eye(design.shape[1], dtype=moved.dtype, device=moved.device)
     trapezoid = everything[:, :1] + 0.5 * everything[:, 1:2]
-    count, fits = len(moved), []
+    count = len(moved)
+    fits: list[tuple[float, tuple[Tensor, Tensor, Tensor]]] = []
     for terms in (trapezoid, everything[:, :2], everything):
         unknowns = terms.shape[1]
         if fits and count < 2 * unknowns + 2:

@@ -1,7 +1,9 @@
 """A fitted GP's posterior as a few frozen matrices, batched over outputs."""
 
+import math
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +21,7 @@ def _squared_exponential(left: Tensor, right: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Predictor:
-    """With k the unit-variance kernel to the centres: mean k·weights, variance signal - |k·root|²."""
+    """With k the unit kernel to the centres: mean k·weights, variance signal - |k·root|²."""
 
     lengthscales: Tensor  # (E, 1, I)
     signal: Tensor  # (E,), variances
@@ -30,36 +32,59 @@ class Predictor:
 
     def __call__(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The latent mean and variance at (B, I) inputs, each (B, E)."""
-        means, explained = [], []
-        for chunk in self._chunks(inputs):
-            kernel = self.kernel(chunk)
-            means.append((kernel @ self.weights).squeeze(-1))
-            explained.append(torch.linalg.vector_norm(kernel @ self.root, dim=-1))
-        variance = self.signal - torch.cat(explained, -1).T.square()
-        return torch.cat(means, -1).T, variance.clamp_min(0)
+        mean, explained = _Predict.apply(inputs, self, True)
+        return mean.T, (self.signal - explained.T).clamp_min(0)
 
     def mean(self, inputs: Tensor) -> Tensor:
-        means = [self.kernel(chunk) @ self.weights for chunk in self._chunks(inputs)]
-        return torch.cat(means, -2).squeeze(-1).T
+        return _Predict.apply(inputs, self, False)[0].T
 
     def select(self, outputs: list[int]) -> "Predictor":
         return Predictor(*(getattr(self, entry.name)[outputs] for entry in fields(self)))
 
-    def kernel(self, inputs: Tensor) -> Tensor:
-        # The exponent is linear in (x, x², 1), so one product makes it.
-        terms = torch.cat([inputs, inputs.square(), torch.ones_like(inputs[:, :1])], -1)
-        return (terms @ self._exponent).exp_()
-
-    def _chunks(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        values = GPU_CHUNK if inputs.is_cuda else CPU_CHUNK
-        return inputs.split(max(1, values // self.weights.numel()))
-
     @cached_property
-    def _exponent(self) -> Tensor:
+    def exponent(self) -> Tensor:
+        """(E, 2I + 1, M): the kernel's exponent is linear in (x, x², 1). Base 2 is the fastest."""
         precision = self.lengthscales**-2
         own = (self.centres.square() * precision).sum(-1, keepdim=True)
         rows = [self.centres * precision, -0.5 * precision.expand_as(self.centres), -0.5 * own]
-        return torch.cat(rows, -1).mT.contiguous()
+        return torch.cat(rows, -1).mT.contiguous() / math.log(2)
+
+
+class _Predict(torch.autograd.Function):
+    """(1 or 2, E, B): the mean and, if asked, the variance that the data explain.
+
+    Slopes are formed while each chunk's kernel is in the cache. Autograd would keep the kernels,
+    which take M / I times the memory.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, gp: Predictor, with_variance: bool) -> Tensor:
+        terms = [inputs, inputs.square(), torch.ones_like(inputs[:, :1])]
+        rows = max(1, (GPU_CHUNK if inputs.is_cuda else CPU_CHUNK) // gp.weights.numel())
+        values, pulls = [], []
+        for chunk in torch.cat(terms, -1).split(rows):
+            kernel = (chunk @ gp.exponent).exp2_()
+            found = [gp.weights.mT.bmm(kernel.mT).squeeze(-2)]
+            if with_variance:
+                projected = kernel.bmm(gp.root)
+                found.append(torch.linalg.vector_norm(projected, dim=-1).square())
+            values.append(torch.stack(found))
+            if ctx.needs_input_grad[0]:
+                towards = gp.centres / gp.lengthscales**2
+                found = [kernel.bmm(gp.weights * towards)]
+                if with_variance:
+                    found.append(projected.bmm(gp.root.mT).mul_(kernel).bmm(towards))
+                pulls.append(torch.stack(found))
+        result = torch.cat(values, -1)
+        if pulls:
+            ctx.slopes = torch.cat(pulls, -2) - result.unsqueeze(-1) * inputs / gp.lengthscales**2
+            ctx.slopes[1:] *= 2  # that variance is quadratic in the kernel
+        return result
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, None, None]:
+        return (incoming.unsqueeze(-1) * ctx.slopes).sum((0, 1)), None, None
 
 
 @torch.no_grad()
@@ -73,11 +98,13 @@ def freeze(model: GaussianProcess, inputs: Tensor, targets: Tensor) -> Predictor
     ratio = (noise / signal)[:, None, None]
     (centres,), values = model.train_inputs, targets.T.unsqueeze(-1)
     if len(centres) == len(inputs):
+        centres = centres.repeat(len(signal), 1, 1)
         weights, root = _exact(inputs / lengthscales, values, ratio)
     else:
+        centres = centres[_informative(centres / lengthscales, ratio)]
         weights, root = _inducing(centres / lengthscales, inputs / lengthscales, values, ratio)
     root = (root * signal.sqrt()[:, None, None]).contiguous()
-    return Predictor(lengthscales, signal, noise, centres.repeat(len(signal), 1, 1), weights, root)
+    return Predictor(lengthscales, signal, noise, centres, weights, root)
 
 
 def _identity(points: Tensor) -> Tensor:
@@ -110,3 +137,18 @@ def _inducing(
     energy, basis = energy.clamp_min(0).unsqueeze(-2), whiten @ axes
     weights = (basis / (energy + ratio)) @ (axes.mT @ moment)
     return weights, basis * (energy / (energy + ratio)).sqrt()
+
+
+def _informative(points: Tensor, ratio: Tensor) -> Tensor:
+    """(E, M) rows that explain all others to well within the noise, by pivoted Cholesky."""
+    remaining = _squared_exponential(points, points)
+    outputs = torch.arange(len(points), device=points.device)
+    pivots: list[Tensor] = []
+    for _ in range(points.shape[1]):
+        worst, pivot = remaining.diagonal(dim1=-2, dim2=-1).max(-1)
+        if pivots and (worst < 1e-2 * ratio.flatten()).all():
+            break
+        pivots.append(pivot)
+        row = (remaining[outputs, pivot] / worst.clamp_min(1e-12).sqrt()[:, None]).unsqueeze(-1)
+        remaining.baddbmm_(row, row.mT, alpha=-1)
+    return torch.stack(pivots, -1)

@@ -6,7 +6,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from nuqups.dynamics.transitions import MAX_CENTRES
 from nuqups.errors import require_count
 from nuqups.problem.arrays import sobol
 from nuqups.problem.policies import Policy
@@ -85,5 +84,6 @@ class Particles(Propagator):
 
 
 def bytes_for_gradient(task: Task, policy: Policy) -> int:
-    """What autograd keeps for one prediction by the largest model."""
-    return 8 * (2 * len(task.space.states) * MAX_CENTRES + 3 * policy.basis_size + 100)
+    """What autograd keeps for one prediction."""
+    size = len(task.space.states)
+    return 8 * (6 * size * (size + 10) + 3 * policy.basis_size)

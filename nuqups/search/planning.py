@@ -50,7 +50,9 @@ def _next(loop: ClosedLoop, states: Tensor, drives: Tensor) -> Tensor:
 class Planner:
     """Each plan weighs effort, ending at rest and the model's doubt differently, for variety."""
 
-    def __init__(self, loop: ClosedLoop, starts: Tensor, scale: Tensor, rng: np.random.Generator):
+    def __init__(
+        self, loop: ClosedLoop, starts: Tensor, scale: Tensor, rng: np.random.Generator
+    ) -> None:
         self.loop, self.starts, self.scale, self.rng = loop, starts, scale, rng
         self.effort = starts.new_tensor(10 ** rng.uniform(-2.0, 0.0, len(starts)))
         self.pull = starts.new_tensor(10 ** rng.uniform(0.5, 2.0, len(starts)))

@@ -1,8 +1,8 @@
 """The lattice above two dimensions: only the nodes that mass reaches, step by step.
 
 Each step whitens its axes by the covariance of the state. Each Gaussian lands on the sub-lattice
-whose power-of-two spacing suits its own width, with three non-negative weights along each axis.
-Light entries are thinned without bias, axis by axis, so no column ever holds 3^D of them.
+whose spacing suits its own width, with three non-negative weights along each axis.
+Light nodes and entries are thinned without bias, so no column ever holds 3^D entries.
 
 The gradient moves the nodes and keeps the weights: a node follows the Gaussians that feed it, in
 proportion to Φ. Weights that were thinned at random would give a far noisier one.
@@ -10,7 +10,6 @@ proportion to Φ. Weights that were thinned at random would give a far noisier o
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from torch import Tensor
 
 from nuqups.problem.arrays import constant, sobol
 from nuqups.propagation.base import ClosedLoop, Distribution, Objective
-from nuqups.propagation.quadrature.stencil import moment_weights
+from nuqups.propagation.quadrature.thinning import thinned_columns
 from nuqups.propagation.quadrature.transition import sparse_rows
 
 FINEST = 2.0**-10  # spacing, in standard deviations of the whole distribution
@@ -26,22 +25,12 @@ MIN_REPLICATES, MAX_REPLICATES = 3, 32  # independent thinnings behind a reporte
 TOLERANCE = 0.003  # for that return's relative standard error
 
 
-@dataclass(frozen=True)
-class Entries:
-    """The entries of Φ diag(mass), in the order of their source nodes."""
-
-    sources: Tensor  # (K,)
-    masses: Tensor  # (K,)
-    places: Tensor  # (K, D), whole numbers of the finest spacing
-    deviates: Tensor  # (K, D), the standard normal values that the places stand for
-
-
 class Reached(Objective):
     def __init__(self, loop: ClosedLoop, budget: int, seed: int) -> None:
         self.loop, self.budget, self.seed = loop, budget, seed
-        levels = sobol(budget, 3 * loop.size, seed, loop.device)
+        levels = sobol(budget + 1, 3 * loop.size, seed, loop.device)
         starts, self.sensor_levels, self.thinning_levels = levels.chunk(3, -1)
-        self.starts = loop.start.quantile(starts)
+        self.starts = loop.start.quantile(starts[:budget])
         # Random shifts make every step's use of the same points independent and unbiased.
         shifts = np.random.default_rng(seed).random((loop.task.steps, 2, loop.size))
         self.shifts = levels.new_tensor(shifts)
@@ -68,7 +57,7 @@ class Reached(Objective):
         with torch.no_grad():
             centre, axes, wrapped = self._frame(mass, mean, sd)
             whiten = torch.linalg.inv_ex(axes).inverse.tril()
-            entries = _spread(mass, (wrapped - centre) @ whiten.T, sd, whiten, levels)
+            entries = thinned_columns(mass, (wrapped - centre) @ whiten.T, sd, whiten, levels)
             targets, order = _number(entries.places)
             # Φ: sorted by target, and by source within a target, as CSR asks.
             sources, targets = entries.sources[order], targets[order]
@@ -126,51 +115,6 @@ class Reached(Objective):
             "nodes": sum(count for _, count in steps),
             "lost_mass": 0.0,  # this lattice has no edge, and thinning keeps the total
         }
-
-
-def _spread(mass: Tensor, mean: Tensor, sd: Tensor, whiten: Tensor, levels: Tensor) -> Entries:
-    """Spread whitened Gaussians, whose Cholesky factors are `whiten * sd`, one axis at a time."""
-    sources, masses = torch.arange(len(mass), device=mass.device), mass
-    places, deviates = mean.clone(), torch.zeros_like(mean)
-    for axis in range(mean.shape[1]):
-        own_sd = sd[sources, axis]
-        width = whiten[axis, axis] * own_sd
-        stride = torch.exp2(torch.log2(width / math.sqrt(0.75)).ceil().clamp_min(0))
-        place = places[:, axis] / stride
-        middle = place.round()
-        offset = place - middle
-        # The least variance that keeps the weights non-negative; it adds a few percent at most.
-        variance = torch.maximum((width / stride).square(), offset.abs() - offset.square())
-        shares = moment_weights(offset, variance, 3).clamp_min(0) * masses.unsqueeze(-1)
-        kept, masses = thin(shares.flatten(), levels[:, axis])
-        rows, step = kept // 3, kept % 3 - 1
-        sources, places, deviates = sources[rows], places[rows], deviates[rows]
-        deviates[:, axis] = (step - offset[rows]) * (variance[rows] + 1e-300).rsqrt()
-        # Later axes are conditioned on where this one landed.
-        places[:, axis + 1 :] += (deviates[:, axis] * own_sd[rows]).outer(whiten[axis + 1 :, axis])
-        places[:, axis] = (middle[rows] + step) * stride[rows]
-    return Entries(sources, masses, places, deviates)
-
-
-def thin(masses: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
-    """At most len(levels) indices and new masses, with every expected mass unchanged.
-
-    Heavy entries stay as they are. The light ones share the remaining places by stratified
-    sampling, so that thinly spread mass is never just dropped.
-    """
-    budget = len(levels)
-    if len(masses) <= budget:
-        kept = masses.nonzero().squeeze(-1)
-        return kept, masses[kept]
-    heavy = masses > masses.sum() / (budget - 0.5)
-    light = masses.masked_fill(heavy, 0).cumsum(0)
-    places = budget - int(heavy.sum())
-    unit = light[-1] / places
-    points = (torch.arange(places, device=masses.device) + levels[:places]) * unit
-    hits = torch.searchsorted(light, points).clamp_max(len(masses) - 1)
-    thinned = (masses * heavy).index_add(0, hits, unit.expand(places))
-    kept = thinned.nonzero().squeeze(-1)
-    return kept, thinned[kept]
 
 
 def _number(places: Tensor) -> tuple[Tensor, Tensor]:
