@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.controller import Controller
 from nuqups.problem.episode import Episode
 from nuqups.problem.policies import Policy
+from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Propagator
 from nuqups.propagation.particles import ParticleObjective, Particles
@@ -79,18 +81,19 @@ class ModelBasedAgent(Agent):
             self.dynamics, Transitions.of(self.task.space, self.episodes[-1:])
         )
         if trial is not None:
-            loop = ClosedLoop(self.task, self.dynamics, self.policy)
-            metrics["expected_return"] = self._foresee(loop, trial, episode.observations)
+            metrics["expected_return"] = self._foresee(self.dynamics, trial, episode.observations)
         return metrics
 
-    def _foresee(self, loop: ClosedLoop, trial: Trial, observations: np.ndarray) -> float:
-        """Keep what the model would have said of a trial, and give its expected return."""
-        sampled = ParticleObjective(loop, FORECAST_PARTICLES, self.seed)
-        paths = sampled.paths(self._tensor(trial.controller.parameters))
-        quantiles = paths.states.quantile(self._tensor(np.array(FORECAST_LEVELS)), dim=1)
+    def _foresee(self, dynamics: LearnedDynamics, trial: Trial, observations: np.ndarray) -> float:
+        """Keep what the model says of a trial from its real start, and give its expected return."""
         space = self.task.space
         states = space.state(observations)
         states = np.where(space.is_angle, np.unwrap(states, axis=0), states)
+        start = GaussianStart(tuple(states[0].tolist()), tuple(dynamics.sensor_sd.tolist()))
+        loop = ClosedLoop(replace(self.task, start=start), dynamics, self.policy)
+        sampled = ParticleObjective(loop, FORECAST_PARTICLES, self.seed)
+        paths = sampled.paths(self._tensor(trial.controller.parameters))
+        quantiles = paths.states.quantile(self._tensor(np.array(FORECAST_LEVELS)), dim=1)
         self.forecast = Forecast(quantiles.cpu().numpy(), states)
         return paths.rewards.sum(0).mean().item()
 
