@@ -12,6 +12,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from nuqups.agents.base import Agent
+from nuqups.cli.forms import require_forms
 from nuqups.errors import InputError, require, require_choice, require_count
 from nuqups.problem.controller import make_policy
 from nuqups.problem.task import Task, make_task
@@ -26,16 +27,19 @@ def given(section: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def process_settings(settings: Mapping[str, Any]) -> Iterator[None]:
+def process_settings(settings: Mapping[str, Any], *, trust: bool = True) -> Iterator[None]:
     """Set the thread count and find the user's modules, and undo both afterwards."""
     require_count("threads", settings["threads"])
     threads, folder = torch.get_num_threads(), str(Path.cwd())
+    added = trust and folder not in sys.path  # a console script does not look in the current folder
     torch.set_num_threads(settings["threads"])
-    sys.path.append(folder)  # a console script does not look in the current folder
+    if added:
+        sys.path.append(folder)
     try:
         yield
     finally:
-        sys.path.remove(folder)
+        if added:
+            sys.path.remove(folder)
         torch.set_num_threads(threads)
 
 
@@ -55,16 +59,15 @@ def build_device(name: Any) -> torch.device:
 
 
 def build_task(section: Mapping[str, Any]) -> Task:
+    require_forms(section)
     facts = {key: value for key, value in given(section).items() if key not in RUN_KEYS}
     try:
         task = make_task(**facts)
     except InputError:
         raise
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"a task setting has the wrong form: {error}") from error
-    tolerance = section.get("tolerance") or {}
-    require(isinstance(tolerance, Mapping), "task.tolerance must give a number for each state")
-    for name in tolerance:
+    for name in section.get("tolerance") or {}:
         task.space.index(name)
     return task
 

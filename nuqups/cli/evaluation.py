@@ -30,7 +30,7 @@ def _environment(settings: Mapping[str, Any], trust: bool) -> Iterator[tuple[gym
             f"this would import and run {code!r}, which the folder names: "
             "if you trust it, add --trust",
         )
-    with process_settings(settings), open_environment(section) as env:
+    with process_settings({"threads": 1}, trust=trust), open_environment(section) as env:
         task = stored_task(section, trust=trust and own_reward)
         yield TaskPays(env, task) if own_reward else env, task
 

@@ -41,8 +41,13 @@ def launch(arguments: Sequence[str]) -> None:
     # Hydra reads the command line itself, and would print its own traceback for our errors.
     sys.argv = [f"{Path(sys.argv[0]).name} train", *_hydra_arguments(arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    with short_errors():
-        hydra.main("pkg://nuqups_configs", "config", version_base="1.3")(job)()
+    try:
+        with short_errors():
+            hydra.main("pkg://nuqups_configs", "config", version_base="1.3")(job)()
+    except KeyboardInterrupt as error:
+        if not hasattr(error, "__notes__"):
+            error.add_note("Finished episodes are saved; the same command goes on with the sweep.")
+        raise
 
 
 def _hydra_arguments(arguments: Sequence[str]) -> list[str]:

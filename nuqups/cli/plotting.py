@@ -41,7 +41,7 @@ def plot(folder: Path, overrides: Mapping[str, Any], out: Path | None = None) ->
     options = with_defaults("plot", nested, tolerance=None, target=None, axes=None, at=None)
     for key in ("tolerance", "target", "at"):
         require(isinstance(options[key] or {}, dict), f"give {key} by state, as {key}.NAME=0.1")
-    with process_settings({"threads": 1}):
+    with process_settings({"threads": 1}, trust=False):
         pictures = {name: png(figure) for name, figure in _figures(journal, options)}
     out = out or journal.folder / "plots"
     out.mkdir(parents=True, exist_ok=True)

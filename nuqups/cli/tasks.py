@@ -46,6 +46,8 @@ def register(label: str, content: Mapping[str, Any]) -> str:
     node: dict[str, Any] = dict(content) if "task" in content else {"task": dict(content)}
     for key in {"episodes", "defaults", "policy"} & set(node["task"]):
         node[key] = node["task"].pop(key)
+    for key in ("agent", "rule", "seed"):
+        require(key not in node["task"], f"{label}: {key}= belongs on the command line")
     if isinstance(node.get("policy"), str):
         node["defaults"] = [*node.get("defaults", []), {"override /policy": node.pop("policy")}]
     ConfigStore.instance().store(name, node, group="task", package="_global_")

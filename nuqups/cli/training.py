@@ -9,6 +9,7 @@ import gymnasium
 
 from nuqups.cli.build import build_learner, given, one_pool, process_settings
 from nuqups.cli.compose import KEYS, RESUMABLE_KEYS, SCHEDULE_KEYS, Settings
+from nuqups.cli.forms import require_forms
 from nuqups.cli.study import build_study
 from nuqups.errors import require, require_choice
 from nuqups.report.progress import Progress
@@ -25,6 +26,7 @@ def open_environment(task: Mapping[str, Any]) -> closing[gymnasium.Env]:
         "the task names no environment in task.env; "
         "without one, use `nuqups init`, `nuqups ask` and `nuqups tell`",
     )
+    require_forms(task)
     return closing(make_environment(str(task["env"]), task.get("env_options") or {}))
 
 

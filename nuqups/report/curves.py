@@ -59,15 +59,18 @@ def search_figure(lines: Lines, policies: Mapping[int, Controller]) -> Figure:
     elif path.shape[1] > 2:
         centred = path - path.mean(0)
         path = centred @ np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
-        labels = ["first principal direction of the weights", "second"]
+        labels = ["first principal direction of the weights", "second principal direction"]
     plots[0].plot(*path.T, color="0.75", lw=1, zorder=1)
     dots = plots[0].scatter(*path.T, c=episodes, s=14, zorder=2)
     plots[0].plot(*path[-1], "C3*", ms=12)
     plots[0].set(xlabel=labels[0], ylabel=labels[1], title="Path of the recommendation")
+    plots[0].locator_params(nbins=5)
     figure.colorbar(dots, ax=plots[0], label="episode")
     if gradient.size:
-        plots[1].semilogy(*series(lines, "gradient_norm"), label="length of its mean")
-        plots[1].semilogy(*gradient, label="its standard deviation")
+        plots[1].semilogy(
+            *series(lines, "gradient_norm"), nonpositive="mask", label="length of its mean"
+        )
+        plots[1].semilogy(*gradient, nonpositive="mask", label="its standard deviation")
         plots[1].set_title("The gradient and its uncertainty")
         by_episode(plots[1], "return per unit of weight")
     return figure

@@ -112,7 +112,7 @@ def disturb(name: str, root: Path, faults: int, kind: str, seed: int = 0) -> Cou
 
 
 def _size_limit(words: list, root: Path, rng: random.Random) -> Ended:
-    used = max((path.stat().st_size for path in root.rglob("*.db")), default=0)
+    used = max((path.stat().st_size for path in root.rglob("*.db")), default=40_000)
     limit = max(2000, used + rng.randint(-20_000, 30_000))  # its messages need a file too
     return forked(words, prepare=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
 

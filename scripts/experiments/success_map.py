@@ -1,6 +1,6 @@
 """The mountain car's success map, against Monte Carlo on the same model and on the real system.
 
-    python -m scripts.experiments.success_map --seeds 5 [--picture docs/images/readme.png]
+    python -m scripts.experiments.success_map --seeds 5
 
 Each seed trains with defaults. Starts are drawn from the task's own box, and from the wider one
 that `nuqups plot` shows.
@@ -9,20 +9,17 @@ that `nuqups plot` shows.
 import argparse
 import itertools
 import tempfile
-from pathlib import Path
 
 import gymnasium
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
 import nuqups
 from nuqups.cli.build import stored_task
 from nuqups.cli.plotting import learned_loop
 from nuqups.problem.controller import Controller
 from nuqups.propagation.quadrature.success import TargetSet, sampled_success, success_map
-from nuqups.report.curves import draw_learning
-from nuqups.report.success import draw_success, map_slice
+from nuqups.report.success import map_slice
 from nuqups.runs.journal import Journal
 
 STARTS, PATHS, REAL_EPISODES = 100, 256, 3
@@ -36,7 +33,7 @@ def real_success(env: gymnasium.Env, policy: Controller, start: np.ndarray, seed
     return info["is_success"]
 
 
-def measure(journal: Journal, seed: int, picture: Path | None) -> dict[str, np.ndarray]:
+def measure(journal: Journal, seed: int) -> dict[str, np.ndarray]:
     """For each box of starts, (3, STARTS) chances: mapped, sampled on the model, and real."""
     section, rng = journal.config["task"], np.random.default_rng(seed)
     task, policy = stored_task(section), nuqups.load_policy(journal.folder)
@@ -58,32 +55,20 @@ def measure(journal: Journal, seed: int, picture: Path | None) -> dict[str, np.n
         )
         for start in starts
     ]
-    results = dict(zip(boxes, np.split(np.array([mapped, sampled, real]), 2, 1), strict=True))
-    if picture:
-        figure = Figure(figsize=(10, 3.6), dpi=90, layout="constrained")
-        left, right = figure.subplots(1, 2, width_ratios=[1, 1.15])
-        draw_learning(left, journal.metrics())
-        draw_success(right, loop, found)
-        left.set_title("Mountain car, learned from 5 episodes of 3 s", fontsize=11)
-        right.set_title("From where it reaches the goal, by the learned model", fontsize=11)
-        figure.savefig(picture)
-    return results
+    return dict(zip(boxes, np.split(np.array([mapped, sampled, real]), 2, 1), strict=True))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--picture", type=Path, help="of the first seed")
     args, runs = parser.parse_args(), []
     for seed in range(args.first_seed, args.first_seed + args.seeds):
-        picture = None if runs else args.picture
         with tempfile.TemporaryDirectory() as folder:
-            tests = 300 if picture else 0
             nuqups.train(
-                task="mountain_car", seed=seed, eval_episodes=tests, run_dir=folder, quiet=True
+                task="mountain_car", seed=seed, eval_episodes=0, run_dir=folder, quiet=True
             )
-            runs.append(measure(Journal(folder), seed, picture))
+            runs.append(measure(Journal(folder), seed))
     for box in runs[0]:
         errors = [np.abs(run[box][0] - run[box][1]).mean() for run in runs]
         print(
