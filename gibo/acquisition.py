@@ -42,8 +42,8 @@ class GradientInformation(AcquisitionFunction):
             self._frozen, self._frozen_from = snapshot(self.model), numbers
         return self._frozen
 
-    @concatenate_pending_points  # type: ignore[arg-type]
-    @t_batch_mode_transform()
+    @concatenate_pending_points
+    @t_batch_mode_transform()  # type: ignore[arg-type]
     def forward(self, X: Tensor) -> Tensor:
         frozen = self._current()
         center, points = frozen.to_unit(self.center, "center"), frozen.to_unit(X, "X")

@@ -38,7 +38,7 @@ class _Model(gpytorch.models.ExactGP):
         self.mean = gpytorch.means.ConstantMean()
         self.kernel = ScaleKernel(base, outputscale_constraint=plain())
         self.to(points)
-        self.extra_noise = torch.zeros_like(values) if extra_noise is None else extra_noise
+        self.extra_noise = 0 * values + (0.0 if extra_noise is None else extra_noise)
         self.raw = [
             self.mean.raw_constant,
             self.kernel.raw_outputscale,
@@ -64,6 +64,8 @@ class Freedom:
     evaluations: int
 
 
+@torch.inference_mode(False)
+@torch.enable_grad()
 def fit(
     points: Tensor,
     values: Tensor,
@@ -72,6 +74,7 @@ def fit(
     extra_noise: Tensor | None = None,
 ) -> Tensor:
     """The most probable hyperparameters found; `start` itself if nothing beats it."""
+    points, values = points.clone(), values.clone()  # autograd refuses inference tensors
     model = _Model(points, values, extra_noise)
     likelihood = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
     best_loss, best = np.inf, start
@@ -95,7 +98,7 @@ def fit(
 
     exact = gpytorch.settings.fast_computations(False, False, False)
     eager = gpytorch.settings.lazily_evaluate_kernels(False)
-    with exact, eager, torch.enable_grad(), suppress(NanError, NotPSDError):
+    with exact, eager, suppress(NanError, NotPSDError):
         minimize(
             loss,
             np.zeros(len(freedom.directions)),

@@ -15,6 +15,7 @@ from gibo.model import NOISE
 from gibo.paper import Paper, PaperSearch
 from gibo.parameters import Parameters, as_float64
 from gibo.search import Search
+from gibo.state import Stateful
 
 STATE_VERSION = 1
 MAX_PENDING = 256
@@ -32,13 +33,18 @@ class Observation:
         return math.isnan(self.y)
 
 
-class GIBO:
+class GIBO(Stateful):
     """Local Bayesian optimisation that queries where it learns most about the gradient.
 
     `x0` is a list, array, tensor or dict of named parameters, and points come back in that form.
     `bounds` is (lower, upper), or {name: (lower, upper)}. `preset=Paper(...)` runs the published
     algorithm instead of the self-tuning one.
     """
+
+    saved = (
+        *("_seed", "_search", "_pending", "_repeats"),
+        *("_best", "_best_value", "evaluations", "failures"),
+    )
 
     def __init__(
         self,
@@ -82,10 +88,12 @@ class GIBO:
                 point, self._repeats = self._repeats[0], self._repeats[1:]
             else:
                 rng = np.random.default_rng([self._seed, self.evaluations, len(self._pending)])
-                point = self._search.propose(self._pending, rng)
+                with torch.inference_mode():
+                    point = self._search.propose(self._pending, rng)
             self._pending = torch.cat([self._pending, point[None]])
         return self._show(self._pending[-1] if n is None else self._pending[-count:])
 
+    @torch.inference_mode()
     def tell(self, x: Any, y: Any) -> None:
         """Results for one point or several, asked for or not. None, NaN or ±inf is a failure."""
         raw = self._parameters.read(x)
@@ -125,7 +133,9 @@ class GIBO:
 
     def recommend(self) -> Any:
         """The model's choice, which need not have been evaluated."""
-        return self._show(self._search.recommend())
+        with torch.inference_mode():
+            point = self._search.recommend()
+        return self._show(point)
 
     @property
     def best_observation(self) -> Observation | None:
@@ -142,6 +152,7 @@ class GIBO:
     def noise_sd(self) -> float:
         return float(self._search.hyper[NOISE].exp())
 
+    @torch.inference_mode()
     def gradient(self) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean and standard deviation of the gradient, where the search stands."""
         mean, sd = self._search.gradient()
@@ -156,8 +167,6 @@ class GIBO:
         self._search.remap(lambda points: self._inward(outer(self._outward(points))))
         self._best = outer(self._best[None])[0]
 
-    _SAVED = ("_seed", "_pending", "_repeats", "_best", "_best_value", "evaluations", "failures")
-
     def _problem(self) -> dict[str, Any]:
         parameters = self._parameters
         return {
@@ -170,15 +179,11 @@ class GIBO:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors and plain values, which load with `weights_only=True`."""
-        own = {name: getattr(self, name) for name in self._SAVED}
-        return {**own, "problem": self._problem(), "search": self._search.state_dict()}
+        return {**super().state_dict(), "problem": self._problem()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue exactly. The optimiser must have been built for the same problem."""
         for key, value in self._problem().items():
             saved = state.get("problem", {}).get(key)
             require(saved == value, f"the state was saved with another {key}: {saved}")
-        self._search.load_state_dict(state["search"])
-        for name in self._SAVED:
-            setattr(self, name, state[name])
+        super().load_state_dict(state)

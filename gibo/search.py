@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -10,9 +10,10 @@ from torch import Tensor
 
 from gibo.gp import UnitGP
 from gibo.model import LENGTHS, SIGNAL
+from gibo.state import Stateful
 
 
-class Search(ABC):
+class Search(Stateful, ABC):
     """Maximises from the origin of its own coordinates. A value of NaN is a failed trial."""
 
     saved: ClassVar[tuple[str, ...]] = ("center", "points", "values", "hyper")
@@ -49,11 +50,3 @@ class Search(ABC):
 
     def remap(self, function: Callable[[Tensor], Tensor]) -> None:
         self.points = function(self.points)
-
-    def state_dict(self) -> dict[str, Any]:
-        state = {name: getattr(self, name) for name in self.saved}
-        return {k: v.clone() if isinstance(v, Tensor) else v for k, v in state.items()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name in self.saved:
-            setattr(self, name, state[name])

@@ -6,7 +6,7 @@
 
 `paper` is the authors' functions, `fresh` is new draws of the same kind, and `botorch` is
 BoTorch's test functions from random starts. Regret is that of the best recommendation so far,
-without noise. `gibo,NAME=VALUE` changes a constant of `gibo.adaptive`, for ablations.
+without noise. `gibo,steps.WIDE=1` changes a constant of `gibo`, for ablations.
 Finished runs in --out are reused.
 """
 
@@ -26,7 +26,7 @@ from botorch import test_functions
 from curves import median_text, plot_curves, write_table
 from local_baselines import LES, TuRBO
 
-from gibo import GIBO, Paper, adaptive
+from gibo import GIBO, Paper
 from gibo.synthetic import NOISE_SD, SyntheticFunction, typical_lengthscale
 from nuqups.agents.baselines.ars import ARS
 from nuqups.agents.baselines.cmaes import CMAES
@@ -130,7 +130,7 @@ def run(method: str, p: Problem, seed: int, budget: int) -> dict[str, Any]:
     rng, regrets, spent = np.random.default_rng(seed), [], 0.0
     with ExitStack() as stack:
         for constant, value in (change.split("=") for change in changes):
-            stack.enter_context(patch.object(adaptive, constant, float(value)))
+            stack.enter_context(patch(f"gibo.{constant}", float(value)))
         optimiser = METHODS[name](p, seed)
         for _ in range(budget):
             started = time.process_time()

@@ -4,7 +4,10 @@ import torch
 from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 
+from gibo.local import LocalModel
 from gibo.model import JITTER, Freedom, fit
+from gibo.scales import Scales
+from gibo.steps import cautious_gain
 from gibo.synthetic import SyntheticFunction, typical_lengthscale
 
 
@@ -38,3 +41,22 @@ def test_generated_functions_have_the_priors_variance_and_a_summit():
     assert np.std([function(point) for point in function.points]) == pytest.approx(1, abs=0.15)
     assert function.local_maximum > function(np.full(30, 0.5))
     assert SyntheticFunction.draw(30, seed=0).local_maximum == function.local_maximum
+
+
+def test_the_cautious_gain_agrees_with_a_plain_posterior_and_with_autograd():
+    generator = torch.Generator().manual_seed(0)
+    points = torch.randn(14, 2, dtype=torch.float64, generator=generator)
+    values = points.sum(-1).sin().where(points[:, 0] < 0.8, torch.nan)
+    model = LocalModel(points, values, Scales(2).fitted)
+    x = (0.7 * points[:6]).requires_grad_()
+    value, gradient = cautious_gain(model, 1.3)(x)
+    torch.testing.assert_close(gradient, torch.autograd.grad(value.sum(), x)[0])
+
+    model.risk_gp, gp = None, model.gp
+    everything = torch.cat([x[:1].detach(), 0 * points[:1], gp.points])
+    prior = (-0.5 * torch.cdist(everything, everything) ** 2).exp()
+    solved = prior[:2, 2:] @ (prior[2:, 2:] + gp.noise.diag()).inverse()
+    difference = points.new_tensor([1, -1])
+    variance = difference @ (prior[:2, :2] - solved @ prior[2:, :2]) @ difference
+    expected = difference @ solved @ gp.values - 1.3 * variance.sqrt()
+    torch.testing.assert_close(cautious_gain(model, 1.3)(x[:1])[0][0, 0], expected)

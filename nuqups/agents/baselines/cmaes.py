@@ -1,5 +1,6 @@
 """CMA-ES, from the `cmaes` package."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,14 @@ class CMAES(Generational):
         self.strategy = CMA(np.array(x0, dtype=float), sigma)
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
-        self.strategy.reseed_rng(int(rng.integers(2**31)))
-        return np.array([self.strategy.ask() for _ in range(self.strategy.population_size)])
+        # Sampling and pickling each round the covariance. Working on copies, which go through
+        # the pickled state, makes a resumed run equal an unbroken one to the last digit.
+        strategy = copy.deepcopy(self.strategy)
+        strategy.reseed_rng(int(rng.integers(2**31)))
+        return np.array([strategy.ask() for _ in range(strategy.population_size)])
 
     def update(self, population: np.ndarray, scores: np.ndarray) -> None:
+        self.strategy = copy.deepcopy(self.strategy)
         self.strategy.tell(list(zip(population, -scores, strict=True)))
 
     def recommend(self) -> np.ndarray:
