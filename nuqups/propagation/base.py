@@ -53,13 +53,6 @@ class Distribution:
         centred = self.states - self.mean()
         return (centred.T * self.weights) @ centred / self.weights.sum()
 
-    def quantiles(self, levels: Tensor) -> Tensor:
-        """(levels, D), for each axis alone."""
-        values, order = self.states.T.sort()
-        mass = self.weights[order].cumsum(-1).cummax(-1).values.contiguous()
-        ranks = torch.searchsorted(mass, levels * mass[:, -1:])
-        return values.gather(-1, ranks.clamp_max(len(self.weights) - 1)).T
-
 
 class Objective(ABC):
     """The expected return as a deterministic, differentiable function of the parameters."""

@@ -7,11 +7,12 @@ from torch import Tensor
 from nuqups.problem.arrays import draw_seed, sobol, spread
 from nuqups.propagation.base import ClosedLoop
 from nuqups.search.balancing import balancing_laws
-from nuqups.search.imitation import arrange, imitate
+from nuqups.search.imitation import RIDGE, arrange, imitate
 from nuqups.search.planning import Planner, Plans
 
 SAMPLES = 12  # scattered states for each step of a plan
 SCATTER = 0.1  # their distance from it, in standard deviations of the plan's states
+SMOOTHER_FIT = 0.03, 1e-3  # scatter and ridge for plans that contradict each other
 STIFFNESSES = (1.0, 10.0)  # a stiff law holds the target better against a model's bias
 FADING = 0.15  # the share of a plan at its end, where the gains fade, that is not imitated
 
@@ -54,19 +55,27 @@ def planned_guesses(
     planner = Planner(loop, starts, scale, rng)
     plans = planner.plan(iterations)
     variants = [planner.stiffened(plans, stiffness) for stiffness in STIFFNESSES]
-    groups = [slice(index, index + 1) for index in range(count)] + [slice(None)]
-    return torch.cat([_fit(loop, variant, group, rng) for variant in variants for group in groups])
+    fits = [(slice(index, index + 1), SCATTER, RIDGE) for index in range(count)]
+    fits += [(slice(None), SCATTER, RIDGE), (slice(None), *SMOOTHER_FIT)]
+    return torch.cat([_fit(loop, variant, *fit, rng) for variant in variants for fit in fits])
 
 
-def _fit(loop: ClosedLoop, plans: Plans, group: slice, rng: np.random.Generator) -> Tensor:
+def _fit(
+    loop: ClosedLoop,
+    plans: Plans,
+    group: slice,
+    scatter: float,
+    ridge: float,
+    rng: np.random.Generator,
+) -> Tensor:
     steps = max(1, round((1 - FADING) * len(plans.drives)))
     path, drives, gains = (
         values[:steps, group].flatten(0, 1) for values in (plans.states, plans.drives, plans.gains)
     )
     scale = spread(loop.task.space.difference(path, path[-1]))
-    gaps = SCATTER * scale * path.new_tensor(rng.normal(size=(len(path), SAMPLES, loop.size)))
+    gaps = scatter * scale * path.new_tensor(rng.normal(size=(len(path), SAMPLES, loop.size)))
     states = (path.unsqueeze(1) + gaps).flatten(0, 1)
     wanted = (drives.unsqueeze(1) + gaps @ gains.mT).flatten(0, 1)
     if loop.policy.squash != "tanh":
         wanted = wanted.tanh().asin()
-    return imitate(loop.policy, arrange(loop.policy, path, rng), states, wanted[None])
+    return imitate(loop.policy, arrange(loop.policy, path, rng), states, wanted[None], ridge)

@@ -33,13 +33,15 @@ def arrange(policy: Policy, states: Tensor, rng: np.random.Generator) -> Parts:
     return parts
 
 
-def imitate(policy: Policy, parts: Parts, states: Tensor, drives: Tensor) -> Tensor:
+def imitate(
+    policy: Policy, parts: Parts, states: Tensor, drives: Tensor, ridge: float = RIDGE
+) -> Tensor:
     """(C, P) parameters for (C, N, F) drives at (N, D) states, on the basis of `parts`."""
     design = policy.basis(parts, policy.features(parts, states))
     if policy.bias:
         design = torch.cat([design, torch.ones_like(design[:, :1])], -1)
     gram = design.T @ design
-    gram.diagonal().add_(RIDGE * len(design))
+    gram.diagonal().add_(ridge * len(design))
     wanted = drives / SLOPES.get(policy.squash, 1.0)
     weights = (torch.linalg.solve(gram, design.T) @ wanted).repeat(
         1, 1, policy.outputs // drives.shape[-1]

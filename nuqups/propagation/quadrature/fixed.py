@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nuqups.propagation.base import ClosedLoop, Distribution, Objective
 from nuqups.propagation.quadrature.table import at_nodes
-from nuqups.propagation.quadrature.transition import propagate
+from nuqups.propagation.quadrature.transition import blocks, propagate
 
 
 class FixedNodes(Objective):
@@ -19,7 +19,8 @@ class FixedNodes(Objective):
     def __init__(self, loop: ClosedLoop, nodes: Tensor, start: Tensor, around: Tensor) -> None:
         self.loop, self.nodes, self.start = loop, nodes, start
         self.alive = loop.task.survival(nodes)
-        self.dynamics = at_nodes(loop.dynamics, loop.task.space, nodes)
+        parts = [nodes[block] for block in blocks(nodes)]
+        self.tables = [(part, at_nodes(loop.dynamics, loop.task.space, part)) for part in parts]
         self.sensor_errors = (simplex(loop.size, nodes) * loop.dynamics.sensor_sd).unsqueeze(1)
         # Lost mass earns the worst reward there is, so that a search gains nothing by losing it.
         self.worst = loop.reward(nodes, loop.policy(around, nodes)).min().clamp_max(0).detach()
@@ -32,22 +33,30 @@ class FixedNodes(Objective):
         """
 
     def predictions(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each node's mean action, and its next mean and variance with sensor noise included."""
-        actions = self.loop.policy(parameters, self.nodes + self.sensor_errors)
-        means, variances = self.dynamics(actions)
-        mean = means.mean(0)
-        return actions.mean(0), mean, (variances + (means - mean).square()).mean(0)
+        """Each node's expected reward, and its next mean and variance, sensor noise included."""
+        law, parts = self.loop.policy.bind(parameters), []
+        for nodes, dynamics in self.tables:
+            actions = law(nodes + self.sensor_errors)
+            means, variances = dynamics(actions)
+            mean = means.mean(0)
+            variance = (variances + (means - mean).square()).mean(0)
+            parts.append(
+                (self.loop.reward.expected(mean, variance, actions.mean(0)), mean, variance)
+            )
+        rewards, mean, variance = map(torch.cat, zip(*parts, strict=True))
+        return rewards, mean, variance
 
     def _solve(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The return, the (T + 1, N) masses, and the mass lost at each step."""
+        """The return, the (T + 1, N) masses, and the mass that was lost."""
         steps = self.loop.task.steps
-        action, mean, variance = self.predictions(parameters)
+        rewards, mean, variance = self.predictions(parameters)
         offsets, targets, values, sums = self.columns(mean, variance)
-        masses = propagate(offsets, targets, values, self.start, steps)
-        rewards = self.loop.reward.expected(mean, variance, action) * self.alive
-        earned, lost = (torch.stack([rewards, self.alive - sums]) @ masses.T)[:, :-1]
-        lost = torch.cat([1 - self.start.sum(0, keepdim=True), lost])
-        return earned.sum() + self.worst * lost.cumsum(0)[:-1].sum(), masses, lost
+        left = torch.arange(steps, -1, -1, dtype=mean.dtype, device=mean.device)
+        timing = torch.stack([left.clamp_max(1), (left - 1).clamp_min(0)])
+        (visits, forfeits), masses = propagate(offsets, targets, values, self.start, timing)
+        leaks, missing = self.alive - sums, 1 - self.start.sum()
+        penalty = self.worst * (forfeits @ leaks + steps * missing)
+        return visits @ (rewards * self.alive) + penalty, masses, missing + visits @ leaks
 
     def __call__(self, parameters: Tensor) -> Tensor:
         return self._solve(parameters)[0]
@@ -62,7 +71,7 @@ class FixedNodes(Objective):
         return {
             "predicted_return": value.item(),
             "nodes": len(self.nodes),
-            "lost_mass": lost.sum().clamp(0, 1).item(),
+            "lost_mass": lost.clamp(0, 1).item(),
         }
 
 

@@ -11,6 +11,7 @@ from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.fixed import FixedNodes
 from nuqups.propagation.quadrature.stencil import moment_weights
+from nuqups.propagation.quadrature.transition import blocks
 
 POINTS = 5  # in a stencil, along each axis
 SCOUTS, START_POINTS = 256, 8192
@@ -68,7 +69,10 @@ class Grid(FixedNodes):
         super().__init__(loop, nodes, start, around)
 
     def columns(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        return self.offsets, *self._spread(mean, variance, self.alive)
+        width = blocks(mean)[0].stop
+        parts = map(self._spread, mean.split(width), variance.split(width), self.alive.split(width))
+        targets, values, sums = map(torch.cat, zip(*parts, strict=True))
+        return self.offsets, targets, values, sums
 
     def _spread(
         self, mean: Tensor, variance: Tensor, mass: Tensor

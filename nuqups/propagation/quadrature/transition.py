@@ -1,10 +1,13 @@
 """Repeated products with a sparse Φ (equation 9), differentiable in its values."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+
+CPU_BLOCK = 2**16  # nodes at a time: sorts stay in the cache, and scratch memory is reused
 
 
 def sparse_rows(offsets: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
@@ -21,14 +24,37 @@ def sparse_rows(offsets: Tensor, columns: Tensor, values: Tensor, width: int) ->
         )
 
 
-def _by_target(offsets: Tensor, targets: Tensor, values: Tensor) -> Tensor:
-    """Φ by rows. On a CPU, torch would sort a matrix given by columns anew for every product."""
-    size = len(offsets) - 1
-    ranks = torch.arange(size + 1, dtype=targets.dtype, device=targets.device)
-    sources = ranks[:-1].repeat_interleave(offsets.diff(), output_size=len(targets))
+def blocks(nodes: Tensor) -> list[slice]:
+    """Ranges of nodes to work on at a time. A GPU takes all at once."""
+    width = len(nodes) if nodes.is_cuda else CPU_BLOCK
+    return [slice(a, min(a + width, len(nodes))) for a in range(0, len(nodes), width)]
+
+
+def _pieces(
+    offsets: Tensor, targets: Tensor, values: Tensor
+) -> Iterator[tuple[slice, slice, tuple[Tensor, Tensor, Tensor]]]:
+    """Each block's nodes, its entries, and its own offsets, targets and values."""
+    for nodes in blocks(offsets[1:]):
+        own = offsets[nodes.start : nodes.stop + 1]
+        entries = slice(int(own[0]), int(own[-1]))
+        yield nodes, entries, (own - entries.start, targets[entries], values[entries])
+
+
+def _by_target(offsets: Tensor, targets: Tensor, values: Tensor) -> tuple[slice, Tensor]:
+    """The rows of Φ that these columns touch, and that part of Φ by rows.
+
+    On a CPU, torch would sort a matrix given by columns anew for every product.
+    """
+    width = len(offsets) - 1
+    options: dict[str, Any] = {"dtype": targets.dtype, "device": targets.device}
+    sources = torch.arange(width, **options).repeat_interleave(
+        offsets.diff(), output_size=len(values)
+    )
     rows, order = targets.sort(stable=True)
-    starts = torch.searchsorted(rows, ranks).to(targets.dtype)
-    return sparse_rows(starts, sources.index_select(0, order), values.index_select(0, order), size)
+    first, last = (int(rows[0]), int(rows[-1])) if len(rows) else (0, 0)
+    starts = torch.searchsorted(rows, torch.arange(first, last + 2, **options)).to(targets.dtype)
+    part = sparse_rows(starts, sources.index_select(0, order), values.index_select(0, order), width)
+    return slice(first, last + 1), part
 
 
 class _Propagate(torch.autograd.Function):
@@ -36,36 +62,48 @@ class _Propagate(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, offsets: Tensor, targets: Tensor, values: Tensor, start: Tensor, steps: int
-    ) -> Tensor:
-        phi = _by_target(offsets, targets, values)
-        masses = start.new_empty(steps + 1, len(start))
+        ctx: Any, offsets: Tensor, targets: Tensor, values: Tensor, start: Tensor, timing: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        phi = [
+            (nodes, *_by_target(*piece)) for nodes, _, piece in _pieces(offsets, targets, values)
+        ]
+        masses = start.new_zeros(timing.shape[1], len(start))
         masses[0] = start
-        for step in range(steps):
-            torch.mv(phi, masses[step], out=masses[step + 1])
-        ctx.save_for_backward(offsets, targets, values, masses)
-        return masses
+        for before, after in zip(masses, masses[1:], strict=False):
+            for sources, sinks, part in phi:
+                after[sinks].addmv_(part, before[sources])
+        ctx.save_for_backward(offsets, targets, values, masses, timing)
+        ctx.mark_non_differentiable(masses)
+        ctx.set_materialize_grads(False)
+        return timing @ masses, masses
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        offsets, targets, values, masses = ctx.saved_tensors
-        transposed = sparse_rows(offsets, targets, values, masses.shape[1])
-        worth = incoming.clone(memory_format=torch.contiguous_format)
-        for step in reversed(range(len(worth) - 1)):
-            worth[step].addmv_(transposed, worth[step + 1])
+    def backward(ctx: Any, incoming: Tensor, _: None) -> tuple[Tensor | None, ...]:
+        offsets, targets, values, masses, timing = ctx.saved_tensors
+        size = masses.shape[1]
+        transposed = sparse_rows(offsets, targets, values, size)
+        # What a unit of mass at each node is worth, from the last step back to the first.
+        worth, sinks = timing[:, -1] @ incoming, masses.new_empty(size, len(masses) - 1)
+        for step in reversed(range(len(masses) - 1)):
+            sinks[:, step] = worth
+            worth = (timing[:, step] @ incoming).addmv_(transposed, worth)
         # Σ_t mass_t[source] · worth_{t+1}[target], on Φ's pattern only.
-        sources, sinks = masses[:-1].T.contiguous(), worth[1:].T.contiguous()
-        slopes = torch.sparse.sampled_addmm(transposed, sources, sinks.T, beta=0.0)
-        return None, None, slopes.values(), worth[0], None
+        slopes = torch.empty_like(values)
+        for nodes, entries, piece in _pieces(offsets, targets, values):
+            pattern, sources = sparse_rows(*piece, size), masses[:-1, nodes].T.contiguous()
+            slopes[entries] = torch.sparse.sampled_addmm(
+                pattern, sources, sinks.T, beta=0.0
+            ).values()
+        return None, None, slopes, worth, None
 
 
 def propagate(
-    offsets: Tensor, targets: Tensor, values: Tensor, start: Tensor, steps: int
-) -> Tensor:
-    """The (steps + 1, N) masses start, Φ start, Φ² start, ...
+    offsets: Tensor, targets: Tensor, values: Tensor, start: Tensor, timing: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`timing @ masses`, which is differentiable, and the masses start, Φ start, Φ² start, ...
 
-    Column j of Φ has `values[offsets[j]:offsets[j + 1]]` in the rows `targets[...]`, which must
-    be sorted and distinct.
+    `timing` is (K, T + 1). Column j of Φ has `values[offsets[j]:offsets[j + 1]]` in the rows
+    `targets[...]`, which must be sorted and distinct.
     """
-    return _Propagate.apply(offsets, targets, values, start, steps)
+    return _Propagate.apply(offsets, targets, values, start, timing)
