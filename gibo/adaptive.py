@@ -17,18 +17,18 @@ from gibo.model import LENGTHS
 from gibo.scales import Scales
 from gibo.search import Search
 from gibo.steps import REACH, best_guess, best_known, confidence, next_centre, next_query
-from gibo.zoom import ROOM, Ladder, Zoom
+from gibo.zoom import Ladder, Zoom
 
 FOREIGN = 1.5 * REACH  # a result from further away was not one of our queries
 RELEVANT = 2.5  # results from further away leave the window
 CONFIDENT = 0.4  # move once `confidence` passes this, or after d queries
-STRUCTURE = 1.0  # the log likelihood ratio below which results look like pure noise
+STRUCTURE = 3.5  # the log likelihood ratio above which results are more than noise
 
 
 class AdaptiveSearch(Search):
     saved = (
         *Search.saved,
-        *("scales", "zoom", "ladder", "unsure_of_units", "checked"),
+        *("scales", "zoom", "ladder", "patience", "checked"),
         *("count", "last_fit", "last_step", "last_zoom", "last_check"),
     )
 
@@ -38,7 +38,8 @@ class AdaptiveSearch(Search):
         self.window = min(max(5 * d, 100), max(2 * d, 400))
         self.scales, self.zoom = Scales(d), Zoom(d)
         self.ladder, self.hyper = Ladder(0.7 * math.exp(self.scales.first)), self.scales.fitted
-        self.unsure_of_units = bool((upper - lower).isinf().any())
+        # Without bounds the units are a guess: doubt it if this many results look like noise.
+        self.patience = 4 * d + 10 if (upper - lower).isinf().any() else math.inf
         self.count = self.last_fit = self.last_step = self.last_zoom = 0
         self.last_check, self.checked = -d, False  # of the centre's own value
         self._model: LocalModel | None = None
@@ -78,7 +79,7 @@ class AdaptiveSearch(Search):
         elif factor := self.ladder.observe(points, values):
             self.scales, self.center = Scales(self.d, factor), 0 * self.center
             self.last_step = self.last_zoom = self.count
-            self.last_fit = 0
+            self.last_fit, self.patience = 0, self.count + 8 * self.d + 20
         if len(self.values) > 2 * self.window:
             kept = self._relevant(2 * self.window, math.inf)
             self.points, self.values, self._model = self.points[kept], self.values[kept], None
@@ -92,10 +93,11 @@ class AdaptiveSearch(Search):
             self._consider(points[foreign], values[foreign])
         if self.count >= max(5, self.last_fit + max(2, min(self.last_fit, self.window) // 5)):
             self._refit()
-        if self.unsure_of_units and self.count >= 2 * self.d + 12:
-            self.unsure_of_units, known = False, self.model.evidence.values
-            if len(known) > 1 and self.model.evidence_of_structure() < STRUCTURE:
-                self.ladder.begin(known)
+            if self.model.evidence_of_structure() > STRUCTURE:
+                self.patience = math.inf
+        if self.count >= self.patience and len(known := self.model.evidence.values) > 1:
+            self.ladder.begin(known)
+            self.patience = 3 * self.count
         due = self.count - self.last_step >= self.d
         if self.count >= 3 and (due or confidence(self.model) > CONFIDENT):
             self._step()
@@ -114,8 +116,9 @@ class AdaptiveSearch(Search):
         step = next_centre(model, self._inside())
         change = self.zoom.after_step(model, step)
         if not change and self.count - self.last_zoom >= recent:
-            room = max(0.0, (ROOM if self.count > 2 * self.d else 0.0) - self.scales.growth)
-            change = self.zoom.after_queries(model, self.values[-recent:], room)
+            change = self.zoom.after_queries(model, self.values[-recent:], self.scales.growth)
+            if self.count <= 2 * self.d:  # at the start, half the queries do better anyway
+                change = min(change, max(-self.scales.growth, 0.0))
             self.last_zoom = self.count
         self._move(step)
         self.last_step = self.count

@@ -15,7 +15,7 @@ from gibo.queries import CANDIDATES, TINY, Objective, ascend, log_information, w
 Projection = Callable[[Tensor], Tensor]
 
 REACH, LONGEST_STEP = 1.0, 0.45
-WIDE = 4.0  # queries are placed as if this much noisier: further out, they see past small bumps
+WIDE = 2.5  # queries are placed as if this much noisier: further out, they see past small bumps
 STEP_CAUTION, FINAL_CAUTION = 1.0, 0.5
 MOMENTUM = 1.0  # the shortest step, for each unit of noise over signal
 QUERY_RISK_COST = 6.0
