@@ -168,12 +168,13 @@ class GIBO(Stateful):
         self._best = outer(self._best[None])[0]
 
     def _problem(self) -> dict[str, Any]:
+        """Vectors go as text, which torch saves much faster than lists."""
         parameters = self._parameters
         return {
             "version": STATE_VERSION,
-            "x0": parameters.start.tolist(),
+            "x0": str(parameters.start.tolist()),
             "names": [str(name) for name in parameters.names or ()],
-            "bounds": [parameters.lower.tolist(), parameters.upper.tolist()],
+            "bounds": str((parameters.lower.tolist(), parameters.upper.tolist())),
             "minimize": self._sign < 0,
             "preset": isinstance(self._search, PaperSearch),
         }

@@ -63,6 +63,8 @@ class BlackBoxAgent(Agent):
         except (TypeError, ValueError) as error:
             raise InputError(f"agent, for a policy of {policy.size} weights: {error}") from error
         self.takes_logs = isinstance(self.optimiser, GIBO | LogEI)
+        # Unlimited actions can drive states so far that running statistics never recover.
+        self.normalises = task.space.bounded if task.normalize is None else task.normalize
         self.normaliser = Normaliser(policy)
         self.statistics = self.normaliser.statistics()
         self._asked: np.ndarray | None = None
@@ -92,7 +94,7 @@ class BlackBoxAgent(Agent):
         score = (episode.total_reward - self.task.alive_bonus * episode.steps) / self.reward_scale
         optimiser.tell(offsets, math.nan if episode.failure else score)
         self._asked = None
-        if self.task.normalize and not episode.failure:
+        if self.normalises and not episode.failure:
             self._normalise(episode)
         if not isinstance(optimiser, GIBO):
             return {}

@@ -31,13 +31,13 @@ class Task:
     limits: Mapping[str, Sequence[float]] = field(default_factory=dict)  # it ends outside these
     lookahead: int | None = None  # steps to predict, where fewer than the horizon will do
     alive_bonus: float = 0.0  # the reward for each step survived, left out of a black-box score
-    normalize: bool = True  # whether a black-box policy sees states by their running statistics
+    normalize: bool | None = None  # black-box state normalisation; on if actions have limits
 
     def __post_init__(self) -> None:
         require_count("horizon", self.horizon)
         require_count("action_repeat", self.action_repeat)
         require(math.isfinite(self.alive_bonus), "task.alive_bonus must be finite")
-        require(isinstance(self.normalize, bool), "task.normalize must be true or false")
+        require(self.normalize in (True, False, None), "task.normalize must be true or false")
         if self.lookahead is not None:
             require_count("lookahead", self.lookahead)
         for name in (*self.velocities, *self.velocities.values(), *self.limits):

@@ -154,3 +154,17 @@ def test_gibo_balances_the_cart_pole_through_the_run_loop(tmp_path):
     )
     assert result.metrics[-1]["eval_return"] > 400
     assert result.policy(np.zeros(4)).dtype == np.int64
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_folded_linear_law_equals_the_general_one(bias):
+    task = make_task(
+        observations=["a", "b"], actions=["u", "v"], low=[0, -2], high=[5, 1], horizon=5
+    )
+    policy, rng = (
+        make_policy(task.space, "linear", squash="clip", bias=bias),
+        np.random.default_rng(0),
+    )
+    parameters = policy.pack(0.5 * rng.standard_normal(policy.size), STATES.mean(0), STATES.std(0))
+    expected = policy(torch.tensor(parameters), torch.tensor(STATES))
+    np.testing.assert_allclose(Controller(policy, parameters)(STATES), expected)
