@@ -61,21 +61,23 @@ class _Predict(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, gp: Predictor, with_variance: bool) -> Tensor:
         terms = [inputs, inputs.square(), torch.ones_like(inputs[:, :1])]
         rows = max(1, (GPU_CHUNK if inputs.is_cuda else CPU_CHUNK) // gp.weights.numel())
-        values, pulls = [], []
-        for chunk in torch.cat(terms, -1).split(rows):
+        # Filled in place: small results kept between the kernels would fragment the heap.
+        result, pulls = inputs.new_empty(1 + with_variance, len(gp.signal), len(inputs)), []
+        for chunk, part in zip(
+            torch.cat(terms, -1).split(rows), result.split(rows, -1), strict=True
+        ):
             kernel = (chunk @ gp.exponent).exp2_()
             found = [gp.weights.mT.bmm(kernel.mT).squeeze(-2)]
             if with_variance:
                 projected = kernel.bmm(gp.root)
                 found.append(torch.linalg.vector_norm(projected, dim=-1).square())
-            values.append(torch.stack(found))
+            part.copy_(torch.stack(found))
             if ctx.needs_input_grad[0]:
                 towards = gp.centres / gp.lengthscales**2
                 found = [kernel.bmm(gp.weights * towards)]
                 if with_variance:
                     found.append(projected.bmm(gp.root.mT).mul_(kernel).bmm(towards))
                 pulls.append(torch.stack(found))
-        result = torch.cat(values, -1)
         if pulls:
             ctx.slopes = torch.cat(pulls, -2) - result.unsqueeze(-1) * inputs / gp.lengthscales**2
             ctx.slopes[1:] *= 2  # that variance is quadratic in the kernel

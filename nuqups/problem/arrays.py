@@ -41,12 +41,12 @@ def spread(values: torch.Tensor) -> torch.Tensor:
 
 def farthest_points(points: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
     """Rows that are each as far as can be from those before, and the largest gap left."""
-    rows = [torch.full((), len(points) - 1, device=points.device)]
+    rows = torch.full((count + 1,), len(points) - 1, device=points.device)
     distance = torch.full_like(points[:, 0], torch.inf)
-    for _ in range(count):
-        distance = distance.minimum((points - points[rows[-1]]).norm(dim=-1))
-        rows.append(distance.argmax())
-    return torch.stack(rows[:-1]), distance.max()
+    for rank in range(count):
+        distance = distance.minimum((points - points[rows[rank]]).norm(dim=-1))
+        rows[rank + 1] = distance.argmax()  # in place: a list of them would fragment the heap
+    return rows[:-1], distance.max()
 
 
 def stream(seed: int, trial: int, purpose: str) -> np.random.Generator:
