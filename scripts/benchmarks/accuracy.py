@@ -1,7 +1,7 @@
 """The lattice against a great many particles, on the models that real runs learn.
 
 python scripts/benchmarks/accuracy.py gradient             # mountain car: five policies, and cost
-python scripts/benchmarks/accuracy.py return cart_pole --after 1 2 4   # the policies that were found
+python scripts/benchmarks/accuracy.py return cart_pole --after 1 2 4   # the policies found
 """
 
 import argparse

@@ -15,6 +15,7 @@ from nuqups.propagation.quadrature.transition import blocks
 
 POINTS = 5  # in a stencil, along each axis
 SCOUTS, START_POINTS = 256, 8192
+SPARE = 2  # times the volume that matters for the return
 MARGIN = 0.1  # of the scouted range, on each side
 
 
@@ -41,8 +42,8 @@ class Axis:
             numbers = near.int().unsqueeze(-1) + stride.int().unsqueeze(-1) * ranks
             inside = (numbers >= 0) & (numbers < self.count)
             # Stencils that cross an end wrap around, to stay distinct, and need sorting again.
-            edge = (inside[:, 0] != inside[:, -1]).nonzero().squeeze(-1)
             numbers = numbers % self.count
+            edge = (numbers[:, 0] > numbers[:, -1]).nonzero().squeeze(-1)
             numbers[edge], order = numbers[edge].sort()
         weights = moment_weights((place - middle) / stride, variance / stride**2, POINTS)
         if self.periodic:
@@ -90,14 +91,18 @@ class Grid(FixedNodes):
 
 @torch.no_grad()
 def _choose_axes(loop: ClosedLoop, around: Tensor, budget: int, seed: int) -> list[Axis]:
-    """Cover every place that sampled paths visit while they still have reward to earn."""
+    """Cover all that sampled paths visit or, if some run far off, all with reward still to earn."""
     paths = ParticleObjective(loop, SCOUTS, seed).paths(around)
     gains = paths.rewards - paths.rewards.min().clamp_max(0) * paths.alive[:-1]
     prospects = gains.flip(0).cumsum(0).flip(0)
     matters = prospects >= 1e-2 * prospects[0].mean()
     visited = torch.cat([paths.states[0], paths.states[1:][matters]])
-    noise = loop.dynamics(paths.states[:-1][matters], paths.actions[matters])[1].median(0).values
+    _, variances = loop.dynamics(paths.states[:-1][matters], paths.actions[matters])
+    noise = variances.quantile(0.5, dim=0)  # torch 2.13's median misreads expanded tensors
     low, high = visited.aminmax(dim=0)
+    lowest, highest = paths.states.flatten(0, 1).aminmax(dim=0)
+    if (highest - lowest).prod() <= SPARE * (high - low).prod():
+        low, high = lowest, highest
     margin = MARGIN * (high - low) + 3 * noise.sqrt() + 1e-9 * (1 + high.abs())
     lows, widths = (low - margin).tolist(), (high - low + 2 * margin).tolist()
     periodic = [e and w > math.tau for e, w in zip(loop.policy.embedded, widths, strict=True)]

@@ -41,6 +41,12 @@ class Reached(Objective):
         nodes = self.starts
         mass = loop.task.survival(nodes) / len(nodes)
         for sensor_shift, thinning_shift in self.shifts:
+            # Where nodes have merged, the spare budget goes to more sensor errors for each.
+            copies = self.budget // len(nodes)
+            nodes, mass = (
+                nodes.repeat_interleave(copies, 0),
+                mass.repeat_interleave(copies) / copies,
+            )
             levels = ((self.sensor_levels[: len(nodes)] + sensor_shift) % 1).clamp_min(1e-12)
             action = law(nodes + loop.dynamics.sensor_sd * torch.special.ndtri(levels))
             mean, variance = loop.dynamics(nodes, action)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -69,7 +70,7 @@ class _Propagate(torch.autograd.Function):
         ]
         masses = start.new_zeros(timing.shape[1], len(start))
         masses[0] = start
-        for before, after in zip(masses, masses[1:], strict=False):
+        for before, after in pairwise(masses):
             for sources, sinks, part in phi:
                 after[sinks].addmv_(part, before[sources])
         ctx.save_for_backward(offsets, targets, values, masses, timing)
@@ -79,7 +80,9 @@ class _Propagate(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, incoming: Tensor, _: None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, incoming: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        if incoming is None:
+            return (None,) * 5
         offsets, targets, values, masses, timing = ctx.saved_tensors
         size = masses.shape[1]
         transposed = sparse_rows(offsets, targets, values, size)

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+
+from nuqups.problem.controller import make_policy
+from nuqups.propagation.base import ClosedLoop
+from nuqups.propagation.particles import ParticleObjective
+from nuqups.propagation.quadrature.lattice import Lattice
+from nuqups.search.ascent import climb_noisy, climb_smooth
+from nuqups.search.balancing import balancing_laws
+from nuqups.search.imitation import arrange, imitate
+from nuqups.search.improve import Search
+from nuqups.search.planning import Planner
+from tests.systems import Analytic, task_of, tensor
+
+A, B = np.array([[1.05, 0.1], [0.2, 1.0]]), np.array([[0.0], [0.5]])
+UNSTABLE = Analytic(lambda x, u: x @ tensor(A.T) + u @ tensor(B.T), [0.01, 0.01])
+
+
+def loop_of(task, dynamics=UNSTABLE, kind="linear"):
+    return ClosedLoop(task, dynamics, make_policy(task.space, kind))
+
+
+def riccati_gain(weights, effort):
+    value = scipy.linalg.solve_discrete_are(A, B, np.diag(weights), [[effort]])
+    return -np.linalg.solve(effort + B.T @ value @ B, B.T @ value @ A)
+
+
+def test_balancing_gains_solve_the_riccati_equation():
+    class Fixed:
+        def normal(self, mean, sd, shape):
+            return np.log10([[3.0, 0.5]])
+
+        def uniform(self, low, high, shape):
+            return 0.0
+
+    _, gains = balancing_laws(loop_of(task_of(2)), tensor([0, 0]), tensor([1, 1]), 1, Fixed())
+    np.testing.assert_allclose(gains[0], riccati_gain([3.0, 0.5], 1.0), rtol=1e-8)
+
+
+def test_the_planner_finds_the_lqr_solution_of_a_linear_problem():
+    task = task_of(2, horizon=60, reward={"kind": "quadratic", "weights": {"x0": 2, "x1": 1}})
+    planner = Planner(
+        loop_of(task), tensor([[0.01, -0.01]] * 4), tensor([1, 1]), np.random.default_rng(0)
+    )
+    plans = planner.stiffened(planner.plan(8), 1.0)
+    for index, effort in enumerate(planner.effort.tolist()):
+        gain = riccati_gain([2, 1], effort)
+        np.testing.assert_allclose(plans.gains[0, index], gain, rtol=0.01)
+        np.testing.assert_allclose(plans.drives[0, index], gain @ [0.01, -0.01], atol=2e-4)
+
+
+@pytest.mark.parametrize("kind", ["linear", "linear_sum", "rbf", "local_linear", "mlp"])
+def test_every_family_imitates_a_linear_law(kind):
+    policy, rng = make_policy(task_of(2, 2).space, kind, squash="tanh"), np.random.default_rng(0)
+    states = tensor(rng.uniform(-1, 1, (300, 2)) + 5)
+    drives = (states - 5) @ tensor([[0.5, 0.1], [-0.3, 0.4]])
+    [parameters] = imitate(policy, arrange(policy, states, rng), states, drives[None])
+    assert (policy(parameters, states) - drives.tanh()).square().mean().sqrt() < 0.04
+
+
+@pytest.mark.parametrize(("climb", "step"), [(climb_noisy, 0.1), (climb_smooth, 2.0)])
+def test_a_climb_reaches_the_top_and_leaves_the_normalisation(climb, step):
+    top = climb(lambda p: 9 - (p - 1).square().sum(), tensor([0, 0.5, 0]), 2, 60, step)
+    assert top.tolist() == pytest.approx([1, 1, 0], abs=0.03)
+
+
+def test_the_search_swings_up_a_weak_pendulum_from_any_seed():
+    def swing(x, u):
+        spin = x[..., 1] + 0.1 * (8 * x[..., 0].sin() + 4 * u[..., 0])
+        return torch.stack([x[..., 0] + 0.1 * spin, spin], -1)
+
+    task = task_of(
+        2, horizon=60, angles=["x0"], target={"x0": 0}, start={"mean": [3.1, 0], "sd": 0.01}
+    )
+    loop = loop_of(task, Analytic(swing, [0.002, 0.01]), "local_linear")
+    for seed in range(2):
+        rng = np.random.default_rng(seed)
+        seen = tensor(rng.normal([3, 0], [1.5, 3], (50, 2)))
+        idle = loop.policy.pack(tensor([0.0] * loop.policy.size))
+        best, _ = Search(loop, seen, rng).improve(idle, Lattice(2500))
+        assert ParticleObjective(loop, 64, 0).paths(best).rewards[-5:].mean() > 0.95
