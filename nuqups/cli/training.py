@@ -41,7 +41,7 @@ def new_settings(settings: Mapping[str, Any]) -> tuple[Path, Settings]:
 
 def train(settings: Mapping[str, Any], *, quiet: bool = False, again: bool = False) -> Journal:
     """With `again`, as in a sweep, a folder that holds this very run is continued."""
-    study = build_study(settings.get("study"))
+    study = settings.get("study")
     folder, settings = new_settings({k: v for k, v in settings.items() if k != "study"})
     if again and holds_run(folder):
         with Journal(folder).writing() as journal:
@@ -80,7 +80,7 @@ def _run(
             settings["eval_episodes"] = 0
         task, agent = build_learner(settings)
         env = env if settings["task"].get("env_reward", True) else TaskPays(env, task)
-        if study:
+        if study := build_study(study):  # here, a rule in the current folder can be imported
             study.check(agent)
         if journal is not None:
             if again:

@@ -91,7 +91,8 @@ def curves_figure(groups: Sequence[Group], metric: str) -> Figure:
     labels = list(dict.fromkeys(group.label for group in groups))
     width = min(len(tasks), 3)
     height = math.ceil(len(tasks) / width)
-    figure = Figure(figsize=(2 + 4.5 * width, 3.8 * height), layout="constrained")
+    most = max(sum(group.task == task for group in groups) for task in tasks)
+    figure = Figure(figsize=(2 + 4.5 * width, (3.8 + 0.22 * most) * height), layout="constrained")
     for rank, task in enumerate(tasks):
         plot, shown = (
             figure.add_subplot(height, width, rank + 1),
@@ -100,7 +101,10 @@ def curves_figure(groups: Sequence[Group], metric: str) -> Figure:
         for group in shown:
             _draw(plot, curve(group.runs, metric), labels.index(group.label))
         names = [f"{group.label} (n={len(group.runs)})" for group in shown]
-        for text in plot.legend(plot.lines, names, frameon=False, fontsize=9).get_texts():
+        legend = plot.legend(
+            plot.lines, names, loc="upper left", bbox_to_anchor=(0, -0.18), frameon=False
+        )
+        for text in legend.get_texts():
             text.set_parse_math(False)
         plot.set_title(task, parse_math=False)
         plot.set_xlabel("episodes")

@@ -92,7 +92,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     problem, transitions = random_transitions()
-    report("nuqups, 2 GPs", ours(problem, transitions))
+    report("nuqups, the task's own model", ours(problem, transitions))
     report("nuqups, 4 GPs as in the original", ours(replace(problem, velocities={}), transitions))
     if arguments.torchrl:
         report("TorchRL, 4 GPs", torchrl(problem, transitions))

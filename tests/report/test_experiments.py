@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,6 +119,20 @@ def test_the_papers_rules_run_in_two_four_and_six_dimensions(sweep):
     assert len(groups) == 6
     for [[line]] in (group.runs for group in groups):
         assert line["cells"] <= 20 and 0 <= line["lost_mass"] <= 1 and "sampled_return" in line
+
+
+def test_the_manuals_own_rule_trains(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/paper.md").read_text(encoding="utf-8")
+    (tmp_path / "my_rules.py").write_text(page.split("```python")[1].split("```")[0])
+    monkeypatch.chdir(tmp_path)
+    words = ("rule=custom", "rule.cell_rule=my_rules:simpson", "rule.cells=30", "episodes=1")
+    [line] = nuqups.train(*words, "agent.effort=0.1", run_dir="run").metrics
+    assert (line["cells"], line["nodes"]) == (30, 256 + 30 * 9)
+
+    monkeypatch.delitem(sys.modules, "my_rules")
+    mine = ("+rule@study.rules.mine=custom", "study.rules.mine.cell_rule=my_rules:simpson")
+    nuqups.train("experiment=figure3", *mine, "study.rules.gauss.cells=9", *QUICK, run_dir="cells")
+    assert set(json.loads(Path("cells/figure3.json").read_text())) == {"gauss", "mine"}
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ class MomentMatching(Propagator):
         return MomentObjective(loop, self._start_count(loop.task), self.points, seed)
 
     def check(self, task: Task, policy: Policy, device: torch.device) -> None:
-        outputs, starts = len(task.space.states) - len(task.velocities), self._start_count(task)
+        outputs, starts = len(task.space.states), self._start_count(task)
         pairs, inputs = math.comb(outputs + 1, 2), 2 * len(task.space.states) + 4
         bumps = math.comb(policy.outputs + 1, 2) * getattr(policy, "units", 0) ** 2
         each = task.steps * (8 * pairs * MAX_CENTRES * inputs + bumps) + MAX_CENTRES**2
