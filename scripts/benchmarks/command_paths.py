@@ -23,9 +23,10 @@ from nuqups.runs.journal import Journal
 from scripts.benchmarks import plain
 from scripts.benchmarks.core_paths import SEED, Row, learned, plain_sample
 from scripts.benchmarks.long_log import write_log
-from scripts.benchmarks.timing import NUQUPS, cpu_seconds, quickest
+from scripts.benchmarks.timing import NUQUPS, cpu_seconds, process, quickest
 
 SCRATCH = tempfile.TemporaryDirectory()
+MC_PILCO_SECONDS = 45 * 60  # its shortest possible run, extrapolated from its time for a step
 TRAINING = "botorch, gymnasium, hydra, torch.utils.tensorboard"
 
 
@@ -163,7 +164,27 @@ def export(shell: bool, factor: float) -> Row:
     )
 
 
-UNSIZED: dict[str, Callable[[float], Row]] = {"--help": help_text, "start-up": start_up}
+def _trained(*settings: str) -> float:
+    return process(*NUQUPS, "train", *settings, f"seed={SEED}", f"run_dir={fresh()}").cpu
+
+
+def mountain_car(factor: float) -> Row:
+    theirs = imports(TRAINING) + sum(_log(31 * episodes)[1] for episodes in range(1, 6))
+    ours = _trained("task=mountain_car", "episodes=5")
+    return Row("5 episodes", ours, theirs, "5 times BoTorch fit, 50 Adam steps")
+
+
+def cart_pole(agent: str, factor: float) -> Row:
+    ours = _trained("task=cart_pole", f"agent={agent}", "episodes=4")
+    return Row("4 episodes", ours, MC_PILCO_SECONDS, "MC-PILCO, not run here")
+
+
+UNSIZED: dict[str, Callable[[float], Row]] = {
+    "--help": help_text,
+    "start-up": start_up,
+    "train mountain_car": mountain_car,
+    **{f"train cart_pole, {agent}": partial(cart_pole, agent) for agent in ("nuqups", "particles")},
+}
 PATHS: dict[str, Callable[[float], Row]] = {
     f"{path.__name__.replace('_', ' a ')}, {'shell' if shell else 'Python'}": partial(path, shell)
     for path in (ask, tell_score, tell_log, resume, export)

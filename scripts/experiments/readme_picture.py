@@ -36,7 +36,7 @@ def trusted_starts(plot: Axes, journal: Journal) -> None:
     loop, parameters, data = learned_loop(journal, stored_task(section))
     goal = TargetSet(loop.task.space, section["target"], section["tolerance"])
     draw_success(plot, loop, map_slice(loop, parameters, goal, data.states.numpy()))
-    plot.set_title("Where a mountain car will succeed, after 5 trials")
+    plot.set_title("Mountain car after 5 trials: where to trust it")
 
 
 def main() -> None:
