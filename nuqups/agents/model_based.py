@@ -24,10 +24,12 @@ from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Propagator
 from nuqups.propagation.particles import ParticleObjective, Particles
+from nuqups.search.conditioning import conditioned
 from nuqups.search.improve import Search
 
 log = logging.getLogger(__name__)
 MAX_STATES, MAX_ACTIONS = 20, 8
+MAX_PREDICTIONS = 10_000  # states times steps; torch's Sobol points have 21,201 dimensions
 FORECAST_PARTICLES = 128
 NUMERICAL_FAILURES = (torch.linalg.LinAlgError, NanError, NotPSDError, FloatingPointError)
 
@@ -50,6 +52,11 @@ class ModelBasedAgent(Agent):
         require(
             len(task.space.states) <= MAX_STATES and len(task.space.actions) <= MAX_ACTIONS,
             f"a model-based agent takes at most {MAX_STATES} states and {MAX_ACTIONS} actions",
+        )
+        most = MAX_PREDICTIONS // len(task.space.states)
+        require(
+            task.steps <= most,
+            f"a model of this size predicts at most {most} steps: set task.lookahead",
         )
         valid = isinstance(self.effort, int | float) and 0 < self.effort < math.inf
         require(valid, f"agent.effort must be a positive number, not {effort!r}")
@@ -95,7 +102,7 @@ class ModelBasedAgent(Agent):
         paths = sampled.paths(self._tensor(trial.controller.parameters))
         quantiles = paths.states.quantile(self._tensor(np.array(FORECAST_LEVELS)), dim=1)
         self.forecast = Forecast(quantiles.cpu().numpy(), states)
-        return paths.rewards.sum(0).mean().item()
+        return self.task.action_repeat * paths.rewards.sum(0).mean().item()
 
     def learn(self) -> Metrics:
         """Refit the model and improve the policy. A failure keeps the data and the last policy."""
@@ -116,13 +123,19 @@ class ModelBasedAgent(Agent):
             log.warning("Learning failed, so the last policy stays. %s", error)
             return {"learning_failed": 1.0}
         self.dynamics, self.parameters, self.bold = dynamics, found, bold
-        return metrics
+        # The model pays once for a decision, and the environment at each of its steps.
+        repeat = self.task.action_repeat
+        return {
+            name: value * repeat if "return" in name else value for name, value in metrics.items()
+        }
 
     def search(
         self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         """Lines 9 to 12: the parameters to recommend, and those to try next."""
-        return Search(loop, seen, rng, self.effort).improve(self.parameters, self.propagator)
+        return Search(conditioned(loop, seen), seen, rng, self.effort).improve(
+            self.parameters, self.propagator
+        )
 
     def recommend(self) -> Controller:
         return Controller(self.policy, self.parameters.cpu().numpy())

@@ -36,7 +36,8 @@ class FunctionReward(Reward):
         self.function = function
 
     def __call__(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.function(state, action)
+        value = self.function(state, action)
+        return value.to(state) if isinstance(value, Tensor) else value
 
 
 class SaturatingReward(Reward):

@@ -14,7 +14,9 @@ from nuqups.problem.rewards import REWARDS, FunctionReward, GaussianReward, Rewa
 from nuqups.problem.space import Space
 from nuqups.problem.starts import GaussianStart, Start, UniformStart
 
-LIMIT_SOFTNESS = 0.01  # of the allowed range, so that the risk of ending has a gradient
+LIMIT_SOFTNESS = (
+    0.02  # of a limit's distance from the start, so that the risk of ending has a gradient
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Task:
         for name, pair in self.limits.items():
             valid = len(pair) == 2 and -math.inf < pair[0] < pair[1] < math.inf
             require(valid, f"limits.{name} must be a finite [low, high], not {pair}")
+            if self.start is not None:
+                home = self.start.mean[self.space.index(name)]
+                require(pair[0] < home < pair[1], f"the start, {home}, is not inside limits.{name}")
 
     @property
     def steps(self) -> int:
@@ -73,9 +78,12 @@ class Task:
         """1 well inside the limits and 0 well outside them."""
         alive = torch.ones_like(state[..., 0])
         for name, (low, high) in self.limits.items():
-            value = state[..., self.space.index(name)]
-            margin = torch.minimum(value - low, high - value)
-            alive = alive * torch.sigmoid(margin / (LIMIT_SOFTNESS * (high - low)))
+            index = self.space.index(name)
+            home = self.objective()[0].mean[index]
+            margin = torch.minimum(
+                (state[..., index] - low) / (home - low), (high - state[..., index]) / (high - home)
+            )
+            alive = alive * torch.sigmoid(margin / LIMIT_SOFTNESS)
         return alive
 
 

@@ -14,7 +14,8 @@ def value_and_gradient(
     with torch.enable_grad():
         weights = parameters[..., :size].clone().requires_grad_()
         value = objective(torch.cat([weights, parameters[..., size:]], -1))
-        (gradient,) = torch.autograd.grad(value.sum(), weights)
+        # The second term gives a reward without any slope a gradient of 0.
+        (gradient,) = torch.autograd.grad(value.sum() + 0 * weights.sum(), weights)
     return value.detach().nan_to_num(-torch.inf), gradient.nan_to_num(0.0, 0.0, 0.0)
 
 

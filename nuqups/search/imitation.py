@@ -20,6 +20,8 @@ def arrange(policy: Policy, states: Tensor, rng: np.random.Generator) -> Parts:
     raw = embed(states, policy.embedded)
     scale = embedded_spread(raw, policy.embedded)
     parts["shift"], parts["scale"] = raw.mean(0, keepdim=True), scale.unsqueeze(0)
+    if not policy.bias:
+        parts["shift"].zero_()  # it would be a bias by another name
     if isinstance(policy, RBF):
         features = policy.features(parts, states)
         rows, gap = farthest_points(features, policy.units)

@@ -106,3 +106,42 @@ def test_it_learns_a_benchmark(task, agent, episodes, least, tmp_path):
     )
     tests = 300 if task == "mountain_car" else 3
     assert nuqups.evaluate(folder, eval_episodes=tests)["eval_return"] > least
+
+
+@pytest.mark.parametrize("size", [1e-5, 1.0, 1e5])
+def test_a_cost_of_any_size_does_not_teach_it_to_end_the_episode(size):
+    task = task_of(
+        1,
+        horizon=30,
+        limits={"x0": [-0.8, 0.8]},
+        reward=lambda x, u: -size * (x[..., 0] ** 2 + 0.1),
+    )
+    agent = agent_for(task)
+    agent.tell(None, run(leaky, task, agent.ask(), [0.5]))
+    assert abs(run(leaky, task, Trial(agent.recommend()), [0.5]).observations[-1]) < 0.1
+
+
+def test_a_flat_single_precision_reward_is_no_crash():
+    task = task_of(3, reward=lambda x, u: torch.where(x[..., 0] > -9, 1.0, 0.0))
+    agent = agent_for(task)
+    metrics = agent.tell(None, run(leaky, task, agent.ask(), [0.5] * 3))
+    assert metrics["predicted_return"] == pytest.approx(10)
+
+
+def test_too_long_a_lookahead_is_refused_at_once():
+    with pytest.raises(InputError, match="lookahead"):
+        agent_for(task_of(11, horizon=1000))
+
+
+def test_with_action_repeat_predictions_count_every_step(tmp_path):
+    last = nuqups.train(
+        "task.action_repeat=2",
+        "agent.effort=0.3",
+        episodes=4,
+        eval_episodes=200,
+        eval_every=4,
+        run_dir=tmp_path / "run",
+        quiet=True,
+    ).metrics[-1]
+    assert last["env_steps"] == 4 * 30
+    assert last["predicted_return"] == pytest.approx(last["eval_return"], rel=0.3)

@@ -55,7 +55,7 @@ class FixedNodes(Objective):
         timing = torch.stack([left.clamp_max(1), (left - 1).clamp_min(0)])
         (visits, forfeits), masses = propagate(offsets, targets, values, self.start, timing)
         leaks, missing = self.alive - sums, 1 - self.start.sum()
-        penalty = self.worst * (forfeits @ leaks + steps * missing)
+        penalty = self.worst * (forfeits @ leaks + steps * missing).abs()
         return visits @ (rewards * self.alive) + penalty, masses, missing + visits @ leaks
 
     def __call__(self, parameters: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class FixedNodes(Objective):
         return {
             "predicted_return": value.item(),
             "nodes": len(self.nodes),
-            "lost_mass": lost.clamp(0, 1).item(),
+            "lost_mass": lost.abs().clamp_max(1).item(),
         }
 
 

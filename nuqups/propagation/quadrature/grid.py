@@ -8,7 +8,8 @@ from torch import Tensor
 
 from nuqups.problem.arrays import sobol
 from nuqups.propagation.base import ClosedLoop
-from nuqups.propagation.particles import ParticleObjective
+from nuqups.propagation.checked import CrossChecked
+from nuqups.propagation.particles import ParticleObjective, Paths
 from nuqups.propagation.quadrature.fixed import FixedNodes
 from nuqups.propagation.quadrature.stencil import moment_weights
 from nuqups.propagation.quadrature.transition import blocks
@@ -16,6 +17,7 @@ from nuqups.propagation.quadrature.transition import blocks
 POINTS = 5  # in a stencil, along each axis
 SCOUTS, START_POINTS = 256, 8192
 SPARE = 2  # times the volume that matters for the return
+MISMATCH, MAX_GROSS_MASS = 0.02, 10.0  # of the scouts' return; the sum of absolute masses
 MARGIN = 0.1  # of the scouted range, on each side
 
 
@@ -50,12 +52,21 @@ class Axis:
             weights = torch.where(too_wide.unsqueeze(-1), 1 / POINTS, weights)
         else:
             weights = weights * (inside & ~too_wide.unsqueeze(-1))
+            # Cutting off a negative weight must not make mass.
+            weights = weights / weights.sum(-1, keepdim=True).clamp_min(1)
         return numbers, weights.index_put((edge,), weights[edge].gather(-1, order))
 
 
-class Grid(FixedNodes):
+class Grid(FixedNodes, CrossChecked):
+    name, benefit_of_doubt = "the lattice", 2.0
+
     def __init__(self, loop: ClosedLoop, around: Tensor, budget: int, seed: int) -> None:
-        self.axes = _choose_axes(loop, around, budget, seed)
+        with torch.no_grad():
+            paths = ParticleObjective(loop, SCOUTS, seed).paths(around)
+        self.seed, self.scouted = seed, paths.rewards.sum(0)
+        if not self.scouted.isfinite().all():
+            raise FloatingPointError("the reward is not finite on some predicted path")
+        self.axes = _choose_axes(loop, paths, budget)
         ticks = [
             axis.low + axis.spacing * torch.arange(axis.count, device=loop.device).double()
             for axis in self.axes
@@ -68,6 +79,14 @@ class Grid(FixedNodes):
         entries = torch.arange(len(nodes) + 1, dtype=torch.int32, device=loop.device)
         self.offsets = entries * POINTS**loop.size
         super().__init__(loop, nodes, start, around)
+
+    @torch.no_grad()
+    def holds(self, around: Tensor) -> bool:
+        """Whether these nodes can be trusted: on coarse ones, signed weights run wild."""
+        value, masses, _ = self._solve(around)
+        sampled, error = self.scouted.mean(), self.scouted.std() / math.sqrt(SCOUTS)
+        agrees = (value - sampled).abs() <= 3 * error + MISMATCH * sampled.abs()
+        return bool(agrees and masses.norm(1, dim=-1).max() < MAX_GROSS_MASS)
 
     def columns(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         width = blocks(mean)[0].stop
@@ -90,9 +109,8 @@ class Grid(FixedNodes):
 
 
 @torch.no_grad()
-def _choose_axes(loop: ClosedLoop, around: Tensor, budget: int, seed: int) -> list[Axis]:
+def _choose_axes(loop: ClosedLoop, paths: Paths, budget: int) -> list[Axis]:
     """Cover all that sampled paths visit or, if some run far off, all with reward still to earn."""
-    paths = ParticleObjective(loop, SCOUTS, seed).paths(around)
     gains = paths.rewards - paths.rewards.min().clamp_max(0) * paths.alive[:-1]
     prospects = gains.flip(0).cumsum(0).flip(0)
     matters = prospects >= 1e-2 * prospects[0].mean()

@@ -35,7 +35,10 @@ class Lattice(Propagator):
     def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:
         budget = self.budget(loop.task, loop.device)
         if _fits_grid(loop.task):
-            return Grid(loop, around, budget, seed)
+            grid = Grid(loop, around, budget, seed)
+            if grid.holds(around):
+                return grid
+            budget = max(REACHED_NODES, budget // loop.task.steps)  # it is noisier, but unbiased
         return Reached(loop, budget, seed)
 
     def check(self, task: Task, policy: Policy, device: torch.device) -> None:

@@ -147,3 +147,31 @@ def test_an_impossible_budget_is_refused(nodes, cause):
     loop, _, _ = linear_gaussian(2)
     with pytest.raises(InputError, match=cause):
         Lattice(nodes).check(loop.task, loop.policy, loop.device)
+
+
+def test_a_reward_narrower_than_the_spacing_is_not_missed():
+    task = task_of(2, horizon=25, start={"mean": 1, "sd": 0.01}, widths={"x0": 0.003})
+    loop, parameters = idle(task, Analytic(lambda x, u: 0.3 * x, [1e-4, 1e-4]))
+    report = Lattice(900).objective(loop, parameters, 0).report(parameters)
+    sampled = ParticleObjective(loop, 1024, 0)(parameters).item()
+    assert report["predicted_return"] == pytest.approx(sampled, rel=0.02)
+
+
+def test_a_coarse_box_does_not_run_wild():
+    def swing(x, u):
+        spin = x[..., 1] + 0.75 * x[..., 0].sin()
+        return torch.stack([x[..., 0] + 0.05 * spin, spin], -1)
+
+    reward, start = {"kind": "quadratic", "weights": {"x0": 1}}, {"low": [-3, -3], "high": [3, 3]}
+    task = task_of(2, horizon=80, angles=["x0"], reward=reward, start=start)
+    loop, parameters = idle(task, Analytic(swing, [1e-4, 1e-3]))
+    sampled = ParticleObjective(loop, 4096, 0)(parameters).item()
+    for seed in range(3):
+        value = Lattice(900).objective(loop, parameters, seed)(parameters)
+        assert value == pytest.approx(sampled, rel=0.1)
+
+
+def test_a_far_limit_does_not_blur_a_near_one():
+    assert task_of(1, limits={"x0": [-1, 1000]}).survival(
+        tensor([[0.0], [-1.5]])
+    ).tolist() == pytest.approx([1, 0], abs=1e-6)
