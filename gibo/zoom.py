@@ -7,47 +7,42 @@ import torch
 from torch import Tensor
 
 from gibo.local import LocalModel
-from gibo.model import MEAN, SIGNAL
 from gibo.state import Stateful
 
 SHRINK, GROW, LEAP = 0.6, 1.4, 2.0
 PAR = 1.25  # a query within this many noise sd of the centre does as well as it
-PROGRESS = 0.75  # noise sd that the centre must gain between decisions, or it has stalled
 DISASTERS = 0.15
 ROOM = 1.1  # the most growth, as a logarithm, that queries on a par can earn
 MARCH = 1.3  # lengthscales of recent net travel, with each older step discounted by a fifth
 SMOOTH = 0.1  # noise variance over the signal's, below which a march is no accident
 
 
-def _widen(growth: float, limit: float) -> float:
-    return min(math.log(GROW), max(limit - growth, 0.0))
+def _widen(growth: float) -> float:
+    return min(math.log(GROW), max(ROOM - growth, 0.0))
 
 
 class Zoom(Stateful):
     """A success rule, as in evolution strategies. Answers are logarithms of a factor."""
 
-    saved = ("streak", "path", "level")
+    saved = ("streak", "path")
 
     def __init__(self, d: int) -> None:
         self.streak, self.path = 0, torch.zeros(d, dtype=torch.float64)
-        self.level = -math.inf  # the centre's value at the last decision
 
     def after_queries(self, model: LocalModel, values: Tensor, growth: float) -> float:
         """In, when every query is clearly worse than the centre; out, when many are on a par."""
         if not len(model.gp.values):
-            return _widen(growth, ROOM)  # nothing has worked yet
+            return _widen(growth)  # nothing has worked yet
         here = model.gp.kernel(torch.zeros_like(self.path))[0] @ model.gp.weights
         noise = math.sqrt(model.noise)
         on_a_par = (model.standardised(values) - here > -PAR * noise).double()
-        stalled = here - model.standardised(here.new_tensor(self.level)) < PROGRESS * noise
-        self.level = float(model.hyper[MEAN] + here * model.hyper[SIGNAL].exp())
         if model.disastrous(values).double().mean() > DISASTERS or not on_a_par.any():
             self.streak += 1
             return math.log(SHRINK) * min(max(self.streak - 1, 1), 3)
         self.streak = 0
         if model.risk_gp is not None or on_a_par.mean() <= 0.3:
             return 0.0
-        return _widen(growth, ROOM if stalled else 0.6 * ROOM)
+        return _widen(growth)
 
     def after_step(self, model: LocalModel, step: Tensor) -> float:
         """Out, after a long straight march."""

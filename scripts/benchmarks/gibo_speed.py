@@ -42,7 +42,7 @@ def sample_ms(d: int, budget: int, preset: Paper | None, seed: int) -> float:
 
 
 def samples() -> None:
-    for d, budget, runs in ((36, 300, 5), (300, 1000, 1)):
+    for d, budget, runs in ((36, 300, 3), (300, 400, 1)):
         for name, preset in (("gibo", None), ("gibo_paper", Paper())):
             ms = np.median([sample_ms(d, budget, preset, 1000 + run) for run in range(runs)])
             speedup = f", {REFERENCE_MS / ms:.0f} times the reference" if d == 36 else ""
@@ -59,7 +59,7 @@ def episodes(task: str, agent: str, count: int) -> Iterator[tuple[Iterator[Any],
             yield run.simulate(env, Schedule(count, eval_episodes=0)), Path(folder)
 
 
-def overhead(count: int = 60) -> None:
+def overhead(count: int = 40) -> None:
     """The two alternate, with the same weights, so that a busy machine slows both alike."""
     env = gymnasium.make("Swimmer-v5")
     for agent in ("ars", "gibo"):
