@@ -42,6 +42,7 @@ def thinned_columns(
     `levels` holds uniform numbers, D for each entry of the budget and a last row for `allot`.
     """
     counts, masses = allot(mass, len(levels) - 1, levels[-1, 0])
+    masses *= mass.sum() / masses.sum()  # else the total would wander from step to step
     sources = counts.nonzero().squeeze(-1)
     counts, masses, places = counts[sources], masses[sources], mean[sources]
     deviates = torch.zeros_like(places)

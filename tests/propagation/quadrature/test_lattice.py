@@ -117,6 +117,7 @@ def test_a_small_budget_is_unbiased_and_states_its_error():
     )
     assert max(len(d.weights) for d in objective.distributions(parameters)) <= 100
     assert objective(parameters) == objective(parameters)
+    assert objective.distributions(parameters)[-1].weights.sum() == pytest.approx(1)
 
 
 def test_blocks_change_nothing(monkeypatch):
