@@ -80,9 +80,9 @@ def run(name: str, agent: str, seed: int, episodes: int | None, stop: float) -> 
     return {**record, "cpu_seconds": time.process_time() - started}
 
 
-def summarise(name: str, records: list[dict[str, Any]]) -> dict[str, str]:
+def summarise(name: str, records: list[dict[str, Any]], stop: float) -> dict[str, str]:
     row = {"seeds": str(len(records)), "budget": str(max(r["budget"] for r in records))}
-    for threshold in PROTOCOLS[name].thresholds:
+    for threshold in (t for t in PROTOCOLS[name].thresholds if t <= stop):
         counts = [record["reached"].get(str(threshold), np.inf) for record in records]
         row[f"median episodes to {threshold}"] = median_text(counts)
         row[f"each seed, to {threshold}"] = " ".join(f"{n:g}".replace("inf", "-") for n in counts)
@@ -116,7 +116,9 @@ def main() -> None:
     results: dict[str, list[dict[str, Any]]] = {}
     for path in sorted(folder.glob("*/*.json")):
         results.setdefault(path.parent.name, []).append(json.loads(path.read_text()))
-    rows = [{"agent": agent, **summarise(args.task, runs)} for agent, runs in results.items()]
+    rows = [
+        {"agent": agent, **summarise(args.task, runs, args.stop)} for agent, runs in results.items()
+    ]
     write_table(rows, args.out / f"{args.task}.md")
     curves = {agent: [np.array(r["curve"]) for r in runs] for agent, runs in results.items()}
     label = "excess cost" if args.task == "lqr" else "test return"
