@@ -2,6 +2,7 @@
 
 python scripts/benchmarks/accuracy.py gradient             # mountain car: five policies, and cost
 python scripts/benchmarks/accuracy.py return cart_pole --after 1 2 4   # the policies found
+python scripts/benchmarks/accuracy.py noise cart_pole --after 1 3      # at an equal budget
 """
 
 import argparse
@@ -18,7 +19,7 @@ import nuqups
 from nuqups.agents.model_based import ModelBasedAgent
 from nuqups.cli.build import build_learner
 from nuqups.propagation.base import ClosedLoop, Objective
-from nuqups.propagation.particles import ParticleObjective
+from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.runs.journal import Journal
 from nuqups.runs.loop import open_run
@@ -93,9 +94,27 @@ def compare_gradients(seed: int, particles: int) -> None:
         )
 
 
+def compare_noise(task: str, seed: int, after: Sequence[int], repeats: int = 8) -> None:
+    """Above two dimensions both methods are random: how much do repeats differ, at what cost?"""
+    for loop, parameters, metrics in learned(task, seed, after):
+        for method in (Lattice(512), Particles(512)):
+            started = time.process_time()
+            objectives = [method.objective(loop, parameters, k) for k in range(repeats)]
+            results = [value_and_gradient(o, parameters, loop.policy.size) for o in objectives]
+            seconds = (time.process_time() - started) / repeats
+            values, gradients = map(torch.stack, zip(*results, strict=True))
+            directions = torch.nn.functional.normalize(gradients)
+            cosine = ((directions @ directions.T).sum() - repeats) / (repeats * (repeats - 1))
+            print(
+                f"{task} after {metrics['episode']}, {method}: return sd "
+                f"{values.std() / values.mean():.3%}, cosine {cosine:.2f}, {seconds:.2f} s",
+                flush=True,
+            )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["gradient", "return"])
+    parser.add_argument("what", choices=["gradient", "return", "noise"])
     parser.add_argument("task", nargs="?", default="mountain_car")
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--first-seed", type=int, default=1000)
@@ -108,7 +127,10 @@ def main() -> None:
         compare_returns(options.task, seeds, options.after, options.particles or 100_000)
         return
     for seed in seeds:
-        compare_gradients(seed, options.particles or 200_000)
+        if options.what == "noise":
+            compare_noise(options.task, seed, options.after)
+        else:
+            compare_gradients(seed, options.particles or 200_000)
 
 
 if __name__ == "__main__":
