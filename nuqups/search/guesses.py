@@ -7,7 +7,7 @@ from torch import Tensor
 from nuqups.problem.arrays import draw_seed, sobol, spread
 from nuqups.propagation.base import ClosedLoop
 from nuqups.search.balancing import balancing_laws
-from nuqups.search.imitation import RIDGE, arrange, imitate
+from nuqups.search.imitation import RIDGE, arrange, imitate, with_readouts
 from nuqups.search.planning import Planner, Plans
 
 SAMPLES = 12  # scattered states for each step of a plan
@@ -19,13 +19,10 @@ FADING = 0.15  # the share of a plan at its end, where the gains fade, that is n
 
 def random_guesses(loop: ClosedLoop, seen: Tensor, count: int, rng: np.random.Generator) -> Tensor:
     policy = loop.policy
-    parameters = policy.join(arrange(policy, seen, rng)).repeat(count, 1)
+    parts = arrange(policy, seen, rng)
     last = (policy.basis_size + policy.bias) * policy.outputs
     sizes = np.exp(rng.uniform(-1, 1, (count, 1)))
-    parameters[:, policy.size - last : policy.size] = seen.new_tensor(
-        sizes * rng.normal(size=(count, last))
-    )
-    return parameters
+    return with_readouts(policy, parts, seen.new_tensor(sizes * rng.normal(size=(count, last))))
 
 
 def balancing_guesses(

@@ -48,7 +48,11 @@ def imitate(
     weights = (torch.linalg.solve(gram, design.T) @ wanted).repeat(
         1, 1, policy.outputs // drives.shape[-1]
     )
-    # The readout and the bias are the last weights, and are stored as these rows are.
-    parameters = policy.join(parts).repeat(len(drives), 1)
-    parameters[:, policy.size - weights[0].numel() : policy.size] = weights.flatten(1)
+    return with_readouts(policy, parts, weights.flatten(1))
+
+
+def with_readouts(policy: Policy, parts: Parts, readouts: Tensor) -> Tensor:
+    """(C, P) copies of `parts`, each with its row of `readouts`: the readout, then any bias."""
+    parameters = policy.join(parts).repeat(len(readouts), 1)
+    parameters[:, policy.size - readouts.shape[1] : policy.size] = readouts
     return parameters

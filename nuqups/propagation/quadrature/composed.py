@@ -20,8 +20,9 @@ from nuqups.propagation.particles import bytes_for_gradient
 from nuqups.propagation.quadrature.cell_rules import CellRule, gauss_legendre, stroud_cn_3_1
 from nuqups.propagation.quadrature.density import NEIGHBOURS, DensityColumns
 from nuqups.propagation.quadrature.partition import ROUNDS, Partition, Visits, refine, visit
+from nuqups.propagation.quadrature.transition import MAX_NODES
 
-NODES, MAX_NODES = 10_000, 8_000_000  # the upper limit keeps Φ's indices within their bits
+NODES = 10_000
 NODES_PER_START, CELLS_PER_ROLLOUT = 16, 16
 
 

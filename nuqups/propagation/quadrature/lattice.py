@@ -13,11 +13,12 @@ from nuqups.propagation.memory import require_memory
 from nuqups.propagation.particles import bytes_for_gradient
 from nuqups.propagation.quadrature.grid import POINTS, Grid
 from nuqups.propagation.quadrature.reached import Reached
+from nuqups.propagation.quadrature.transition import MAX_NODES
 
 MAX_GRID_DIMENSIONS = 2
 GRID_NODES, REACHED_NODES = 10_000, 512
 CUDA_FACTOR = 16  # a GPU is idle at a CPU's budget
-MIN_NODES, MAX_NODES = 100, 8_000_000  # the upper limit keeps Φ's indices within their bits
+MIN_NODES = 100
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+MAX_NODES = 8_000_000  # keeps Φ's indices within their bits
 CPU_BLOCK = 2**16  # nodes at a time: sorts stay in the cache, and scratch memory is reused
 
 
