@@ -21,7 +21,6 @@ from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature.grid import Grid
-from nuqups.propagation.quadrature.transition import sparse_rows
 from nuqups.runs.environment import describe
 from nuqups.runs.rollout import rollout
 from scripts.benchmarks import plain
@@ -182,11 +181,11 @@ def inner_loops() -> str:
     states = loop.start.quantile(torch.rand(20_000, loop.size, dtype=torch.float64))
     predicting = cpu_seconds(partial(loop.dynamics, states, states[:, :1]))
     grid = Grid(loop, parameters, 100_000, SEED)
-    offsets, targets, values, _ = grid.columns(*grid.predictions(parameters)[1:])
-    phi = sparse_rows(offsets, targets, values, len(grid.nodes))
-    product = cpu_seconds(lambda: phi @ grid.start)
+    grid.solve(parameters)
+    phi = grid.phi
+    product = cpu_seconds(phi.push) / loop.task.steps
     return (
         f"GP prediction: {2 * len(states) * outputs * centres**2 / predicting / 1e9:.0f} GFLOP/s "
         f"in its variance's product alone. A product with Φ: "
-        f"{(targets.nbytes + values.nbytes) / product / 1e9:.0f} GB/s."
+        f"{(phi.targets.nbytes + phi.values.nbytes) / product / 1e9:.0f} GB/s."
     )

@@ -39,6 +39,26 @@ def test_no_tensor_is_made_on_the_default_device(case):
     assert metrics == learn(*case, "cpu") and "predicted_return" in metrics
 
 
+@pytest.mark.parametrize("limits", [{}, {"x2": [-2, 2]}])
+@pytest.mark.parametrize("propagator", [Lattice(128), Particles(128)])
+def test_a_value_and_gradient_never_wait_for_the_device(propagator, limits):
+    """Meta tensors have no values, so reading one on the host, or sizing by one, raises."""
+    task = task_of(4, horizon=2, angles=["x0"], velocities={"x0": "x1"}, limits=limits)
+    fitted = fit_dynamics(task, transitions(lambda x, u: 0.2 * (u - x.sin()), 20, 4))
+    dynamics = LearnedDynamics.from_state_dict(task.space, fitted.state_dict(), "meta")
+    loop = ClosedLoop(task, dynamics, make_policy(task.space, "local_linear"))
+    parameters = loop.policy.pack(tensor([0.0] * loop.policy.size)).to("meta")
+    objective = propagator.objective(loop, parameters, 0)
+    value, gradient = value_and_gradient(objective, parameters, loop.policy.size)
+    assert value.is_meta and gradient.shape == (loop.policy.size,)
+
+
+def test_cuda_gets_a_larger_budget():
+    for size in (2, 4):
+        cpu, gpu = (Lattice().budget(task_of(size), torch.device(d)) for d in ("cpu", "cuda"))
+        assert gpu == 16 * cpu
+
+
 @cuda
 @pytest.mark.parametrize("case", CASES)
 def test_an_agent_learns_as_well_on_cuda(case):

@@ -16,9 +16,9 @@ from nuqups.problem.policies import Policy
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Propagator
 from nuqups.propagation.memory import require_memory
-from nuqups.propagation.particles import bytes_for_gradient
 from nuqups.propagation.quadrature.cell_rules import CellRule, gauss_legendre, stroud_cn_3_1
-from nuqups.propagation.quadrature.density import NEIGHBOURS, DensityColumns
+from nuqups.propagation.quadrature.density import MAX_WIDTH, DensityColumns
+from nuqups.propagation.quadrature.fixed import bytes_per_node
 from nuqups.propagation.quadrature.partition import ROUNDS, Partition, Visits, refine, visit
 from nuqups.propagation.quadrature.transition import MAX_NODES
 
@@ -68,11 +68,9 @@ class Composed(Propagator):
         return DensityColumns(loop, around, partition, composed, starts, visits, seed)
 
     def check(self, task: Task, policy: Policy, device: torch.device) -> None:
-        (rule, cells), size = self.sized(task), len(task.space.states)
+        rule, cells = self.sized(task)
         nodes = cells * len(rule.weights)
-        untabulated = (size + 1) * bytes_for_gradient(task, policy) * (len(task.space.actions) > 1)
-        column = NEIGHBOURS[1] * (5 * size + 10)
-        each = 8 * (5 * task.steps + column + 3 * (size + 1) * policy.basis_size) + untabulated
+        each = bytes_per_node(task, policy, MAX_WIDTH)
         require_memory(f"rule.cells={cells}, with {nodes} nodes,", nodes * each, device)
         require(nodes <= MAX_NODES, f"rule.cells={cells} gives more than {MAX_NODES} nodes")
 

@@ -12,13 +12,18 @@ from nuqups.propagation.checked import CrossChecked
 from nuqups.propagation.quadrature.fixed import FixedNodes
 from nuqups.propagation.quadrature.partition import Partition, Visits
 
-NEIGHBOURS = (12, 48, 192)  # a column takes the first of these counts that covers its Gaussian
+MIN_WIDTH, MAX_WIDTH = 32, 128  # entries in a column
 REACH = 3.5  # standard deviations to cover
-NEGLIGIBLE = 1e-4  # of a column's largest entry
+COVERED, SAMPLE = 0.99, 512  # the width covers this share of so many of the rollouts' Gaussians
+SHAPES = (0.5, 0.9)  # quantiles of their standard deviations, to try as the unit of distance
+NEGLIGIBLE = 1e-12  # of a column; products of smaller entries go subnormal, which is slow
 
 
 class DensityColumns(CrossChecked, FixedNodes):
-    """The start points come first among the nodes. They have columns, but receive no mass."""
+    """A column's rows are the neighbours of the node nearest to its mean, which are listed once.
+
+    The start points come last among the nodes. They have columns, but receive no mass.
+    """
 
     def __init__(
         self,
@@ -31,61 +36,70 @@ class DensityColumns(CrossChecked, FixedNodes):
         seed: int,
     ) -> None:
         self.partition, self.seed, self.name = partition, seed, "the composed rule"
-        self.targets, self.log_weights = map(starts.new_tensor, composed)
+        # In a tree's order, nodes that are close in space are close in memory.
+        order = KDTree(composed[0] / np.median(visits.sds, 0)).indices
+        places, log_weights = (values[order] for values in composed)
+        self.targets, self.log_weights = map(starts.new_tensor, (places, log_weights))
+        self.axes = self.targets.T.contiguous()
         self.box = starts.new_tensor(np.stack([partition.lows.min(0), partition.highs.max(0)]))
         self.floor = starts.new_tensor(visits.sds.min(0)) / 10
-        self.unit = np.median(visits.sds, 0)
-        self.index = KDTree(composed[0] / self.unit)
-        share = torch.full_like(starts[:, 0], 1 / len(starts))
-        start = torch.cat([share, torch.zeros_like(self.log_weights)])
-        super().__init__(loop, torch.cat([starts, self.targets]), start, around)
-
-    def columns(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        sd = (variance + self.floor.square()).sqrt()
-        counts, near, covered = self._pattern(mean.detach(), sd.detach())
-        sources = torch.repeat_interleave(counts)
-        logs = self._log_entries(mean.index_select(0, sources), sd.index_select(0, sources), near)
-        peaks = torch.full_like(self.alive, -torch.inf).scatter_reduce(
-            0, sources, logs.detach(), "amax"
+        self.unit, self.index, counts = min(
+            (_spatial_index(places, visits, shape) for shape in SHAPES),
+            key=lambda found: (_width(found[2]), (found[2] > MAX_WIDTH).sum()),
         )
-        entries = (logs - peaks[sources]).exp()
-        totals = torch.zeros_like(peaks).index_add(0, sources, entries)
+        width = min(_width(counts), len(self.targets))
+        self.neighbours, self.reach = self._neighbourhoods(width)
+        share = torch.full_like(starts[:, 0], 1 / len(starts))
+        start = torch.cat([torch.zeros_like(self.log_weights), share])
+        super().__init__(loop, torch.cat([self.targets, starts]), start, width, around)
+
+    def _neighbourhoods(self, width: int) -> tuple[Tensor, Tensor]:
+        """Each node's nearest nodes, sorted by number, and (N, D) how far they reach."""
+        lists, radii = [], []
+        for points in np.array_split(self.index.data, 1 + self.index.n // 4096):
+            distances, near = self.index.query(points, range(1, width + 2))
+            lists.append(np.sort(near[:, :-1].astype(np.int32)))
+            radii.append(distances[:, -1:].clip(max=1e100))  # infinite if no node is left out
+        near = torch.as_tensor(np.concatenate(lists), device=self.targets.device)
+        return near, self.targets.new_tensor(np.concatenate(radii) * self.unit)
+
+    def columns(self, mean: Tensor, variance: Tensor, mass: Tensor) -> tuple[Tensor, Tensor]:
+        sd = (variance + self.floor.square()).sqrt()
+        if not (mean + sd).isfinite().all():
+            raise FloatingPointError("the model's prediction at a node is not finite")
+        found = self.index.query(mean.detach().cpu().numpy() / self.unit)[1]
+        nearest = torch.as_tensor(found, device=mean.device)
+        near = self.neighbours.index_select(0, nearest)
+
+        def there(values: Tensor) -> Tensor:
+            return values.index_select(0, near.view(-1)).view(near.shape)
+
+        logs = there(self.log_weights)
+        for axis, places in enumerate(self.axes):
+            gaps = there(places).sub_(mean[:, axis, None])
+            logs.addcmul_(gaps.square(), -0.5 / sd[:, axis, None].square())
         # What falls outside the box is lost. So is the rim of a Gaussian too wide for its column:
         # normalising would make the model look surer than it is.
         below = torch.special.ndtr((self.box.unsqueeze(1) - mean) / sd)
-        inside = (below[1] - below[0]).prod(-1)
-        sums = self.alive * inside * torch.erf(covered / (math.sqrt(2) * sd)).prod(-1)
-        offsets = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-        values = entries * (sums / totals).index_select(0, sources)
-        return offsets.int(), near.int() + len(mean) - len(self.targets), values, sums
+        within = torch.erf(self.reach[nearest] / (2**0.5 * sd)) / math.erf(REACH / 2**0.5)
+        sums = mass * ((below[1] - below[0]) * within.clamp_max(1)).prod(-1)
+        return near, torch.threshold(logs.softmax(-1), NEGLIGIBLE, 0) * sums.unsqueeze(-1)
 
-    def _log_entries(self, mean: Tensor, sd: Tensor, near: Tensor) -> Tensor:
-        gaps = (self.targets[near] - mean) / sd
-        return self.log_weights[near] - 0.5 * torch.einsum("...d,...d->...", gaps, gaps)
-
-    def _pattern(self, mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each column's number of entries, their sorted rows, and how far they reach."""
-        if not (mean + sd).isfinite().all():
-            raise FloatingPointError("the model's prediction at a node is not finite")
-        size, keys = len(self.targets), []
-        centres, radii = mean.cpu().numpy() / self.unit, REACH * (sd.cpu().numpy() / self.unit)
-        waiting, reach = np.arange(len(mean)), 10 * radii.max(1)
-        for count in (min(count, size) for count in NEIGHBOURS):
-            distances, ranks = self.index.query(centres[waiting], range(1, count + 1))
-            covered = (distances[:, -1] >= radii[waiting].max(1)) | (count == size)
-            done = covered | (count == NEIGHBOURS[-1])
-            sources, near = (
-                torch.as_tensor(values[done], device=mean.device) for values in (waiting, ranks)
-            )
-            logs = self._log_entries(mean[sources, None], sd[sources, None], near)
-            matters = logs >= logs.amax(-1, keepdim=True) + math.log(NEGLIGIBLE)
-            keys.append((sources.unsqueeze(-1) * size + near)[matters].cpu().numpy())
-            reach[waiting[done & ~covered]] = distances[done & ~covered, -1]
-            waiting = waiting[~covered]
-        ordered = torch.as_tensor(np.sort(np.concatenate(keys)), device=mean.device)
-        counts = torch.bincount(ordered // size, minlength=len(mean))
-        return counts, ordered % size, mean.new_tensor(reach[:, None] * self.unit)
-
-    @torch.no_grad()
     def report(self, parameters: Tensor) -> dict[str, float]:
         return super().report(parameters) | {"cells": len(self.partition.lows)}
+
+
+def _spatial_index(
+    nodes: np.ndarray, visits: Visits, shape: float
+) -> tuple[np.ndarray, KDTree, np.ndarray]:
+    """A (D,) unit of distance, an index in it, and how many nodes some Gaussians then need."""
+    unit, some = np.quantile(visits.sds, shape, 0), slice(0, None, 1 + len(visits.sds) // SAMPLE)
+    index, radii = (
+        KDTree(nodes / unit, balanced_tree=False),
+        REACH * (visits.sds[some] / unit).max(1),
+    )
+    return unit, index, index.query_ball_point(visits.means[some] / unit, radii, return_length=True)
+
+
+def _width(counts: np.ndarray) -> int:
+    return int(np.clip(np.quantile(counts, COVERED), MIN_WIDTH, MAX_WIDTH))

@@ -2,77 +2,110 @@
 
 import math
 from abc import abstractmethod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from nuqups.problem.policies import Policy
+from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Distribution, Objective
-from nuqups.propagation.quadrature.table import at_nodes
-from nuqups.propagation.quadrature.transition import blocks, propagate
+from nuqups.propagation.quadrature.table import Rows, at_nodes
+from nuqups.propagation.quadrature.transition import Transition
+
+UNREACHED = 1e-9  # the most mass, over all nodes and steps, whose columns the gradient leaves out
+
+
+class Solution(NamedTuple):
+    value: Tensor
+    lost: Tensor  # mass
+    tallies: Tensor  # (2, N): the value's derivatives in each node's reward and lost mass
+    gains: Tensor  # (2, N): and in `timing @ masses`
 
 
 class FixedNodes(Objective):
-    """A rule supplies the nodes, the start's mass on them, and `columns`."""
+    """A rule supplies the nodes, the start's mass on them, and `columns` of `width` entries."""
 
     exact_gradient = True
 
-    def __init__(self, loop: ClosedLoop, nodes: Tensor, start: Tensor, around: Tensor) -> None:
-        self.loop, self.nodes, self.start = loop, nodes, start
+    def __init__(
+        self, loop: ClosedLoop, nodes: Tensor, start: Tensor, width: int, around: Tensor
+    ) -> None:
+        self.loop, self.nodes, self.missing = loop, nodes, 1 - start.sum()
         self.alive = loop.task.survival(nodes)
-        parts = [nodes[block] for block in blocks(nodes)]
-        self.tables = [(part, at_nodes(loop.dynamics, loop.task.space, part)) for part in parts]
+        self.phi = Transition(start, width, loop.task.steps)
+        self.dynamics = at_nodes(loop.dynamics, loop.task.space, nodes)
         self.sensor_errors = (simplex(loop.size, nodes) * loop.dynamics.sensor_sd).unsqueeze(1)
         # Lost mass earns the worst reward there is, so that a search gains nothing by losing it.
         self.worst = loop.reward(nodes, loop.policy(around, nodes)).min().clamp_max(0).detach()
+        left = torch.arange(loop.task.steps, -1, -1, dtype=nodes.dtype, device=nodes.device)
+        # For each step: whether mass earns there, and how many steps it forfeits by leaving.
+        self.timing = torch.stack([left.clamp_max(1), (left - 1).clamp_min(0)])
 
     @abstractmethod
-    def columns(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Spread each node's (N, D) prediction over the nodes, times its chance to be alive.
+    def columns(self, mean: Tensor, variance: Tensor, mass: Tensor) -> tuple[Tensor, Tensor]:
+        """Spread (B, D) Gaussians of (B,) mass over the nodes: Φ's (B, width) targets, values."""
 
-        Returns Φ's offsets, targets and values as `propagate` takes them, and each column's sum.
-        """
+    def predictions(self, parameters: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+        """Some nodes' next mean and variance, sensor noise included, and their mean action."""
+        actions = self.loop.policy(parameters, self.nodes[rows] + self.sensor_errors)
+        means, variances = self.dynamics(rows, actions)
+        mean = means.mean(0)
+        return mean, (variances + (means - mean).square()).mean(0), actions.mean(0)
 
-    def predictions(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each node's expected reward, and its next mean and variance, sensor noise included."""
-        law, parts = self.loop.policy.bind(parameters), []
-        for nodes, dynamics in self.tables:
-            actions = law(nodes + self.sensor_errors)
-            means, variances = dynamics(actions)
-            mean = means.mean(0)
-            variance = (variances + (means - mean).square()).mean(0)
-            parts.append(
-                (self.loop.reward.expected(mean, variance, actions.mean(0)), mean, variance)
-            )
-        rewards, mean, variance = map(torch.cat, zip(*parts, strict=True))
-        return rewards, mean, variance
+    def _step(self, parameters: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+        """Some nodes' columns, and (2, B): the reward that each earns and the mass it loses."""
+        (mean, variance, action), alive = self.predictions(parameters, rows), self.alive[rows]
+        targets, values = self.columns(mean, variance, alive)
+        reward = self.loop.reward.expected(mean, variance, action)
+        return targets, values, torch.stack([reward * alive, alive - values.sum(-1)])
 
-    def _solve(self, parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The return, the (T + 1, N) masses, and the mass that was lost."""
-        steps = self.loop.task.steps
-        rewards, mean, variance = self.predictions(parameters)
-        offsets, targets, values, sums = self.columns(mean, variance)
-        left = torch.arange(steps, -1, -1, dtype=mean.dtype, device=mean.device)
-        timing = torch.stack([left.clamp_max(1), (left - 1).clamp_min(0)])
-        (visits, forfeits), masses = propagate(offsets, targets, values, self.start, timing)
-        leaks, missing = self.alive - sums, 1 - self.start.sum()
-        penalty = self.worst * (forfeits @ leaks + steps * missing).abs()
-        return visits @ (rewards * self.alive) + penalty, masses, missing + visits @ leaks
+    @torch.no_grad()
+    def solve(self, parameters: Tensor) -> Solution:
+        """Fill `phi` and its masses for these parameters."""
+        phi, outcomes = self.phi, self.nodes.new_empty(2, len(self.nodes))
+        for rows in phi.blocks():
+            phi.targets[rows], phi.values[rows], outcomes[:, rows] = self._step(parameters, rows)
+        tallies = self.timing @ phi.push()
+        earned, forfeited = torch.linalg.vecdot(tallies, outcomes)
+        forfeited = forfeited + self.loop.task.steps * self.missing
+        prices = torch.stack([torch.ones_like(earned), self.worst * forfeited.sign()])[:, None]
+        value, lost = earned + self.worst * forfeited.abs(), self.missing + tallies[0] @ outcomes[1]
+        return Solution(value, lost, prices * tallies, prices * outcomes)
 
     def __call__(self, parameters: Tensor) -> Tensor:
-        return self._solve(parameters)[0]
+        solution = self.solve(parameters)
+        if not (parameters.requires_grad and torch.is_grad_enabled()):
+            return solution.value
+        # The gradient is formed now, a block at a time, so that no graph spans all the nodes.
+        self.phi.pull(self.timing, solution.gains)
+        gross = torch.linalg.vector_norm(self.phi.masses, 1, dim=0)
+        reached = (gross > UNREACHED / len(gross)).nonzero().squeeze(-1)
+        point, gradient = parameters.detach().requires_grad_(), torch.zeros_like(parameters)
+        for rows in reached.split(self.phi.block):
+            _, values, outcomes = self._step(point, rows)
+            through_phi = (values * self.phi.slopes(rows)).sum()
+            direct = (outcomes * solution.tallies[:, rows]).sum()
+            # The last term gives a policy without any slope a gradient of 0.
+            gradient += torch.autograd.grad(through_phi + direct + 0 * point.sum(), point)[0]
+        return solution.value + gradient @ (parameters - parameters.detach())
 
-    @torch.no_grad()
     def distributions(self, parameters: Tensor) -> list[Distribution]:
-        return [Distribution(self.nodes, mass * self.alive) for mass in self._solve(parameters)[1]]
+        self.solve(parameters)
+        return [Distribution(self.nodes, mass * self.alive) for mass in self.phi.masses]
 
-    @torch.no_grad()
     def report(self, parameters: Tensor) -> dict[str, float]:
-        value, _, lost = self._solve(parameters)
+        solution = self.solve(parameters)
         return {
-            "predicted_return": value.item(),
+            "predicted_return": solution.value.item(),
             "nodes": len(self.nodes),
-            "lost_mass": lost.abs().clamp_max(1).item(),
+            "lost_mass": solution.lost.abs().clamp_max(1).item(),
         }
+
+
+def bytes_per_node(task: Task, policy: Policy, width: int) -> int:
+    """Masses and worths, Φ, the table of predictions, and the policy's basis."""
+    return 8 * (4 * task.steps + 3 * width + 24 * len(task.space.states) + 3 * policy.basis_size)
 
 
 def simplex(size: int, like: Tensor) -> Tensor:

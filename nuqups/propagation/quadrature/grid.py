@@ -12,7 +12,6 @@ from nuqups.propagation.checked import CrossChecked
 from nuqups.propagation.particles import ParticleObjective, Paths
 from nuqups.propagation.quadrature.fixed import FixedNodes
 from nuqups.propagation.quadrature.stencil import moment_weights
-from nuqups.propagation.quadrature.transition import blocks
 
 POINTS = 5  # in a stencil, along each axis
 SCOUTS, START_POINTS = 256, 8192
@@ -29,7 +28,7 @@ class Axis:
     periodic: bool
 
     def stencil(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        """Sorted, distinct node numbers and their weights, each (N, POINTS)."""
+        """Sorted, distinct node numbers and their weights, each (POINTS, N)."""
         place, variance = (mean - self.low) / self.spacing, variance / self.spacing**2
         with torch.no_grad():
             # A wide Gaussian takes longer strides: its variance is never cut to fit.
@@ -41,20 +40,19 @@ class Axis:
             near = (
                 middle % self.count if self.periodic else middle.clamp(-self.count, 2 * self.count)
             )
-            numbers = near.int().unsqueeze(-1) + stride.int().unsqueeze(-1) * ranks
-            inside = (numbers >= 0) & (numbers < self.count)
+            numbers = near.int() + stride.int() * ranks.unsqueeze(-1)
+            edge = (too_wide | (numbers[0] < 0) | (numbers[-1] >= self.count)).nonzero().squeeze(-1)
             # Stencils that cross an end wrap around, to stay distinct, and need sorting again.
-            numbers = numbers % self.count
-            edge = (numbers[:, 0] > numbers[:, -1]).nonzero().squeeze(-1)
-            numbers[edge], order = numbers[edge].sort()
+            crossing = numbers[:, edge]
+            numbers[:, edge], order = (crossing % self.count).sort(0)
         weights = moment_weights((place - middle) / stride, variance / stride**2, POINTS)
         if self.periodic:
-            weights = torch.where(too_wide.unsqueeze(-1), 1 / POINTS, weights)
+            cut = torch.where(too_wide[edge], 1 / POINTS, weights[:, edge])
         else:
-            weights = weights * (inside & ~too_wide.unsqueeze(-1))
-            # Cutting off a negative weight must not make mass.
-            weights = weights / weights.sum(-1, keepdim=True).clamp_min(1)
-        return numbers, weights.index_put((edge,), weights[edge].gather(-1, order))
+            cut = weights[:, edge] * ((crossing >= 0) & (crossing < self.count) & ~too_wide[edge])
+            cut = cut / cut.sum(0).clamp_min(1)  # cutting off a negative weight must not make mass
+        weights[:, edge] = cut.gather(0, order)
+        return numbers, weights
 
 
 class Grid(FixedNodes, CrossChecked):
@@ -74,38 +72,26 @@ class Grid(FixedNodes, CrossChecked):
         nodes = torch.cartesian_prod(*ticks).view(-1, loop.size)
         starts = loop.start.quantile(sobol(START_POINTS, loop.size, seed, loop.device))
         share = torch.full_like(starts[:, 0], 1 / START_POINTS)
-        targets, values, _ = self._spread(starts, torch.zeros_like(starts), share)
-        start = torch.zeros_like(nodes[:, 0]).index_add(0, targets, values)
-        entries = torch.arange(len(nodes) + 1, dtype=torch.int32, device=loop.device)
-        self.offsets = entries * POINTS**loop.size
-        super().__init__(loop, nodes, start, around)
+        targets, values = self.columns(starts, torch.zeros_like(starts), share)
+        start = torch.zeros_like(nodes[:, 0]).index_add(0, targets.flatten(), values.flatten())
+        super().__init__(loop, nodes, start, POINTS**loop.size, around)
 
-    @torch.no_grad()
     def holds(self, around: Tensor) -> bool:
         """Whether these nodes can be trusted: on coarse ones, signed weights run wild."""
-        value, masses, _ = self._solve(around)
+        value = self.solve(around).value
         sampled, error = self.scouted.mean(), self.scouted.std() / math.sqrt(SCOUTS)
         agrees = (value - sampled).abs() <= 3 * error + MISMATCH * sampled.abs()
-        return bool(agrees and masses.norm(1, dim=-1).max() < MAX_GROSS_MASS)
+        return bool(agrees and self.phi.masses.norm(1, dim=-1).max() < MAX_GROSS_MASS)
 
-    def columns(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        width = blocks(mean)[0].stop
-        parts = map(self._spread, mean.split(width), variance.split(width), self.alive.split(width))
-        targets, values, sums = map(torch.cat, zip(*parts, strict=True))
-        return self.offsets, targets, values, sums
-
-    def _spread(
-        self, mean: Tensor, variance: Tensor, mass: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The outer product of the axes' stencils: targets, values and each Gaussian's sum."""
-        values, sums = mass.unsqueeze(-1), mass
+    def columns(self, mean: Tensor, variance: Tensor, mass: Tensor) -> tuple[Tensor, Tensor]:
+        """The outer product of the axes' stencils."""
+        values = mass.unsqueeze(0)
         targets = torch.zeros_like(values, dtype=torch.int32)
         for index, axis in enumerate(self.axes):
             numbers, weights = axis.stencil(mean[:, index], variance[:, index])
-            targets = (targets.unsqueeze(-1) * axis.count + numbers.unsqueeze(-2)).flatten(1)
-            values = (values.unsqueeze(-1) @ weights.unsqueeze(-2)).flatten(1)
-            sums = sums * weights.sum(-1)
-        return targets.flatten(), values.flatten(), sums
+            targets = (targets.unsqueeze(1) * axis.count + numbers).flatten(0, 1)
+            values = (values.unsqueeze(1) * weights).flatten(0, 1)
+        return targets.T, values.T
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Objective, Propagator
 from nuqups.propagation.memory import require_memory
 from nuqups.propagation.particles import bytes_for_gradient
+from nuqups.propagation.quadrature.fixed import bytes_per_node
 from nuqups.propagation.quadrature.grid import POINTS, Grid
 from nuqups.propagation.quadrature.reached import Reached
 from nuqups.propagation.quadrature.transition import MAX_NODES
@@ -44,12 +45,10 @@ class Lattice(Propagator):
 
     def check(self, task: Task, policy: Policy, device: torch.device) -> None:
         budget, size = self.budget(task, device), len(task.space.states)
-        prediction = bytes_for_gradient(task, policy)
         if _fits_grid(task):
-            untabulated = (size + 1) * prediction * (len(task.space.actions) > 1)
-            each = 8 * (5 * task.steps + 8 * POINTS**size + 9 * policy.basis_size) + untabulated
+            each = bytes_per_node(task, policy, POINTS**size)
         else:
-            each = task.steps * prediction
+            each = task.steps * bytes_for_gradient(task, policy)
         require_memory(f"rule.nodes={budget}", budget * each, device)
         require(budget <= MAX_NODES, f"rule.nodes must be at most {MAX_NODES}")
 

@@ -2,7 +2,8 @@
 
 Each step whitens its axes by the covariance of the state. Each Gaussian lands on the sub-lattice
 whose spacing suits its own width, with three non-negative weights along each axis.
-Light nodes and entries are thinned without bias, so no column ever holds 3^D entries.
+The mass travels in a fixed number of equal parcels, and a node holds as many as land on it. So
+no column ever has 3^D entries, no array changes its size, and a GPU never waits for the host.
 
 The gradient moves the nodes and keeps the weights: a node follows the Gaussians that feed it, in
 proportion to Φ. Weights that were thinned at random would give a far noisier one.
@@ -17,8 +18,7 @@ from torch import Tensor
 
 from nuqups.problem.arrays import constant, sobol
 from nuqups.propagation.base import ClosedLoop, Distribution, Objective
-from nuqups.propagation.quadrature.thinning import thinned_columns
-from nuqups.propagation.quadrature.transition import sparse_rows
+from nuqups.propagation.quadrature.thinning import allot, land
 
 FINEST = 2.0**-10  # spacing, in standard deviations of the whole distribution
 MIN_REPLICATES, MAX_REPLICATES = 3, 32  # independent thinnings behind a reported return
@@ -28,78 +28,75 @@ TOLERANCE = 0.003  # for that return's relative standard error
 class Reached(Objective):
     def __init__(self, loop: ClosedLoop, budget: int, seed: int) -> None:
         self.loop, self.budget, self.seed = loop, budget, seed
-        levels = sobol(budget + 1, 3 * loop.size, seed, loop.device)
-        starts, self.sensor_levels, self.thinning_levels = levels.chunk(3, -1)
-        self.starts = loop.start.quantile(starts[:budget])
+        levels = sobol(budget, 3 * loop.size, seed, loop.device)
+        self.starts = loop.start.quantile(levels[:, : loop.size])
         # Random shifts make every step's use of the same points independent and unbiased.
-        shifts = np.random.default_rng(seed).random((loop.task.steps, 2, loop.size))
-        self.shifts = levels.new_tensor(shifts)
+        draws = np.random.default_rng(seed).random((loop.task.steps, 1, 2 * loop.size + 1))
+        shifts, self.offsets = levels.new_tensor(draws).split(2 * loop.size, -1)
+        sensor, landing = ((levels[:, loop.size :] + shifts) % 1).chunk(2, -1)
+        self.sensor = loop.dynamics.sensor_sd * torch.special.ndtri(sensor.clamp_min(1e-12))
+        self.levels = landing.mT.contiguous()
 
-    def _steps(self, parameters: Tensor) -> Iterator[tuple[Tensor, Distribution]]:
-        """Each step's expected reward and next distribution."""
+    def _steps(self, parameters: Tensor) -> Iterator[tuple[Tensor, Distribution, Tensor]]:
+        """Each step's expected reward, its next parcels, and the node number of each."""
         loop, law = self.loop, self.loop.policy.bind(parameters)
-        nodes = self.starts
-        mass = loop.task.survival(nodes) / len(nodes)
-        for sensor_shift, thinning_shift in self.shifts:
-            # Where nodes have merged, the spare budget goes to more sensor errors for each.
-            copies = self.budget // len(nodes)
-            nodes, mass = (
-                nodes.repeat_interleave(copies, 0),
-                mass.repeat_interleave(copies) / copies,
-            )
-            levels = ((self.sensor_levels[: len(nodes)] + sensor_shift) % 1).clamp_min(1e-12)
-            action = law(nodes + loop.dynamics.sensor_sd * torch.special.ndtri(levels))
-            mean, variance = loop.dynamics(nodes, action)
+        states = self.starts
+        mass = loop.task.survival(states) / len(states)
+        for sensor, offset, levels in zip(self.sensor, self.offsets, self.levels, strict=True):
+            action = law(states + sensor)
+            mean, variance = loop.dynamics(states, action)
             earned = mass @ loop.reward.expected(mean, variance, action)
-            levels = (self.thinning_levels + thinning_shift) % 1
-            nodes, mass = self._push(mass, mean, (variance + 1e-300).sqrt(), levels)
-            mass = mass * loop.task.survival(nodes) + 1e-100  # so that no mass is exactly 0
-            yield earned, Distribution(nodes, mass)
+            if loop.task.limits:  # only then do the parcels become unequal
+                sources, mass = allot(mass, offset[0])
+                mean, variance = mean[sources], variance[sources]
+            states, mass, numbers = self._push(mass, mean, (variance + 1e-300).sqrt(), levels)
+            if loop.task.limits:
+                mass = mass * loop.task.survival(states) + 1e-100  # so that no mass is exactly 0
+            yield earned, Distribution(states, mass), numbers
 
     def _push(
         self, mass: Tensor, mean: Tensor, sd: Tensor, levels: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The next nodes and their masses."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The next states, masses and node numbers of equal parcels, sorted by node."""
         with torch.no_grad():
-            centre, axes, wrapped = self._frame(mass, mean, sd)
+            centre, axes, wrapped = self._frame(mean, sd)
             whiten = torch.linalg.inv_ex(axes).inverse.tril()
-            entries = thinned_columns(mass, (wrapped - centre) @ whiten.T, sd, whiten, levels)
-            targets, order = _number(entries.places)
-            # Φ: sorted by target, and by source within a target, as CSR asks.
-            sources, targets = entries.sources[order], targets[order]
-            count = int(targets[-1]) + 1
-            offsets = torch.searchsorted(targets, torch.arange(count + 1, device=mass.device))
-            values = entries.masses[order] / mass[sources]
-            nodes = centre + entries.places[order[offsets[:-1]]] @ axes.T
-        phi = sparse_rows(offsets, sources, values, len(mass))
-        arrived = (phi @ mass.unsqueeze(-1)).squeeze(-1)
+            places, deviates = land(whiten @ (wrapped - centre).T, sd.T, whiten, levels)
+            numbers, order = _number(places)
+            states = torch.addmm(centre, places.T, axes.T).index_select(0, order)
         if not mean.requires_grad:
-            return nodes, arrived
-        landing = mean[sources] + sd[sources] * entries.deviates[order]
-        flow = (values * mass[sources]).unsqueeze(-1) * (landing - landing.detach())
-        moved = torch.zeros_like(nodes).index_add(0, targets, flow) / arrived.detach().unsqueeze(-1)
-        return nodes + moved, arrived
+            return states, mass, numbers
+        landing = mean.addcmul(sd, deviates.T)
+        flows = torch.cat([landing - landing.detach(), mass.unsqueeze(-1)], -1).index_select(
+            0, order
+        )
+        # Every parcel on a node takes the mean of their moves, and of their masses.
+        shared = torch.zeros_like(flows).index_add(0, numbers, flows).index_select(0, numbers)
+        counts = torch.zeros_like(numbers).index_add(0, numbers, torch.ones_like(numbers))[numbers]
+        moves, mass = (shared / counts.unsqueeze(-1)).split(mean.shape[1], -1)
+        return states + moves, mass.squeeze(-1), numbers
 
-    def _frame(self, mass: Tensor, mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _frame(self, mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The lattice's origin, its lower-triangular axes, and the means on one turn."""
-        share, periodic = mass / mass.sum(), self.loop.policy.embedded
+        periodic = self.loop.policy.embedded
         if any(periodic):
-            heading = torch.atan2(share @ mean.sin(), share @ mean.cos())
+            heading = torch.atan2(mean.sin().sum(0), mean.cos().sum(0))
             turns = ((mean - heading) / math.tau).round() * constant(periodic, mean)
             mean = mean - math.tau * turns
-        centre = share @ mean
-        covariance = ((mean - centre).T * share) @ (mean - centre)
+        centre = mean.mean(0)
+        gaps = mean - centre
+        covariance = gaps.T @ gaps / len(mean)
         floor = 1e-9 * covariance.diagonal() + (1e-9 * centre).square() + 1e-60
-        factor = torch.linalg.cholesky_ex(covariance + (share @ sd.square() + floor).diag()).L
+        factor = torch.linalg.cholesky_ex(covariance + (sd.square().mean(0) + floor).diag()).L
         return centre, FINEST * factor, mean
 
     def __call__(self, parameters: Tensor) -> Tensor:
-        return torch.stack([earned for earned, _ in self._steps(parameters)]).sum()
+        return torch.stack([earned for earned, *_ in self._steps(parameters)]).sum()
 
     @torch.no_grad()
     def distributions(self, parameters: Tensor) -> list[Distribution]:
         start = Distribution(self.starts, self.loop.task.survival(self.starts) / self.budget)
-        return [start, *(distribution for _, distribution in self._steps(parameters))]
+        return [start, *(parcels for _, parcels, _ in self._steps(parameters))]
 
     @torch.no_grad()
     def report(self, parameters: Tensor) -> dict[str, float]:
@@ -108,7 +105,9 @@ class Reached(Objective):
         error = math.inf
         while len(returns) < MAX_REPLICATES:
             objective = Reached(self.loop, self.budget, self.seed + len(returns))
-            steps = [(earned, len(d.weights)) for earned, d in objective._steps(parameters)]
+            steps = [
+                (earned, numbers[-1] + 1) for earned, _, numbers in objective._steps(parameters)
+            ]
             returns.append(float(sum(earned for earned, _ in steps)))
             if len(returns) >= MIN_REPLICATES:
                 error = float(np.std(returns, ddof=1)) / math.sqrt(len(returns))
@@ -118,16 +117,18 @@ class Reached(Objective):
         return {
             "predicted_return": float(np.mean(returns)),
             "predicted_return_error": error,
-            "nodes": sum(count for _, count in steps),
+            "nodes": int(sum(count for _, count in steps)),
             "lost_mass": 0.0,  # this lattice has no edge, and thinning keeps the total
         }
 
 
 def _number(places: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's rank among the distinct rows, and the stable order that sorts by it."""
-    keys = places.new_zeros(len(places), dtype=torch.int64)
+    """The order that sorts (D, B) places, and in that order each one's rank among the distinct."""
+    keys = places.new_zeros(places.shape[1], dtype=torch.int64)
+    ranks = order = keys
     # Two axes at a time: 2 x 20 bits for their places leave 23 for the rank so far.
-    for pair in (places + 2**19).clamp(0, 2**20 - 1).long().split(2, -1):
-        keys = (keys << 40) + (pair[:, 0] << 20) + pair[:, -1]
-        keys = keys.unique(return_inverse=True)[1]
-    return keys, keys.argsort(stable=True)
+    for pair in (places + 2**19).clamp(0, 2**20 - 1).long().split(2):
+        keys = keys.scatter(0, order, ranks)
+        ordered, order = ((keys << 40) + (pair[0] << 20) + pair[-1]).sort(stable=True)
+        ranks = (ordered.diff(prepend=ordered[:1]) > 0).cumsum(0)
+    return ranks, order

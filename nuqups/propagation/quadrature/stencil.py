@@ -17,11 +17,11 @@ def _lagrange(points: int) -> tuple[tuple[float, ...], ...]:
 
 
 def moment_weights(offset: Tensor, variance: Tensor, points: int) -> Tensor:
-    """(..., points) weights on consecutive nodes, exact for polynomials of degree points - 1.
+    """(points, ...) weights on consecutive nodes, exact for polynomials of degree points - 1.
 
     `offset` is the mean's distance from the middle node. Both arguments are in spacings.
     """
     moments = [torch.ones_like(offset), offset]
     for power in range(2, points):
         moments.append(torch.addcmul(offset * moments[-1], variance, moments[-2], value=power - 1))
-    return torch.stack(moments, -1) @ constant(_lagrange(points), offset)
+    return constant(_lagrange(points), offset).T @ torch.stack(moments)

@@ -19,7 +19,7 @@ from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.grid import Grid
 from nuqups.propagation.quadrature.lattice import MAX_GRID_DIMENSIONS
-from nuqups.propagation.quadrature.transition import sparse_rows
+from nuqups.propagation.quadrature.table import EVERY
 
 NODES, PATHS = 90_000, 32
 
@@ -72,9 +72,9 @@ def success_map(
 
 def _pulled_back(grid: Grid, parameters: Tensor, goal: TargetSet, starts: Tensor) -> Tensor:
     """One backward pass through Φ. Mass that leaves the lattice counts as a failure."""
-    _, mean, variance = grid.predictions(parameters)
-    offsets, targets, values, _ = grid.columns(mean, variance)
-    transposed = sparse_rows(offsets, targets, values, len(mean))
+    mean, variance, _ = grid.predictions(parameters, EVERY)
+    grid.phi.targets[:], grid.phi.values[:] = grid.columns(mean, variance, grid.alive)
+    transposed = grid.phi.transposed()
     chance = grid.alive * goal.chance(mean, variance)  # the last step is exact
     for _ in range(grid.loop.task.steps - 1):
         chance = (transposed @ chance).clamp(0, 1)  # some weights are negative
@@ -84,7 +84,7 @@ def _pulled_back(grid: Grid, parameters: Tensor, goal: TargetSet, starts: Tensor
     rows = torch.arange(len(starts), device=starts.device).unsqueeze(-1)
     for axis, places in zip(grid.axes, starts.T, strict=True):
         numbers, weights = axis.stencil(places, torch.zeros_like(places))
-        table = torch.einsum("np,np...->n...", weights, table[rows, numbers.long()])
+        table = torch.einsum("np,np...->n...", weights.T, table[rows, numbers.T.long()])
     return table.clamp(0, 1)
 
 

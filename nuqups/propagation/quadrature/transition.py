@@ -1,113 +1,90 @@
-"""Repeated products with a sparse Φ (equation 9), differentiable in its values."""
+"""A sparse Φ (equation 9) with the same number of entries in every column."""
 
 import warnings
-from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
+import scipy.sparse
 import torch
 from torch import Tensor
 
 MAX_NODES = 8_000_000  # keeps Φ's indices within their bits
-CPU_BLOCK = 2**16  # nodes at a time: sorts stay in the cache, and scratch memory is reused
+CPU_BLOCK = 2**18  # entries at a time: scratch arrays stay in the cache, and their memory is reused
 
 
-def sparse_rows(offsets: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
-    """A CSR matrix. Within a row, columns must be sorted and distinct."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        return torch.sparse_csr_tensor(
-            offsets,
-            columns,
-            values,
-            (len(offsets) - 1, width),
-            device=values.device,
-            check_invariants=False,
-        )
+class Transition:
+    """Column j has `values[j]` in the rows `targets[j]`, which must be sorted and distinct.
 
-
-def blocks(nodes: Tensor) -> list[slice]:
-    """Ranges of nodes to work on at a time. A GPU takes all at once."""
-    width = len(nodes) if nodes.is_cuda else CPU_BLOCK
-    return [slice(a, min(a + width, len(nodes))) for a in range(0, len(nodes), width)]
-
-
-def _pieces(
-    offsets: Tensor, targets: Tensor, values: Tensor
-) -> Iterator[tuple[slice, slice, tuple[Tensor, Tensor, Tensor]]]:
-    """Each block's nodes, its entries, and its own offsets, targets and values."""
-    for nodes in blocks(offsets[1:]):
-        own = offsets[nodes.start : nodes.stop + 1]
-        entries = slice(int(own[0]), int(own[-1]))
-        yield nodes, entries, (own - entries.start, targets[entries], values[entries])
-
-
-def _by_target(offsets: Tensor, targets: Tensor, values: Tensor) -> tuple[slice, Tensor]:
-    """The rows of Φ that these columns touch, and that part of Φ by rows.
-
-    On a CPU, torch would sort a matrix given by columns anew for every product.
+    Every array here is overwritten by the next evaluation, as fresh memory costs page faults.
     """
-    width = len(offsets) - 1
-    options: dict[str, Any] = {"dtype": targets.dtype, "device": targets.device}
-    sources = torch.arange(width, **options).repeat_interleave(
-        offsets.diff(), output_size=len(values)
-    )
-    rows, order = targets.sort(stable=True)
-    first, last = (int(rows[0]), int(rows[-1])) if len(rows) else (0, 0)
-    starts = torch.searchsorted(rows, torch.arange(first, last + 2, **options)).to(targets.dtype)
-    part = sparse_rows(starts, sources.index_select(0, order), values.index_select(0, order), width)
-    return slice(first, last + 1), part
 
+    def __init__(self, start: Tensor, width: int, steps: int) -> None:
+        size = len(start)
+        self.targets = start.new_zeros(size, width, dtype=torch.int32)
+        self.values = start.new_zeros(size, width)
+        self.offsets = width * torch.arange(size + 1, dtype=torch.int32, device=start.device)
+        self.block = size if start.is_cuda else max(1, CPU_BLOCK // width)  # columns at a time
+        self.masses = start.repeat(steps + 1, 1)
+        self._worths, self._by_node = start.new_empty(steps, size), start.new_empty(size, steps)
 
-class _Propagate(torch.autograd.Function):
-    """One function for all T products: autograd through a sparse product would go dense."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, offsets: Tensor, targets: Tensor, values: Tensor, start: Tensor, timing: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        phi = [
-            (nodes, *_by_target(*piece)) for nodes, _, piece in _pieces(offsets, targets, values)
+    def blocks(self) -> list[slice]:
+        return [
+            slice(first, first + self.block) for first in range(0, len(self.values), self.block)
         ]
-        masses = start.new_zeros(timing.shape[1], len(start))
-        masses[0] = start
-        for before, after in pairwise(masses):
-            for sources, sinks, part in phi:
-                after[sinks].addmv_(part, before[sources])
-        ctx.save_for_backward(offsets, targets, values, masses, timing)
-        ctx.mark_non_differentiable(masses)
-        ctx.set_materialize_grads(False)
-        return timing @ masses, masses
 
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, incoming: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-        if incoming is None:
-            return (None,) * 5
-        offsets, targets, values, masses, timing = ctx.saved_tensors
-        size = masses.shape[1]
-        transposed = sparse_rows(offsets, targets, values, size)
-        # What a unit of mass at each node is worth, from the last step back to the first.
-        worth, sinks = timing[:, -1] @ incoming, masses.new_empty(size, len(masses) - 1)
-        for step in reversed(range(len(masses) - 1)):
-            sinks[:, step] = worth
-            worth = (timing[:, step] @ incoming).addmv_(transposed, worth)
-        # Σ_t mass_t[source] · worth_{t+1}[target], on Φ's pattern only.
-        slopes = torch.empty_like(values)
-        for nodes, entries, piece in _pieces(offsets, targets, values):
-            pattern, sources = sparse_rows(*piece, size), masses[:-1, nodes].T.contiguous()
-            slopes[entries] = torch.sparse.sampled_addmm(
-                pattern, sources, sinks.T, beta=0.0
-            ).values()
-        return None, None, slopes, worth, None
+    def transposed(self) -> Tensor:
+        """Φᵀ, on the same memory."""
+        return self._rows(self.targets, self.values)
 
+    def push(self) -> Tensor:
+        """The (T + 1, N) masses start, Φ start, Φ² start, ..."""
+        if self.values.is_cpu:
+            self._push_by_columns()
+        else:
+            self._push_by_rows()
+        return self.masses
 
-def propagate(
-    offsets: Tensor, targets: Tensor, values: Tensor, start: Tensor, timing: Tensor
-) -> tuple[Tensor, Tensor]:
-    """`timing @ masses`, which is differentiable, and the masses start, Φ start, Φ² start, ...
+    def _push_by_columns(self) -> None:
+        """SciPy takes the columns as they are; sorting them would cost as much as all products."""
+        parts = (part.view(-1).numpy() for part in (self.values, self.targets, self.offsets))
+        phi = scipy.sparse.csc_array(tuple(parts), shape=(len(self.values),) * 2)
+        for before, after in pairwise(self.masses.numpy()):
+            after[:] = phi @ before
 
-    `timing` is (K, T + 1). Column j of Φ has `values[offsets[j]:offsets[j + 1]]` in the rows
-    `targets[...]`, which must be sorted and distinct.
-    """
-    return _Propagate.apply(offsets, targets, values, start, timing)
+    def _push_by_rows(self) -> None:
+        phi = self.transposed().t().to_sparse_csr()
+        for before, after in pairwise(self.masses):
+            after.copy_(phi @ before)
+
+    def pull(self, timing: Tensor, gains: Tensor) -> None:
+        """Find what mass at each node and step adds to the sum of `timing @ masses * gains`.
+
+        `timing` is (K, T + 1) and `gains` (K, N).
+        """
+        transposed, worths = self.transposed(), self._worths
+        torch.mm(timing[:, 1:].T, gains, out=worths)
+        for later, earlier in pairwise(reversed(worths.unbind())):
+            earlier.addmv_(transposed, later)
+        for block in self.blocks():
+            self._by_node[block] = worths[:, block].T
+
+    def slopes(self, columns: Tensor) -> Tensor:
+        """After `push` and `pull`, that sum's derivatives in the values of some columns.
+
+        Each is Σ_t mass_t[source] · worth_{t+1}[target]. Autograd would make a dense N x N matrix.
+        """
+        targets, sources = self.targets[columns], self.masses[:-1].T[columns].contiguous()
+        pattern = self._rows(targets, sources.new_zeros(targets.shape))
+        found = torch.sparse.sampled_addmm(pattern, sources, self._by_node.T, beta=0.0)
+        return found.values().view(targets.shape)
+
+    def _rows(self, targets: Tensor, values: Tensor) -> Tensor:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            return torch.sparse_csr_tensor(
+                self.offsets[: len(values) + 1],
+                targets.view(-1),
+                values.view(-1),
+                (len(values), len(self.values)),
+                device=values.device,
+                check_invariants=False,
+            )

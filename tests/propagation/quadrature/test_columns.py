@@ -3,10 +3,11 @@ import pytest
 import scipy.stats
 import torch
 
+from nuqups.problem.arrays import sobol
 from nuqups.propagation.quadrature.stencil import moment_weights
-from nuqups.propagation.quadrature.table import at_nodes
-from nuqups.propagation.quadrature.thinning import allot, thinned_columns
-from nuqups.propagation.quadrature.transition import propagate
+from nuqups.propagation.quadrature.table import EVERY, at_nodes
+from nuqups.propagation.quadrature.thinning import allot, land
+from nuqups.propagation.quadrature.transition import Transition
 from tests.systems import Analytic, task_of, tensor
 
 
@@ -22,43 +23,44 @@ def test_stencils_have_the_gaussians_moments(points):
 
 def test_products_and_gradients_equal_the_dense_ones():
     rng = np.random.default_rng(0)
-    dense = tensor(rng.random((9, 9)) * (rng.random((9, 9)) < 0.4))
-    pattern = dense.T.nonzero()
-    offsets = torch.searchsorted(pattern[:, 0].contiguous(), torch.arange(10))
-    values, start, timing = dense.T[dense.T != 0], tensor(rng.random(9)), tensor(rng.random((2, 5)))
+    targets = torch.tensor(np.sort([rng.permutation(9)[:4] for _ in range(9)]))
+    values, start, timing, gains = (tensor(rng.random(n)) for n in ((9, 4), 9, (2, 5), (2, 9)))
+    phi = Transition(start, 4, 4)
+    phi.targets[:], phi.values[:] = targets, values
+    dense = tensor(np.zeros((9, 9))).scatter(1, targets, values.requires_grad_()).T
+    masses = torch.stack([dense.matrix_power(step) @ start for step in range(5)])
+    (slopes,) = torch.autograd.grad((timing @ masses * gains).sum(), values)
 
-    def tallies(values, start):
-        return propagate(offsets, pattern[:, 1].contiguous(), values, start, timing)[0]
+    torch.testing.assert_close(phi.push(), masses)
+    phi.pull(timing, gains)
+    torch.testing.assert_close(phi.slopes(torch.tensor([1, 2, 7])), slopes[[1, 2, 7]])
+    phi.masses[1:] = 0
+    phi._push_by_rows()  # as on a GPU
+    torch.testing.assert_close(phi.masses, masses)
 
-    powers = torch.stack([dense.matrix_power(step) @ start for step in range(5)])
-    torch.testing.assert_close(tallies(values, start), timing @ powers)
-    assert torch.autograd.gradcheck(tallies, (values.requires_grad_(), start.requires_grad_()))
 
-
-def test_thinning_keeps_every_expected_mass_and_the_budget():
+def test_thinning_keeps_the_total_and_every_expected_mass():
     mass = tensor(np.random.default_rng(0).random(200) ** 8)
-    draws = [allot(mass, 20, level) for level in tensor((np.arange(2000) + 0.5) / 2000)]
-    assert all(counts.sum() == 20 for counts, _ in draws)
-    torch.testing.assert_close(torch.stack([m for _, m in draws]).mean(0), mass, atol=1e-3, rtol=0)
+    draws = [allot(mass, level) for level in tensor((np.arange(2000) + 0.5) / 2000)]
+    kept = torch.stack([torch.zeros_like(mass).index_add(0, *draw) for draw in draws])
+    torch.testing.assert_close(kept.sum(1), mass.sum().expand(2000))
+    torch.testing.assert_close(kept.mean(0), mass, atol=1e-4, rtol=0)
 
 
-def test_a_thinned_column_is_its_correlated_gaussian_on_whole_numbers():
-    mean, sd = tensor([[0.3, -40.2, 7.7]]), tensor([[2.0, 11.0, 0.9]])
+def test_a_column_is_its_correlated_gaussian_on_whole_numbers():
+    mean, sd = tensor([[0.3], [-40.2], [7.7]]), tensor([[2.0], [11.0], [0.9]])
     whiten = tensor([[1, 0, 0], [3, 1, 0], [-1, 0.5, 2]])
-    levels = tensor(np.random.default_rng(0).random((100_001, 3)))
-    entries = thinned_columns(tensor([1.0]), mean, sd, whiten, levels)
-    centred = entries.places - mean
-    assert len(entries.masses) <= 27 and torch.equal(entries.places, entries.places.round())
-    torch.testing.assert_close(entries.masses @ centred, 0 * mean[0], atol=5e-3, rtol=0)
-    covariance = (whiten * sd) @ (whiten * sd).T
-    torch.testing.assert_close(
-        (centred.T * entries.masses) @ centred, covariance, atol=0.02, rtol=1e-3
-    )
+    levels = sobol(2**17, 3, 0, mean.device).T
+    places, _ = land(mean.expand_as(levels), sd.expand_as(levels), whiten, levels)
+    assert places.unique(dim=1).shape[1] <= 27 and torch.equal(places, places.round())
+    torch.testing.assert_close(places.mean(1, keepdim=True), mean, atol=5e-3, rtol=0)
+    covariance = (whiten * sd.T) @ (whiten * sd.T).T
+    torch.testing.assert_close(places.cov(), covariance, atol=0.02, rtol=1e-3)
 
 
 @pytest.mark.parametrize("frequency", [0.5, 3.0, 40.0])
 def test_tables_are_exact_enough_or_not_used(frequency):
     dynamics = Analytic(lambda x, u: x + (frequency * u + x).sin(), [0.01])
     nodes, actions = (tensor(np.random.default_rng(k).uniform(-1, 1, (500, 1))) for k in (0, 1))
-    mean, variance = at_nodes(dynamics, task_of(1).space, nodes)(actions)
+    mean, variance = at_nodes(dynamics, task_of(1).space, nodes)(EVERY, actions)
     torch.testing.assert_close((mean, variance), dynamics(nodes, actions), atol=5e-5, rtol=0)

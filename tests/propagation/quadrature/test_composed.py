@@ -66,16 +66,22 @@ def test_the_return_and_gradient_converge_to_the_particles(rule, each):
 
 def test_the_columns_equal_dense_normalised_densities():
     objective = gauss(cells=20).objective(LOOP, PARAMETERS, 0)
-    _, mean, variance = objective.predictions(PARAMETERS)
-    offsets, rows, values, sums = objective.columns(mean, variance)
-    sparse = torch.zeros(len(mean), len(mean), dtype=torch.float64)
-    sparse[torch.repeat_interleave(offsets.diff()), rows] = values
+    mean, variance, _ = objective.predictions(PARAMETERS, slice(None))
+    rows, values = objective.columns(mean, variance, objective.alive)
+    sparse = torch.zeros(len(mean), 500, dtype=torch.float64).scatter(1, rows.long(), values)
     density = torch.distributions.Normal(mean[:, None], variance.sqrt()[:, None])
     dense = (density.log_prob(objective.targets).sum(-1) + objective.log_weights).softmax(-1)
-    inside = sums > 0.9999
-    assert inside.sum() > 400
-    torch.testing.assert_close(sparse[inside, -500:], dense[inside], atol=0.02, rtol=0)
-    torch.testing.assert_close(sparse.sum(1), sums)
+    inside = values.sum(1) > 0.9999
+    assert inside.sum() > 400 and (rows.diff() > 0).all()
+    torch.testing.assert_close(sparse[inside], dense[inside], atol=0.02, rtol=0)
+
+
+def test_a_gaussian_too_wide_for_its_column_loses_its_rim():
+    objective = stroud(cells=2000).objective(LOOP, PARAMETERS, 0)
+    mean = objective.distributions(PARAMETERS)[1].mean().expand(2, -1)
+    variance = torch.stack([LOOP.dynamics.sd, 4 * LOOP.dynamics.sd]).square()
+    usual, wide = objective.columns(mean, variance, torch.ones(2).double())[1].sum(1)
+    assert usual > 0.999 and wide < 0.8
 
 
 def test_the_gradient_equals_finite_differences():

@@ -123,10 +123,19 @@ def test_a_small_budget_is_unbiased_and_states_its_error():
 def test_blocks_change_nothing(monkeypatch):
     loop, parameters, _ = linear_gaussian(2)
     whole = value_and_gradient(Lattice(900).objective(loop, parameters, 0), parameters, 3)
-    monkeypatch.setattr(transition, "CPU_BLOCK", 128)
+    monkeypatch.setattr(transition, "CPU_BLOCK", 3200)
     torch.testing.assert_close(
         value_and_gradient(Lattice(900).objective(loop, parameters, 0), parameters, 3), whole
     )
+
+
+def test_an_evaluation_spoils_no_earlier_one():
+    loop, parameters, _ = linear_gaussian(2)
+    objective = Lattice(900).objective(loop, parameters, 0)
+    alone = value_and_gradient(objective, parameters, 3)[1]
+    value = objective(point := parameters.clone().requires_grad_())
+    value_and_gradient(objective, 2 * parameters, 3)
+    torch.testing.assert_close(torch.autograd.grad(value, point)[0][:3], alone)
 
 
 @pytest.mark.parametrize("size", [2, 3])
