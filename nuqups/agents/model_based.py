@@ -112,7 +112,8 @@ class ModelBasedAgent(Agent):
         data = Transitions.of(self.task.space, self.episodes)
         try:
             dynamics = fit_dynamics(self.task, data)  # line 8
-            loop = ClosedLoop(self.task, dynamics, self.policy, len(self.episodes))
+            quick = replace(dynamics, gp=dynamics.gp.pruned())
+            loop = ClosedLoop(self.task, quick, self.policy, len(self.episodes))
             found, bold = self.search(loop, data.states[data.representative(self.task.space)], rng)
             # Fresh nodes judge the result, so the search cannot have fitted their errors.
             objective = self.propagator.objective(loop, found, draw_seed(rng))

@@ -1,7 +1,7 @@
 """A fitted GP's posterior as a few frozen matrices, batched over outputs."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from nuqups.dynamics.gp import GaussianProcess
 
 CPU_CHUNK, GPU_CHUNK = 2**17, 2**26  # kernel values at a time: a CPU's cache, a GPU's width
+PRUNING = 0.1  # times the tolerance for inducing points
 
 
 def _squared_exponential(left: Tensor, right: Tensor) -> Tensor:
@@ -41,6 +42,25 @@ class Predictor:
     def select(self, outputs: list[int]) -> "Predictor":
         return Predictor(*(getattr(self, entry.name)[outputs] for entry in fields(self)))
 
+    def pruned(self) -> "Predictor":
+        """Nearly the same posterior on the few centres that explain the rest. Far cheaper."""
+        points, ratio = self.centres / self.lengthscales, (self.noise / self.signal)[:, None, None]
+        rows = _informative(points, PRUNING * ratio).unsqueeze(-1)
+        if rows.shape[1] == points.shape[1]:
+            return self
+        kept = points.take_along_dim(rows, -2)
+        whiten = _whitener(kept, PRUNING * ratio)
+        shares = whiten.mT @ _squared_exponential(kept, points)
+        root = whiten @ torch.linalg.qr((shares @ self.root).mT, mode="r").R.mT
+        weights = whiten @ (shares @ self.weights)
+        return replace(self, centres=kept * self.lengthscales, weights=weights, root=root)
+
+    @cached_property
+    def towards(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The precisions and, for the mean and the variance, what turns a kernel into a slope."""
+        precision = self.lengthscales**-2
+        return precision, self.weights * self.centres * precision, self.centres * precision
+
     @cached_property
     def exponent(self) -> Tensor:
         """(E, 2I + 1, M): the kernel's exponent is linear in (x, x², 1). Base 2 is the fastest."""
@@ -59,27 +79,27 @@ class _Predict(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, gp: Predictor, with_variance: bool) -> Tensor:
-        terms = [inputs, inputs.square(), torch.ones_like(inputs[:, :1])]
-        rows = max(1, (GPU_CHUNK if inputs.is_cuda else CPU_CHUNK) // gp.weights.numel())
+        terms = torch.cat([inputs, inputs.square(), torch.ones_like(inputs[:, :1])], -1)
+        most = GPU_CHUNK if inputs.is_cuda else CPU_CHUNK
+        chunks = 1 + len(inputs) * gp.weights.numel() // most
         # Filled in place: small results kept between the kernels would fragment the heap.
         result, pulls = inputs.new_empty(1 + with_variance, len(gp.signal), len(inputs)), []
-        for chunk, part in zip(
-            torch.cat(terms, -1).split(rows), result.split(rows, -1), strict=True
-        ):
-            kernel = (chunk @ gp.exponent).exp2_()
-            found = [gp.weights.mT.bmm(kernel.mT).squeeze(-2)]
+        precision, for_mean, for_variance = gp.towards
+        for chunk, part in zip(terms.chunk(chunks), result.chunk(chunks, -1), strict=True):
+            kernel = chunk.expand(len(gp.signal), -1, -1).bmm(gp.exponent).exp2_()
+            part[0] = gp.weights.mT.bmm(kernel.mT).squeeze(-2)
             if with_variance:
                 projected = kernel.bmm(gp.root)
-                found.append(torch.linalg.vector_norm(projected, dim=-1).square())
-            part.copy_(torch.stack(found))
+                part[1] = torch.linalg.vector_norm(projected, dim=-1).square_()
             if ctx.needs_input_grad[0]:
-                towards = gp.centres / gp.lengthscales**2
-                found = [kernel.bmm(gp.weights * towards)]
+                found = [kernel.bmm(for_mean)]
                 if with_variance:
-                    found.append(projected.bmm(gp.root.mT).mul_(kernel).bmm(towards))
+                    found.append(projected.bmm(gp.root.mT).mul_(kernel).bmm(for_variance))
                 pulls.append(torch.stack(found))
         if pulls:
-            ctx.slopes = torch.cat(pulls, -2) - result.unsqueeze(-1) * inputs / gp.lengthscales**2
+            ctx.slopes = torch.cat(pulls, -2).addcmul_(
+                result[..., None], inputs * precision, value=-1
+            )
             ctx.slopes[1:] *= 2  # that variance is quadratic in the kernel
         return result
 
@@ -119,6 +139,11 @@ def _inverse_root(matrix: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(factor, _identity(matrix), upper=False).mT
 
 
+def _whitener(centres: Tensor, ratio: Tensor) -> Tensor:
+    jitter = (1e-3 * ratio).clamp_min(1e-12) * _identity(centres)
+    return _inverse_root(_squared_exponential(centres, centres) + jitter)
+
+
 def _exact(points: Tensor, targets: Tensor, ratio: Tensor) -> tuple[Tensor, Tensor]:
     root = _inverse_root(_squared_exponential(points, points) + ratio * _identity(points))
     return root @ (root.mT @ targets), root
@@ -128,8 +153,7 @@ def _inducing(
     centres: Tensor, points: Tensor, targets: Tensor, ratio: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The projected-process posterior: every row counts, in time linear in their number."""
-    jitter = (1e-3 * ratio).clamp_min(1e-12) * _identity(centres)
-    whiten = _inverse_root(_squared_exponential(centres, centres) + jitter)
+    whiten = _whitener(centres, ratio)
     gram, moment = torch.zeros_like(whiten), torch.zeros_like(whiten[..., :1])
     for chunk, values in zip(points.split(2048, -2), targets.split(2048, -2), strict=True):
         features = _squared_exponential(chunk, centres) @ whiten

@@ -110,6 +110,10 @@ class Policy:
     def squashed(self, parts: Parts, drive: Array) -> Array:
         return SQUASHES[self.squash](drive)
 
+    def readout(self, parts: Parts) -> Callable[[Array], Array]:
+        """The map from features to the drive, before the bias."""
+        return lambda features: self.basis(parts, features) @ parts["readout"]
+
     def bind(self, parameters: Array) -> Callable[[Array], Array]:
         """The law `state -> action`, with everything that does not need the state done once."""
         xp, parts, space = library(parameters), self.unpack(parameters), self.space
@@ -118,8 +122,10 @@ class Policy:
             for values in (space.low, space.high, space.action_centre, space.action_radius)
         )
 
+        readout = self.readout(parts)
+
         def law(state: Array) -> Array:
-            drive = self.basis(parts, self.features(parts, state)) @ parts["readout"]
+            drive = readout(self.features(parts, state))
             if self.bias:
                 drive = drive + parts["bias"]
             if space.discrete:
@@ -236,6 +242,22 @@ class LocalLinear(RBF):
         gates = _softmax(self.closeness(parts, features))
         affine = xp.concatenate([features, xp.ones_like(features[..., :1])], -1)
         return (gates[..., None] * affine[..., None, :]).reshape(*gates.shape[:-1], -1)
+
+    def readout(self, parts: Parts) -> Callable[[Array], Array]:
+        """Blends the laws first, which spares the basis. A softmax needs no |features|² term."""
+        centres, batch = parts["centres"], parts["centres"].shape[:-2]
+        pulls = centres * library(centres).exp(-2 * parts["log_widths"])
+        slopes, own = pulls.mT, 0.5 * (centres * pulls).sum(-1)
+        own = own[..., None, :] if batch else own
+        laws = parts["readout"].reshape(*batch, self.units, self.inputs + 1, -1)
+        gains, offsets = laws[..., :-1, :].reshape(*batch, self.units, -1), laws[..., -1, :]
+
+        def drive(features: Array) -> Array:
+            gates = _softmax(features @ slopes - own)
+            gain = (gates @ gains).reshape(*gates.shape[:-1], self.inputs, -1)
+            return (features[..., None] * gain).sum(-2) + gates @ offsets
+
+        return drive
 
 
 @dataclass(frozen=True)

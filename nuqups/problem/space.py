@@ -112,7 +112,7 @@ def embed(state: Array, is_angle: tuple[bool, ...]) -> Array:
     if not any(is_angle):
         return state
     xp = library(state)
-    columns = [state[..., i] for i in range(len(is_angle))]
+    columns = state.unbind(-1) if hasattr(state, "unbind") else xp.moveaxis(state, -1, 0)
     pairs = list(zip(columns, is_angle, strict=True))
     sines = [xp.sin(column) if angle else column for column, angle in pairs]
     return xp.stack(sines + [xp.cos(column) for column, angle in pairs if angle], -1)

@@ -45,9 +45,8 @@ def imitate(
     gram = design.T @ design
     gram.diagonal().add_(ridge * len(design))
     wanted = drives / SLOPES.get(policy.squash, 1.0)
-    weights = (torch.linalg.solve(gram, design.T) @ wanted).repeat(
-        1, 1, policy.outputs // drives.shape[-1]
-    )
+    weights = torch.linalg.solve(gram, design.T @ wanted)
+    weights = weights.repeat(1, 1, policy.outputs // drives.shape[-1])
     return with_readouts(policy, parts, weights.flatten(1))
 
 

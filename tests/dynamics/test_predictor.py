@@ -36,6 +36,18 @@ def test_it_equals_the_models_posterior(count, monkeypatch):
     assert torch.equal(frozen.mean(QUERIES), mean)
 
 
+@pytest.mark.parametrize("noise", [0.0, 1e-3, 0.05])
+def test_pruning_changes_little_near_the_data_or_far_from_it(noise):
+    data = transitions(lambda x, u: x.sin() + u, 250, 2, noise=noise)
+    inputs = torch.cat([data.states, data.actions], -1)
+    exact = freeze(GaussianProcess(inputs, data.changes).fit(), inputs, data.changes)
+    pruned, points = exact.pruned(), torch.cat([inputs, QUERIES, 3 * QUERIES, 10 * QUERIES])
+    (mean, variance), (near, near_variance) = exact(points), pruned(points)
+    assert pruned.centres.shape[1] < 125
+    assert ((near - mean).abs() < 0.1 * (variance + exact.noise).sqrt()).all()
+    assert ((near_variance - variance).abs() < 0.03 * (variance + exact.noise)).all()
+
+
 def test_its_slopes_are_the_finite_differences():
     _, frozen, _, _ = fitted(30)
     points = QUERIES[:4].clone().requires_grad_()
