@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from nuqups.cli import commands
+from nuqups.cli import GC_THRESHOLD, commands
 from nuqups.errors import InputError
 
 TRAIN_HELP = """examples:
@@ -106,8 +106,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     # The process is ours, so we may set it up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's matrices here are all small
-    gc.set_threshold(200_000)  # or importing torch spends a fifth of its time collecting
+    gc.set_threshold(GC_THRESHOLD)
     try:
         run(sys.argv[1:])
     finally:
-        gc.freeze()  # and as much again at exit
+        gc.freeze()  # or the exit would scan all of torch

@@ -1,17 +1,20 @@
 """One job of a sweep. It goes on from where it stopped, and its failure touches no other."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pkgutil
 import sys
 import threading
 from collections.abc import Mapping
+from functools import cache
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from nuqups.cli import GC_THRESHOLD
 from nuqups.errors import InputError
 
 # Loaded once, before the forks. torch would load the last at each job's first model fit.
@@ -38,14 +41,21 @@ def _attempt(settings: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _in_child(settings: Mapping[str, Any]) -> str | None:
-    """A fork costs no imports, and neither its crash nor its global state reaches later jobs."""
+@cache
+def _preload(agent: str) -> None:
+    """Set up the process that forks the jobs, which may be a launcher's fresh worker."""
+    gc.set_threshold(GC_THRESHOLD)
     for module in SHARED_MODULES:
         import_module(module)
-    target = str(settings["agent"].get("_target_"))
-    if target.startswith("nuqups."):
+    if agent.startswith("nuqups."):
         with contextlib.suppress(ImportError, AttributeError):  # the job will report it
-            pkgutil.resolve_name(target)
+            pkgutil.resolve_name(agent)
+    gc.freeze()  # or each fork would copy what it scans, and the worker's exit take a second
+
+
+def _in_child(settings: Mapping[str, Any]) -> str | None:
+    """A fork costs no imports, and neither its crash nor its global state reaches later jobs."""
+    _preload(str(settings["agent"].get("_target_")))
     context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "fork")
     answers, sender = context.Pipe(duplex=False)
     child = context.Process(target=_child, args=(dict(settings), sender))

@@ -20,6 +20,7 @@ from nuqups.problem.controller import Controller
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop
+from nuqups.propagation.quadrature.fixed import FixedNodes
 from nuqups.propagation.quadrature.grid import Grid
 from nuqups.runs.environment import describe
 from nuqups.runs.rollout import rollout
@@ -104,6 +105,8 @@ def propagator(name: str, choice: str, knob: str, usual: int, gradient: bool, fa
     objective = learner(f"task={name}", choice, setting)[1].propagator.objective(
         loop, parameters, SEED
     )
+    if isinstance(objective, FixedNodes):  # finer cells put more nodes under each Gaussian
+        setting += f", {objective.phi.values.numel() / 1e6:.3g}M entries"
     count = round(400 * factor)
     against = f"{count} GPyTorch particles"
     return Row(

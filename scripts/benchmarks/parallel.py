@@ -4,32 +4,34 @@ python -m scripts.benchmarks.parallel [--jobs 12]
 """
 
 import argparse
-import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 from scripts.benchmarks.timing import NUQUPS, process
+
+
+def sweep(jobs: int, episodes: int, *launcher: str) -> float:
+    """Its wall time."""
+    settings = ["task=mountain_car", f"seed=range(1000,{1000 + jobs})", f"episodes={episodes}"]
+    with tempfile.TemporaryDirectory() as folder:
+        return process(*NUQUPS, "train", "-m", *settings, *launcher, f"run_dir={folder}").wall
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=12)
     parser.add_argument("--episodes", type=int, default=5)
-    args, walls = parser.parse_args(), []
-    print(f"load average before: {os.getloadavg()[0]:.2f}")
-    sweep = [
-        "task=mountain_car",
-        f"seed=range(1000,{1000 + args.jobs})",
-        f"episodes={args.episodes}",
-    ]
-    for launcher in [], ["hydra/launcher=parallel", "hydra.launcher.n_jobs=2"]:
-        with tempfile.TemporaryDirectory() as folder:
-            walls.append(
-                process(*NUQUPS, "train", "-m", *sweep, *launcher, f"run_dir={folder}").wall
-            )
+    args = parser.parse_args()
+    one = sweep(args.jobs, args.episodes)
+    two = sweep(args.jobs, args.episodes, "hydra/launcher=parallel", "hydra.launcher.n_jobs=2")
     print(
-        f"{args.jobs} jobs: {walls[0]:.1f} s one at a time, {walls[1]:.1f} s two at a time, "
-        f"{walls[0] / walls[1]:.2f} times the throughput"
+        f"{args.jobs} jobs: {one:.1f} s one at a time, {two:.1f} s two at a time, "
+        f"{one / two:.2f} times the throughput"
     )
+    alone = sweep(2, args.episodes)
+    with ThreadPoolExecutor() as pool:
+        together = max(pool.map(sweep, [2, 2], [args.episodes] * 2))
+    print(f"The machine's ceiling, from two independent processes: {2 * alone / together:.2f}")
 
 
 if __name__ == "__main__":
