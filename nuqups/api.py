@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from nuqups.cli import asking, evaluation, rig, training
-from nuqups.cli.compose import Settings, compose, parse_overrides
+from nuqups.cli.choices import Settings
+from nuqups.cli.compose import compose, parse_overrides
 from nuqups.cli.retarget import retarget as retarget_run
 from nuqups.cli.tasks import register
 from nuqups.errors import InputError, require

@@ -6,7 +6,11 @@ from typing import Any
 
 from nuqups.errors import require_choice
 
+Settings = dict[str, Any]
 GROUPS = ("task", "agent", "policy", "rule")
+SCHEDULE_KEYS = ("episodes", "eval_episodes", "eval_every")
+RESUMABLE_KEYS = (*SCHEDULE_KEYS, "device", "threads")
+KEYS = (*RESUMABLE_KEYS, *GROUPS, "seed")
 
 
 def packaged(group: str) -> list[str]:

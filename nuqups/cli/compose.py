@@ -14,14 +14,10 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from nuqups.cli.choices import GROUPS, packaged
+from nuqups.cli.choices import GROUPS, KEYS, Settings, packaged
 from nuqups.cli.tasks import task_choice
 from nuqups.errors import InputError, require, require_choice
 
-Settings = dict[str, Any]
-SCHEDULE_KEYS = ("episodes", "eval_episodes", "eval_every")
-RESUMABLE_KEYS = (*SCHEDULE_KEYS, "device", "threads")
-KEYS = (*RESUMABLE_KEYS, *GROUPS, "seed")
 NEW_SYSTEM = ("task.env", "task.observations", "task.actions")
 
 

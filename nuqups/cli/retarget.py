@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nuqups.cli.build import build_learner, one_pool, process_settings
-from nuqups.cli.compose import Settings
+from nuqups.cli.choices import Settings
 from nuqups.cli.rig import Say, learn
 from nuqups.errors import require, require_choice
 from nuqups.runs.folder import require_vacant

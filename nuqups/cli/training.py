@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 from nuqups.cli.build import build_learner, given, one_pool, process_settings
-from nuqups.cli.compose import KEYS, RESUMABLE_KEYS, SCHEDULE_KEYS, Settings
+from nuqups.cli.choices import KEYS, RESUMABLE_KEYS, SCHEDULE_KEYS, Settings
 from nuqups.cli.forms import require_forms
 from nuqups.cli.study import build_study
 from nuqups.errors import require, require_choice

@@ -28,7 +28,9 @@ class Controller:
         expected = (policy.size + 2 * policy.inputs,)
         require(self.parameters.shape == expected, f"the policy takes {expected[0]} parameters")
         require(np.isfinite(self.parameters).all(), "the policy's parameters must be finite")
-        self._law = policy.bind(self.parameters)
+        law, space = policy.bind(self.parameters), policy.space
+        # The same as calling it but without the checks, for inner loops.
+        self.act = law if space.observes_state else lambda values: law(space.state(values))
 
     def __call__(self, observation: ArrayLike) -> np.ndarray:
         values = np.asarray(observation, dtype=np.float64)
@@ -37,10 +39,6 @@ class Controller:
         require(np.isfinite(values).all(), "the observation holds a NaN or an infinity")
         action = self.act(values)
         return action.astype(np.int64) if self.policy.space.discrete else action
-
-    def act(self, observation: np.ndarray) -> np.ndarray:
-        """The same without the checks, for inner loops."""
-        return self._law(self.policy.space.state(observation))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Controller, (self.policy, self.parameters)

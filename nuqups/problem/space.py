@@ -53,6 +53,10 @@ class Space:
         return [i for i, name in enumerate(self.observations) if name not in dropped]
 
     @cached_property
+    def observes_state(self) -> bool:
+        return len(self._kept) == len(self.observations)
+
+    @cached_property
     def states(self) -> list[str]:
         return [*(self.observations[i] for i in self._kept), *self.sine_cosine]
 
@@ -84,7 +88,7 @@ class Space:
         return tuple(given.get(i, default) for i in range(len(self.states)))
 
     def state(self, observation: Array) -> Array:
-        if len(self._kept) == len(self.observations):
+        if self.observes_state:
             return observation
         xp = library(observation)
         pairs = observation[..., [self.observations.index(name) for name in self._paired]]

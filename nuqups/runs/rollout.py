@@ -19,6 +19,7 @@ def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
     """One episode. If the environment raises or gives NaN, the steps before it are kept."""
     space, act, excitation = task.space, trial.controller.act, trial.excitation
     dtype = env.action_space.dtype  # an environment may check it
+    repeat, discrete = task.action_repeat, space.discrete
     observation, info = env.reset(seed=seed)
     observations, actions = [np.array(observation, dtype=np.float64)], []
     total, steps, failure = 0.0, 0, None
@@ -29,16 +30,16 @@ def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
             action = act(observations[-1])
             if excitation is not None:
                 action = np.clip(action + excitation[decision], space.low, space.high)
-            for _ in range(task.action_repeat):
-                command = int(action[0]) if space.discrete else action.astype(dtype)
+            for _ in range(repeat):
+                command = int(action[0]) if discrete else action.astype(dtype)
                 observation, reward, terminated, truncated, info = env.step(command)
-                observation = np.array(observation, dtype=np.float64)
-                if not math.isfinite(float(reward) + observation.dot(observation)):
+                observation, reward = np.array(observation, np.float64), float(reward)
+                if not math.isfinite(reward + observation.dot(observation)):
                     raise FloatingPointError("the environment returned a NaN or an infinity")
-                total, steps = total + float(reward), steps + 1
+                total, steps = total + reward, steps + 1
                 if terminated or truncated:
                     break
-            if steps % task.action_repeat == 0:  # a decision cut short is no whole transition
+            if steps % repeat == 0:  # a decision cut short is no whole transition
                 observations.append(observation)
                 actions.append(action)
             if terminated or truncated:

@@ -143,7 +143,7 @@ def rollouts(factor: float) -> Row:
     weights, policy = rng.normal(size=(8, 2)), agent.recommend().policy
     trial = Trial(Controller(policy, policy.pack(weights.ravel())))
     env, times = gymnasium.make("Swimmer-v5", max_episode_steps=steps), []
-    for _ in range(5):
+    for _ in range(15):
         started = time.process_time()
         rollout(env, task, trial, SEED)
         middle, observation = time.process_time(), env.reset(seed=SEED)[0]
