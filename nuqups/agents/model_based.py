@@ -110,11 +110,12 @@ class ModelBasedAgent(Agent):
             return {}
         rng = stream(self.seed, self.told, "search")
         data = Transitions.of(self.task.space, self.episodes)
+        rows = data.representative(self.task.space)
         try:
-            dynamics = fit_dynamics(self.task, data)  # line 8
+            dynamics = fit_dynamics(self.task, data, rows)  # line 8
             quick = replace(dynamics, gp=dynamics.gp.pruned())
             loop = ClosedLoop(self.task, quick, self.policy, len(self.episodes))
-            found, bold = self.search(loop, data.states[data.representative(self.task.space)], rng)
+            found, bold = self.search(loop, data.states[rows], rng)
             # Fresh nodes judge the result, so the search cannot have fitted their errors.
             objective = self.propagator.objective(loop, found, draw_seed(rng))
             metrics = objective.report(found)

@@ -81,7 +81,8 @@ def _tensors(record: Any) -> dict[str, Tensor]:
     return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
 
-def fit_dynamics(task: Task, data: Transitions) -> LearnedDynamics:
+def fit_dynamics(task: Task, data: Transitions, rows: Tensor | None = None) -> LearnedDynamics:
+    """`rows` are `data.representative`'s, for a caller that has them."""
     space, size = task.space, data.states.shape[1]
     velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}
     identity = torch.eye(size, dtype=data.states.dtype, device=data.states.device)
@@ -92,7 +93,7 @@ def fit_dynamics(task: Task, data: Transitions) -> LearnedDynamics:
     spins = identity[:, [v for p, v in velocity_of.items() if space.is_angle[p]]]
 
     # Scales and hyperparameters come from a bounded sample; the posterior uses every row.
-    rows = data.representative(space)
+    rows = data.representative(space) if rows is None else rows
     raw = raw_inputs(space, data.states @ midway, data.actions, spins)
     shift, scale = raw[rows].mean(0), embedded_spread(raw[rows], space.is_angle)
     inputs = (raw - shift) / scale

@@ -12,6 +12,7 @@ from nuqups.dynamics.gp import GaussianProcess
 
 CPU_CHUNK, GPU_CHUNK = 2**17, 2**26  # kernel values at a time: a CPU's cache, a GPU's width
 PRUNING = 0.1  # times the tolerance for inducing points
+FAINT = 0.01  # the most that pruning's lower rank adds to a variance, as a share of it
 
 
 def _squared_exponential(left: Tensor, right: Tensor) -> Tensor:
@@ -29,7 +30,7 @@ class Predictor:
     noise: Tensor  # (E,), variances
     centres: Tensor  # (E, M, I)
     weights: Tensor  # (E, M, 1)
-    root: Tensor  # (E, M, M)
+    root: Tensor  # (E, M, R), with R at most M
 
     def __call__(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The latent mean and variance at (B, I) inputs, each (B, E)."""
@@ -51,7 +52,9 @@ class Predictor:
         kept = points.take_along_dim(rows, -2)
         whiten = _whitener(kept, PRUNING * ratio)
         shares = whiten.mT @ _squared_exponential(kept, points)
-        root = whiten @ torch.linalg.qr((shares @ self.root).mT, mode="r").R.mT
+        axes, sizes, _ = torch.linalg.svd(shares @ self.root, full_matrices=False)
+        rank = int((sizes.square() > FAINT * self.signal[:, None]).sum(-1).max().clamp_min(1))
+        root = whiten @ (axes * sizes.unsqueeze(-2))[..., :rank]
         weights = whiten @ (shares @ self.weights)
         return replace(self, centres=kept * self.lengthscales, weights=weights, root=root)
 

@@ -29,7 +29,7 @@ def climb_noisy(
     best, best_value = parameters, torch.full_like(parameters[..., :1], -torch.inf)
     first = second = torch.zeros_like(parameters[..., :size])
     rates = torch.full_like(best_value, rate)
-    for step in range(1, steps + 1):
+    for step in range(1, steps):
         value, gradient = value_and_gradient(objective, parameters, size)
         value = value.unsqueeze(-1)
         best = torch.where(value > best_value, parameters, best)
@@ -43,7 +43,8 @@ def climb_noisy(
         rates = torch.where(fell, rates / 2, rates)
         parameters = torch.where(fell, best, parameters)
         parameters[..., :size] += rates * (1 - 0.7 * step / steps) * direction
-    return best
+    with torch.no_grad():  # the last iterate needs no gradient
+        return torch.where(objective(parameters).unsqueeze(-1) > best_value, parameters, best)
 
 
 def climb_smooth(

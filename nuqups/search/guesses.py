@@ -51,28 +51,30 @@ def planned_guesses(
     scale = spread(loop.task.space.difference(seen, starts[0]))
     planner = Planner(loop, starts, scale, rng)
     plans = planner.plan(iterations)
-    variants = [planner.stiffened(plans, stiffness) for stiffness in STIFFNESSES]
+    gains = torch.stack([planner.gains(plans, stiffness) for stiffness in STIFFNESSES], -3)
     fits = [(slice(index, index + 1), SCATTER, RIDGE) for index in range(count)]
     fits += [(slice(None), SCATTER, RIDGE), (slice(None), *SMOOTHER_FIT)]
-    return torch.cat([_fit(loop, variant, *fit, rng) for variant in variants for fit in fits])
+    return torch.cat([_fit(loop, plans, gains, *fit, rng) for fit in fits])
 
 
 def _fit(
     loop: ClosedLoop,
     plans: Plans,
+    gains: Tensor,
     group: slice,
     scatter: float,
     ridge: float,
     rng: np.random.Generator,
 ) -> Tensor:
+    """A policy for each variant of the (T, B, variants, F, D) gains."""
     steps = max(1, round((1 - FADING) * len(plans.drives)))
     path, drives, gains = (
-        values[:steps, group].flatten(0, 1) for values in (plans.states, plans.drives, plans.gains)
+        values[:steps, group].flatten(0, 1) for values in (plans.states, plans.drives, gains)
     )
     scale = spread(loop.task.space.difference(path, path[-1]))
     gaps = scatter * scale * path.new_tensor(rng.normal(size=(len(path), SAMPLES, loop.size)))
     states = (path.unsqueeze(1) + gaps).flatten(0, 1)
-    wanted = (drives.unsqueeze(1) + gaps @ gains.mT).flatten(0, 1)
+    wanted = (drives.unsqueeze(1) + gaps @ gains.transpose(0, 1).mT).flatten(1, 2)
     if loop.policy.squash != "tanh":
         wanted = wanted.tanh().asin()
-    return imitate(loop.policy, arrange(loop.policy, path, rng), states, wanted[None], ridge)
+    return imitate(loop.policy, arrange(loop.policy, path, rng), states, wanted, ridge)

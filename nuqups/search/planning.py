@@ -77,10 +77,9 @@ class Planner:
         return plans
 
     @torch.no_grad()
-    def stiffened(self, plans: Plans, stiffness: float) -> Plans:
-        """The plans with undamped gains, for which effort is `stiffness` times cheaper."""
-        _, gains = self._backward(plans, 2 * self.effort * (1 / stiffness - 1))
-        return Plans(plans.states, plans.drives, gains)
+    def gains(self, plans: Plans, stiffness: float) -> Tensor:
+        """Undamped gains for the plans, for which effort is `stiffness` times cheaper."""
+        return self._backward(plans, 2 * self.effort * (1 / stiffness - 1))[1]
 
     def _extend(self, plans: Plans, steps: int) -> Plans:
         """Go on with the feedback of a late step, around the last state."""

@@ -180,15 +180,16 @@ PATHS: dict[str, Callable[[float], Row]] = {
 def inner_loops() -> str:
     """The two loops that most time goes into, as rates to hold against the machine's."""
     loop, parameters, _ = learned("mountain_car")
-    outputs, centres, _ = loop.dynamics.gp.root.shape
+    outputs, centres, rank = loop.dynamics.gp.root.shape
     states = loop.start.quantile(torch.rand(20_000, loop.size, dtype=torch.float64))
     predicting = cpu_seconds(partial(loop.dynamics, states, states[:, :1]))
+    flops = 2 * len(states) * outputs * centres * rank
     grid = Grid(loop, parameters, 100_000, SEED)
     grid.solve(parameters)
     phi = grid.phi
     product = cpu_seconds(phi.push) / loop.task.steps
     return (
-        f"GP prediction: {2 * len(states) * outputs * centres**2 / predicting / 1e9:.0f} GFLOP/s "
+        f"GP prediction: {flops / predicting / 1e9:.0f} GFLOP/s "
         f"in its variance's product alone. A product with Φ: "
         f"{(phi.targets.nbytes + phi.values.nbytes) / product / 1e9:.0f} GB/s."
     )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -44,7 +46,8 @@ def test_the_planner_finds_the_lqr_solution_of_a_linear_problem():
     planner = Planner(
         loop_of(task), tensor([[0.01, -0.01]] * 4), tensor([1, 1]), np.random.default_rng(0)
     )
-    plans = planner.stiffened(planner.plan(8), 1.0)
+    plans = planner.plan(8)
+    plans = replace(plans, gains=planner.gains(plans, 1.0))
     for index, effort in enumerate(planner.effort.tolist()):
         gain = riccati_gain([2, 1], effort)
         np.testing.assert_allclose(plans.gains[0, index], gain, rtol=0.01)
