@@ -10,8 +10,7 @@ import torch
 from gibo import GIBO, Paper
 from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.agents.baselines.ars import ARS
-from nuqups.agents.baselines.cmaes import CMAES
-from nuqups.agents.baselines.log_ei import LogEI
+from nuqups.agents.baselines.generations import Generational
 from nuqups.agents.normalisation import FIRST_LAYERS, Normaliser, re_express
 from nuqups.errors import InputError, require
 from nuqups.problem.arrays import stream
@@ -62,7 +61,7 @@ class BlackBoxAgent(Agent):
             self.optimiser = make_optimiser(np.zeros(policy.size))
         except (TypeError, ValueError) as error:
             raise InputError(f"agent, for a policy of {policy.size} weights: {error}") from error
-        self.takes_logs = isinstance(self.optimiser, GIBO | LogEI)
+        self.takes_logs = not isinstance(self.optimiser, Generational)
         # Unlimited actions can drive states so far that running statistics never recover.
         self.normalises = task.space.bounded if task.normalize is None else task.normalize
         self.normaliser = Normaliser(policy)
@@ -160,10 +159,14 @@ def ars(
 def cmaes(
     task: Task, policy: Policy, seed: int, device: torch.device, **settings: Any
 ) -> BlackBoxAgent:
+    from nuqups.agents.baselines.cmaes import CMAES  # slow to import
+
     return BlackBoxAgent(task, policy, seed, lambda x0: CMAES(x0, seed, **settings))
 
 
 def bo(
     task: Task, policy: Policy, seed: int, device: torch.device, **settings: Any
 ) -> BlackBoxAgent:
+    from nuqups.agents.baselines.log_ei import LogEI  # slow to import
+
     return BlackBoxAgent(task, policy, seed, lambda x0: LogEI(x0, seed, **settings))
