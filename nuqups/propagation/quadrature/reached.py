@@ -67,14 +67,12 @@ class Reached(Objective):
         if not mean.requires_grad:
             return states, mass, numbers
         landing = mean.addcmul(sd, deviates.T)
-        flows = torch.cat([landing - landing.detach(), mass.unsqueeze(-1)], -1).index_select(
-            0, order
-        )
         # Every parcel on a node takes the mean of their moves, and of their masses.
-        shared = torch.zeros_like(flows).index_add(0, numbers, flows).index_select(0, numbers)
-        counts = torch.zeros_like(numbers).index_add(0, numbers, torch.ones_like(numbers))[numbers]
-        moves, mass = (shared / counts.unsqueeze(-1)).split(mean.shape[1], -1)
-        return states + moves, mass.squeeze(-1), numbers
+        own = torch.column_stack([landing - landing.detach(), mass, torch.ones_like(mass)])
+        sums = torch.zeros_like(own).index_add(0, numbers, own.index_select(0, order))
+        shared = sums.index_select(0, numbers)
+        shared = shared / shared[:, -1:].detach()
+        return states + shared[:, :-2], shared[:, -2], numbers
 
     def _frame(self, mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The lattice's origin, its lower-triangular axes, and the means on one turn."""
@@ -105,10 +103,8 @@ class Reached(Objective):
         error = math.inf
         while len(returns) < MAX_REPLICATES:
             objective = Reached(self.loop, self.budget, self.seed + len(returns))
-            steps = [
-                (earned, numbers[-1] + 1) for earned, _, numbers in objective._steps(parameters)
-            ]
-            returns.append(float(sum(earned for earned, _ in steps)))
+            earned, _, numbers = zip(*objective._steps(parameters), strict=True)
+            returns.append(float(sum(earned)))
             if len(returns) >= MIN_REPLICATES:
                 error = float(np.std(returns, ddof=1)) / math.sqrt(len(returns))
                 # The fewer the replicates, the less their own spread can be believed.
@@ -117,13 +113,13 @@ class Reached(Objective):
         return {
             "predicted_return": float(np.mean(returns)),
             "predicted_return_error": error,
-            "nodes": int(sum(count for _, count in steps)),
+            "nodes": int(sum(ranks[-1] + 1 for ranks in numbers)),
             "lost_mass": 0.0,  # this lattice has no edge, and thinning keeps the total
         }
 
 
 def _number(places: Tensor) -> tuple[Tensor, Tensor]:
-    """The order that sorts (D, B) places, and in that order each one's rank among the distinct."""
+    """Sorted (D, B) places' ranks among the distinct ones, and the order that sorts them."""
     keys = places.new_zeros(places.shape[1], dtype=torch.int64)
     ranks = order = keys
     # Two axes at a time: 2 x 20 bits for their places leave 23 for the rank so far.

@@ -17,7 +17,7 @@ def _lagrange(points: int) -> tuple[tuple[float, ...], ...]:
 
 
 def moment_weights(offset: Tensor, variance: Tensor, points: int) -> Tensor:
-    """(points, ...) weights on consecutive nodes, exact for polynomials of degree points - 1.
+    """(points, N) weights on consecutive nodes, exact for polynomials of degree points - 1.
 
     `offset` is the mean's distance from the middle node. Both arguments are in spacings.
     """
