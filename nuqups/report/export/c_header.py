@@ -157,9 +157,9 @@ def _statements(step: Step, result: str, names: dict[str, object]) -> str:
 
 
 def _table(kind: str, name: str, values: np.ndarray) -> str:
-    numbers = ", ".join(map(repr, values.astype(int if kind == "int" else float).ravel().tolist()))
-    line = f"static const {kind} {name}[{values.size}] = {{{numbers}}};"
-    return textwrap.fill(line, 96, subsequent_indent="    ", break_on_hyphens=False)
+    numbers = list(map(repr, values.astype(int if kind == "int" else float).ravel().tolist()))
+    rows = ",\n    ".join(", ".join(numbers[at : at + 4]) for at in range(0, len(numbers), 4))
+    return f"static const {kind} {name}[{values.size}] = {{{rows}}};"
 
 
 def _indent(blocks: Iterable[str]) -> str:
