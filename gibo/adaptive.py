@@ -15,31 +15,38 @@ from gibo.gp import UnitGP
 from gibo.local import TWIN_DISTANCE, LocalModel
 from gibo.model import LENGTHS
 from gibo.scales import Scales
+from gibo.scout import MOST_PROBES, Scout
 from gibo.search import Search
 from gibo.steps import REACH, best_guess, best_known, confidence, next_centre, next_query
-from gibo.zoom import Ladder, Zoom
+from gibo.zoom import Zoom
 
 FOREIGN = 1.5 * REACH  # a result from further away was not one of our queries
 RELEVANT = 2.5  # results from further away leave the window
+REMOTE = 4.0  # times that, they do not even fill it up
 CONFIDENT = 0.4  # move once `confidence` passes this, or after d queries
-STRUCTURE = 3.5  # the log likelihood ratio above which results are more than noise
+HINT, PROOF = 3.0, 7.0  # log likelihood ratios of results being more than noise
 
 
 class AdaptiveSearch(Search):
     saved = (
         *Search.saved,
-        *("scales", "zoom", "ladder", "patience", "checked"),
+        *("scales", "zoom", "probes", "base", "logged", "patience", "checked"),
         *("count", "last_fit", "last_step", "last_zoom", "last_check"),
     )
 
-    def __init__(self, lower: Tensor, upper: Tensor) -> None:
+    def __init__(self, lower: Tensor, upper: Tensor, doubtful: bool) -> None:
+        """`doubtful` units are checked by a scout before anything else."""
         super().__init__(lower, upper)
         self.d = d = len(lower)
         self.window = min(max(5 * d, 100), max(2 * d, 400))
         self.scales, self.zoom = Scales(d), Zoom(d)
-        self.ladder, self.hyper = Ladder(0.7 * math.exp(self.scales.first)), self.scales.fitted
+        self.hyper = self.scales.fitted
+        self.unbounded = bool((upper - lower).isinf().all())
+        self.probes = 0 if doubtful and self.unbounded else None  # results since the scout left
+        self.base = self.center  # where it left from
+        self.logged = False  # whether any of those was not asked for
         # Without bounds the units are a guess: doubt it if this many results look like noise.
-        self.patience = 4 * d + 10 if (upper - lower).isinf().any() else math.inf
+        self.patience = 4 * d + 10 if self.unbounded else math.inf
         self.count = self.last_fit = self.last_step = self.last_zoom = 0
         self.last_check, self.checked = -d, False  # of the centre's own value
         self._model: LocalModel | None = None
@@ -60,44 +67,67 @@ class AdaptiveSearch(Search):
         return self.model.gp
 
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
-        if self.ladder.active(len(pending)):
-            return self.ladder.propose(pending, rng).clamp(self.lower, self.upper)
+        if self.probes is not None:
+            probe = self._scout(self.probes).propose((pending - self.base) / self.lengths, rng)
+            return (self.base + self.lengths * probe).clamp(self.lower, self.upper)
         waiting, inside = self._offsets(pending), self._inside()
         for repeat in (0 * self.center if self._check_due else None, self.model.doubted):
             if repeat is not None and ((waiting - repeat).norm(dim=-1) > TWIN_DISTANCE).all():
                 return self._point(inside(repeat))
         return self._point(next_query(self.model, waiting, inside, rng))
 
-    def observe(self, points: Tensor, values: Tensor) -> None:
+    def observe(self, points: Tensor, values: Tensor, asked: bool) -> None:
         if self._check_due:
             self.last_check, self.checked = self.count, True
         self.points = torch.cat([self.points, points])
         self.values = torch.cat([self.values, values])
         self.count, self._model = self.count + len(values), None
-        if not self.ladder.active():
+        if self.probes is None:
             self._learn(points, values)
-        elif factor := self.ladder.observe(points, values):
-            self.scales, self.center = Scales(self.d, factor), 0 * self.center
-            self.last_step = self.last_zoom = self.count
-            self.last_fit, self.patience = 0, self.count + 8 * self.d + 20
+        else:
+            self.probes, self.logged = self.probes + len(values), self.logged or not asked
+            if factor := self._scout(self.probes).verdict():
+                self._rescale(factor, self.probes)
         if len(self.values) > 2 * self.window:
             kept = self._relevant(2 * self.window, math.inf)
             self.points, self.values, self._model = self.points[kept], self.values[kept], None
         self.hyper = self.model.hyper
 
     def recommend(self) -> Tensor:
-        return self._point(best_guess(self.model, self._inside()))
+        if self.probes is None or self.logged:
+            return self._point(best_guess(self.model, self._inside()))
+        return self.center
+
+    def _scout(self, probes: int) -> Scout:
+        first = len(self.values) - min(probes, MOST_PROBES)
+        offsets = (self.points[first:] - self.base) / self.lengths
+        return Scout(offsets, self.values[first:], refuted=self.count > probes)
+
+    def _rescale(self, factor: float, probes: int) -> None:
+        self.scales.restart(math.log(factor))
+        self.center = self.center if factor == 1 else self.base
+        self.last_step = self.last_zoom = self.count
+        self.last_fit, self.patience = 0, 2 * self.count + 4 * self.d + 10
+        logged, self.logged, self.probes, self._model = self.logged, False, None, None
+        if logged:
+            self._learn(self.points[-probes:], self.values[-probes:])
+        else:  # a distant probe is on another hill, however high
+            kept = self._offsets(self.points).norm(dim=-1) <= FOREIGN
+            kept[:-probes] = True
+            self.points, self.values = self.points[kept], self.values[kept]
 
     def _learn(self, points: Tensor, values: Tensor) -> None:
         if (foreign := self._offsets(points).norm(dim=-1) > FOREIGN).any():
             self._consider(points[foreign], values[foreign])
         if self.count >= max(5, self.last_fit + max(2, min(self.last_fit, self.window) // 5)):
             self._refit()
-            if self.model.evidence_of_structure() > STRUCTURE:
-                self.patience = math.inf
-        if self.count >= self.patience and len(known := self.model.evidence.values) > 1:
-            self.ladder.begin(known)
-            self.patience = 3 * self.count
+            if (evidence := self.model.gp.evidence_of_structure()) > HINT:
+                self.patience = math.inf if evidence > PROOF else max(self.patience, 2 * self.count)
+        if self.count >= self.patience or (self.unbounded and self.zoom.streak > 1):
+            # If all was noise, then so were the steps that led here.
+            self.base = self.center * (self.count < self.patience)
+            self.probes = self.zoom.streak = 0
+            return
         due = self.count - self.last_step >= self.d
         if self.count >= 3 and (due or confidence(self.model) > CONFIDENT):
             self._step()
@@ -143,6 +173,7 @@ class AdaptiveSearch(Search):
         distances = self._offsets(self.points).norm(dim=-1)
         relevant = distances <= radius
         relevant[distances.argsort()[: 2 * self.d + 4]] = True
+        relevant &= distances <= REMOTE * radius
         distances[-count // 2 :] = 0
         order = distances.where(relevant, math.inf).argsort(stable=True)
         return order[: min(count, int(relevant.sum()))].sort().values

@@ -1,6 +1,7 @@
 """The closed forms that everything else is built on."""
 
 import copy
+import math
 from functools import cached_property
 
 import torch
@@ -46,6 +47,21 @@ class UnitGP:
     @cached_property
     def weights(self) -> Tensor:
         return self.unwhiten(self.whiten(self.values[None]))[0]
+
+    def likeliest_units(self) -> tuple[float, float]:
+        """The prior mean and amplitude that would best explain the values."""
+        n = len(self.values)
+        ones, whitened = self.whiten(torch.stack([torch.ones_like(self.values), self.values]))
+        mean = float(ones @ whitened / (ones @ ones)) if n else 0.0
+        return mean, float((whitened - mean * ones).norm()) / math.sqrt(max(n - 1, 1)) or 1.0
+
+    def evidence_of_structure(self) -> float:
+        """The log likelihood ratio against pure noise, each with its mean and amplitude unknown."""
+        if (n := len(self.values)) < 2 or self.values.std() == 0:
+            return 0.0
+        fit = (n - 1) * math.log(self.values.std() / self.likeliest_units()[1])
+        mass = self.whiten(torch.ones_like(self.values)).square().mean()
+        return fit - float(self.factor.diagonal().log().sum() + 0.5 * mass.log())
 
     def kernel(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """k and dk/ds between x (..., d) and the data, both (..., n)."""

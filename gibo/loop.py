@@ -43,10 +43,11 @@ def maximize(
     bounds: Any = None,
     seed: int = 0,
     *,
+    scale: Any = None,
     preset: Paper | None = None,
 ) -> Result:
     """Evaluate `f` exactly `budget` times. A NaN or an exception is a failed trial."""
-    return _run(f, GIBO(x0, bounds, seed, preset=preset), budget)
+    return _run(f, GIBO(x0, bounds, seed, scale=scale, preset=preset), budget)
 
 
 def minimize(
@@ -56,10 +57,11 @@ def minimize(
     bounds: Any = None,
     seed: int = 0,
     *,
+    scale: Any = None,
     preset: Paper | None = None,
 ) -> Result:
     """As `maximize`, for a cost."""
-    return _run(f, GIBO(x0, bounds, seed, minimize=True, preset=preset), budget)
+    return _run(f, GIBO(x0, bounds, seed, minimize=True, scale=scale, preset=preset), budget)
 
 
 def _run(f: Callable[[Any], Any], optimizer: GIBO, budget: int) -> Result:

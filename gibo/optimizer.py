@@ -11,13 +11,13 @@ from torch import Tensor
 
 from gibo.adaptive import AdaptiveSearch
 from gibo.checks import require, require_count
+from gibo.migration import STATE_VERSION, migrate
 from gibo.model import NOISE
 from gibo.paper import Paper, PaperSearch
 from gibo.parameters import Parameters, as_float64
 from gibo.search import Search
 from gibo.state import Stateful
 
-STATE_VERSION = 1
 MAX_PENDING = 256
 MATCH_DISTANCE = 0.25  # lengthscales; a rig may round the point that it was given
 
@@ -37,12 +37,13 @@ class GIBO(Stateful):
     """Local Bayesian optimisation that queries where it learns most about the gradient.
 
     `x0` is a list, array, tensor or dict of named parameters, and points come back in that form.
-    `bounds` is (lower, upper), or {name: (lower, upper)}. `preset=Paper(...)` runs the published
-    algorithm instead of the self-tuning one.
+    `bounds` is (lower, upper), or {name: (lower, upper)}. `scale` is the width of the range
+    worth searching, where bounds do not tell it. `preset=Paper(...)` runs the published algorithm
+    instead of the self-tuning one.
     """
 
     saved = (
-        *("_seed", "_search", "_pending", "_repeats"),
+        *("_seed", "_units", "_search", "_pending", "_repeats"),
         *("_best", "_best_value", "evaluations", "failures"),
     )
 
@@ -53,15 +54,21 @@ class GIBO(Stateful):
         seed: int = 0,
         *,
         minimize: bool = False,
+        scale: Any = None,
         preset: Paper | None = None,
     ) -> None:
         require_count("seed", seed, least=0)
         require(preset is None or isinstance(preset, Paper), "preset must be a gibo.Paper")
+        require(preset is None or scale is None, "a preset has its own lengths: leave out scale")
         self._parameters = parameters = Parameters(x0, bounds)
         self._seed, self._sign = int(seed), -1.0 if minimize else 1.0
-        self._units = torch.ones_like(parameters.start) if preset else parameters.units()
+        self._units = torch.ones_like(parameters.start) if preset else parameters.units(scale)
         box = self._inward(parameters.lower), self._inward(parameters.upper)
-        self._search: Search = PaperSearch(*box, preset) if preset else AdaptiveSearch(*box)
+        # A start's size says nothing if the origin is arbitrary, as with a temperature in kelvin.
+        doubtful = scale is None and bool(parameters.start.any())
+        self._search: Search = (
+            PaperSearch(*box, preset) if preset else AdaptiveSearch(*box, doubtful)
+        )
         self._pending = self._search.points.clone()
         self._repeats = self._pending.clone()
         self._best, self._best_value = parameters.start, -math.inf
@@ -101,8 +108,7 @@ class GIBO(Stateful):
         require(len(values) == len(raw), f"got {len(raw)} points but {len(values)} values")
         values = values.where(values.isfinite(), math.nan)
         points = self._inward(raw)
-        self._settle(points)
-        self._search.observe(points, values)
+        self._search.observe(points, values, asked=self._settle(points) == len(points))
         self.evaluations += len(values)
         self.failures += int(values.isnan().sum())
         top, where = values.nan_to_num(-math.inf).max(0)
@@ -184,6 +190,7 @@ class GIBO(Stateful):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue exactly. The optimiser must have been built for the same problem."""
+        state = migrate(state, self._parameters)
         for key, value in self._problem().items():
             saved = state.get("problem", {}).get(key)
             require(saved == value, f"the state was saved with another {key}: {saved}")

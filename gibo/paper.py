@@ -104,7 +104,7 @@ class PaperSearch(Search):
         query = ascend(objective, candidates, origin, lambda x: x.clamp(low, high))
         return self.center + lengths * query
 
-    def observe(self, points: Tensor, values: Tensor) -> None:
+    def observe(self, points: Tensor, values: Tensor, asked: bool) -> None:
         enough = self.seen > 0 and self._gains_little(points)
         self.points = torch.cat([self.points, points])[-self.window :]
         self.values = torch.cat([self.values, values])[-self.window :]

@@ -63,16 +63,19 @@ class Parameters:
         bounds = (None, None) if bounds is None else bounds
         form = f"bounds must be (lower, upper), each one number or {d}"
         require(hasattr(bounds, "__len__") and len(bounds) == 2, f"{form}; are they transposed?")
+        lower, upper = bounds
+        return self._vector(lower, -math.inf, form), self._vector(upper, math.inf, form)
 
-        def side(values: Any, missing: float) -> Tensor:
-            if isinstance(values, Mapping | list | tuple):
-                listed = self._in_order(values) if isinstance(values, Mapping) else values
-                values = [missing if value is None else value for value in listed]
-            vector = as_float64(missing if values is None else values, "bounds")
-            require(vector.shape in ((), (d,)), f"{form}, not of shape {tuple(vector.shape)}")
-            return vector.expand(d).clone()
-
-        return side(bounds[0], -math.inf), side(bounds[1], math.inf)
+    def _vector(self, values: Any, missing: float, form: str) -> Tensor:
+        if isinstance(values, Mapping | list | tuple):
+            listed = self._in_order(values) if isinstance(values, Mapping) else values
+            values = [missing if value is None else value for value in listed]
+        vector, d = (
+            as_float64(missing if values is None else values, form.split()[0]),
+            len(self.start),
+        )
+        require(vector.shape in ((), (d,)), f"{form}, not of shape {tuple(vector.shape)}")
+        return vector.expand(d).clone()
 
     def _in_order(self, named: Mapping[Any, Any]) -> list[Any]:
         require(
@@ -81,17 +84,20 @@ class Parameters:
         )
         return [named[name] for name in self.names or ()]
 
-    def units(self) -> Tensor:
-        """A first guess at each parameter's range: its bounds, or else from 0 to twice its start.
+    def units(self, scale: Any) -> Tensor:
+        """Each parameter's range: `scale`, or its bounds, or else from 0 to twice its start.
 
         Starts whose sizes differ no more than chance would have it share one guess.
         """
-        widths = self.upper - self.lower
+        given = self._vector(scale, math.nan, f"scale must be one number or {len(self.start)}")
+        for i, width in enumerate(given.tolist()):
+            require(not (width <= 0 or width == math.inf), f"{self.label(i)} has scale {width:g}")
+        widths = (self.upper - self.lower).where(given.isnan(), given)
         informative = widths.isinf() & (self.start != 0)
         guess = torch.full_like(widths, UNIT_AT_ZERO)
         if informative.any():
             logs = (2 * self.start[informative].abs()).log()
-            trust = (1 - CHANCE_SPREAD**2 / logs.var(correction=0)).clamp_min(0)
+            trust = (2 * (logs.std(correction=0) / CHANCE_SPREAD - 1)).clamp(0, 1)
             guess[:] = logs.mean().exp()
             guess[informative] = logs.mean().lerp(logs, trust).exp()
         return widths.where(widths.isfinite(), guess)

@@ -22,18 +22,28 @@ SPAN = 20.0  # the lengthscales' logarithms stay this close to the first guess
 FIT_EVALUATIONS = 8  # each fit starts from the last
 
 
+def _unfitted(lengths: Tensor) -> Tensor:
+    return torch.cat([lengths.new_tensor([0, 0, math.log(NOISE_GUESS)]), lengths])
+
+
 class Scales(Stateful):
     saved = ("first", "prior", "fitted")
 
-    def __init__(self, d: int, factor: float = 1.0) -> None:
-        self.first = math.log(factor * FIRST_LENGTH * math.sqrt(d))
+    def __init__(self, d: int) -> None:
+        self.first = math.log(FIRST_LENGTH * math.sqrt(d))
         self.prior = torch.full((d,), self.first, dtype=torch.float64)
-        self.fitted = torch.cat([self.prior.new_tensor([0, 0, math.log(NOISE_GUESS)]), self.prior])
+        self.fitted = _unfitted(self.prior)
 
     @property
     def growth(self) -> float:
         """The logarithm of the prior's lengthscale over the first guess."""
         return float(self.prior.mean()) - self.first
+
+    def restart(self, change: float) -> None:
+        """Zoom, and take the result as a new first guess, with nothing known of the noise."""
+        self.prior = self.fitted[LENGTHS] + change
+        self.first = float(self.prior.mean())
+        self.fitted = _unfitted(self.prior)
 
     def zoom(self, change: float) -> None:
         """Add to the logarithm of every lengthscale."""

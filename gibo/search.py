@@ -16,7 +16,7 @@ from gibo.state import Stateful
 class Search(Stateful, ABC):
     """Maximises from the origin of its own coordinates. A value of NaN is a failed trial."""
 
-    saved: ClassVar[tuple[str, ...]] = ("center", "points", "values", "hyper")
+    saved: ClassVar[tuple[str, ...]] = ("lower", "upper", "center", "points", "values", "hyper")
     hyper: Tensor
 
     def __init__(self, lower: Tensor, upper: Tensor) -> None:
@@ -29,7 +29,8 @@ class Search(Stateful, ABC):
         """The next point to evaluate, given those under way."""
 
     @abstractmethod
-    def observe(self, points: Tensor, values: Tensor) -> None: ...
+    def observe(self, points: Tensor, values: Tensor, asked: bool) -> None:
+        """Take in results. `asked` is false if any was not proposed here."""
 
     @abstractmethod
     def recommend(self) -> Tensor: ...

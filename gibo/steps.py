@@ -3,6 +3,7 @@
 Points are offsets from the centre, in lengthscales. `inside` projects them into the bounds.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -29,17 +30,17 @@ def next_query(
 ) -> Tensor:
     """The most gradient information within reach, less the cost of the risk."""
     origin = pending.new_zeros(pending.shape[-1])
-    gp = with_pending(model.gp, torch.cat([pending, model.failed]), model.noise)
+    gp = with_pending(model.gp, torch.cat([pending, model.risk.failures]), model.noise)
     information = log_information(gp, origin, WIDE * model.noise, 1.0)
 
     def safe_information(x: Tensor) -> tuple[Tensor, Tensor]:
-        (value, gradient), (risk, slope) = information(x), model.danger(x, 0.0)
+        (value, gradient), (risk, slope) = information(x), model.risk.excess(x, 0.0)
         return value - QUERY_RISK_COST * risk, gradient - QUERY_RISK_COST * slope
 
     normal = rng.standard_normal((CANDIDATES, len(origin)))
     radii = REACH * rng.uniform(0.1, 1, (CANDIDATES, 1))
     candidates = torch.from_numpy(normal * radii / np.linalg.norm(normal, axis=-1)[:, None])
-    objective = information if model.risk_gp is None else safe_information
+    objective = information if model.risk.gp is None else safe_information
     return ascend(objective, candidates, origin, lambda x: inside(within(x, REACH)))
 
 
@@ -47,14 +48,16 @@ def next_centre(model: LocalModel, inside: Projection) -> Tensor:
     """The cautious step; but on rough ground never a short one, which would end on a bump."""
     step = climb(model, STEP_CAUTION, inside)
     shortest = min(MOMENTUM * model.noise**0.5, LONGEST_STEP)
-    if step.norm() < shortest and model.risk_gp is None:
+    if step.norm() < shortest and model.risk.gp is None:
         slope = model.gp.gradient_mean(0 * step)
         step = inside(shortest * slope / (slope.norm() + TINY))
     return best_known(model, step, margin=2.0)
 
 
 def best_guess(model: LocalModel, inside: Projection) -> Tensor:
-    return best_known(model, climb(model, FINAL_CAUTION, inside), margin=1.0)
+    """Beside a region that fails, only a point that has been seen to work."""
+    beside = model.risk.suspected and len(model.gp.values)
+    return best_known(model, climb(model, FINAL_CAUTION, inside), -math.inf if beside else 1.0)
 
 
 def confidence(model: LocalModel) -> float:
@@ -70,7 +73,7 @@ def belief(model: LocalModel, x: Tensor) -> tuple[Tensor, Tensor]:
     """The posterior mean at x (m, d), less the cost of its risk, and the standard deviation."""
     k = model.gp.kernel(x)[0]
     variance = 1 - model.gp.whiten(k).square().sum(-1)
-    mean = k @ model.gp.weights[:, None] - RISK_COST * model.danger(x, TOLERATED_RISK)[0]
+    mean = k @ model.gp.weights[:, None] - RISK_COST * model.risk.excess(x, TOLERATED_RISK)[0]
     return mean[:, 0], variance.clamp_min(0).sqrt()
 
 
@@ -78,14 +81,14 @@ def cautious_gain(model: LocalModel, caution: float) -> Objective:
     """The mean of f(x) - f(centre), less `caution` times its standard deviation and the risk."""
     gp = model.gp
     origin = gp.points.new_zeros(1, gp.points.shape[-1])
-    k_here, risk_here = gp.kernel(origin)[0], model.danger(origin, TOLERATED_RISK)[0]
+    k_here, risk_here = gp.kernel(origin)[0], model.risk.excess(origin, TOLERATED_RISK)[0]
 
     def objective(x: Tensor) -> tuple[Tensor, Tensor]:
         k, slopes = gp.kernel(x)
         rows = gp.whiten(k - k_here)
         own, own_slope, _ = gp.profile(x.square().sum(-1, keepdim=True))
         sd = (2 - 2 * own - rows.square().sum(-1, keepdim=True)).clamp_min(1e-14).sqrt()
-        risk, risk_slope = model.danger(x, TOLERATED_RISK)
+        risk, risk_slope = model.risk.excess(x, TOLERATED_RISK)
         value = (k - k_here) @ gp.weights[:, None] - caution * sd
         gradient = gp.pull(x, slopes * (gp.weights + caution / sd * gp.unwhiten(rows)))
         gradient = gradient + 2 * caution / sd * own_slope * x

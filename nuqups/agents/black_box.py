@@ -40,6 +40,18 @@ def initial_weights(policy: Policy, seed: int) -> np.ndarray:
     return policy.join(parts)[: policy.size]
 
 
+def weight_ranges(policy: Policy) -> np.ndarray:
+    """Ranges over which a layer's weights, on inputs of about 1, span the actions' limits.
+
+    Without limits nothing stops a bad gain from diverging, so the search starts ten times finer.
+    """
+    span = 2.0 if policy.space.bounded else 0.2
+    parts = policy.unpack(policy.pack(np.zeros(policy.size)))
+    inputs = {name: policy.inputs if "hidden" in name else policy.basis_size for name in parts}
+    ranges = {name: part + span / math.sqrt(inputs[name]) for name, part in parts.items()}
+    return policy.join(ranges)[: policy.size]
+
+
 class BlackBoxAgent(Agent):
     """The optimiser searches offsets from the initial weights, so it always starts at zero."""
 
@@ -88,8 +100,9 @@ class BlackBoxAgent(Agent):
         if trial is None:
             raise InputError("a black-box agent needs the policy that a logged episode ran")
         offsets, optimiser = self._offsets(trial.controller), self.optimiser
-        if isinstance(optimiser, GIBO) and self._asked is not None:
-            optimiser.cancel(self._asked)  # the trial may be another one, from a log
+        asked = offsets if self._asked is None else self._asked
+        if isinstance(optimiser, GIBO) and not np.allclose(asked, offsets, rtol=0, atol=1e-9):
+            optimiser.cancel(asked)  # the trial was another one, from a log
         score = (episode.total_reward - self.task.alive_bonus * episode.steps) / self.reward_scale
         optimiser.tell(offsets, math.nan if episode.failure else score)
         self._asked = None
@@ -133,7 +146,8 @@ class BlackBoxAgent(Agent):
 
 
 def gibo(task: Task, policy: Policy, seed: int, device: torch.device) -> BlackBoxAgent:
-    return BlackBoxAgent(task, policy, seed, lambda x0: GIBO(x0, seed=seed))
+    scale = weight_ranges(policy)
+    return BlackBoxAgent(task, policy, seed, lambda x0: GIBO(x0, seed=seed, scale=scale))
 
 
 def gibo_paper(

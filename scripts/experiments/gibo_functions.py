@@ -54,10 +54,14 @@ class Problem:
 class Rescaled:
     """GIBO, seeing each input and the output in other units, from 1/1000 to 1000 times ours."""
 
-    def __init__(self, p: Problem, seed: int, *, bounded: bool, each: bool, shift: float) -> None:
+    def __init__(
+        self, p: Problem, seed: int, *, bounded: bool, each: bool, shift: float | None
+    ) -> None:
+        """Inputs are shifted by up to `shift` ranges; with None, so that the start is zero."""
         rng, d = np.random.default_rng([seed, 1]), len(p.x0)
         self.scale, self.gain = 10 ** rng.uniform(-3, 3, d if each else 1), 10 ** rng.uniform(-3, 3)
-        self.shift, self.lift = shift * self.scale * rng.uniform(-1, 1, d), rng.uniform(-1e3, 1e3)
+        offset, self.lift = rng.uniform(-1, 1, d), rng.uniform(-1e3, 1e3)
+        self.shift = self.scale * (-p.x0 if shift is None else shift * offset)
         bounds = (self.shift, self.shift + self.scale) if bounded else None
         self.inner = GIBO(p.x0 * self.scale + self.shift, bounds, seed)
 
@@ -82,10 +86,12 @@ def in_cube(kind: type[LogEI]) -> Callable[[Problem, int], LogEI]:
 
 METHODS: dict[str, Callable[[Problem, int], Any]] = {
     "gibo": lambda p, seed: GIBO(p.x0, (0, 1), seed),
+    "gibo_flaky": lambda p, seed: GIBO(p.x0, (0, 1), seed),  # a fifth of its trials fail
     "gibo_rescaled": lambda p, seed: Rescaled(p, seed, bounded=True, each=True, shift=1000),
     "gibo_unbounded": lambda p, seed: Rescaled(p, seed, bounded=False, each=False, shift=0),
     "gibo_unbounded_mixed": lambda p, seed: Rescaled(p, seed, bounded=False, each=True, shift=0),
     "gibo_unbounded_shifted": lambda p, s: Rescaled(p, s, bounded=False, each=False, shift=1000),
+    "gibo_unbounded_zero": lambda p, s: Rescaled(p, s, bounded=False, each=False, shift=None),
     "gibo_paper": lambda p, seed: GIBO(p.x0, None, seed, preset=Paper()),
     "gibo_paper_true": lambda p, s: GIBO(p.x0, None, s, preset=Paper(lengthscales=p.lengthscales)),
     "ars": lambda p, seed: ARS(p.x0, seed, perturbation=0.1 * p.typical),
@@ -135,7 +141,8 @@ def run(method: str, p: Problem, seed: int, budget: int) -> dict[str, Any]:
         for _ in range(budget):
             started = time.process_time()
             x = optimiser.ask()
-            optimiser.tell(x, p.f(x) + p.noise * rng.standard_normal())
+            y = p.f(x) + p.noise * rng.standard_normal()
+            optimiser.tell(x, np.nan if name == "gibo_flaky" and rng.random() < 0.2 else y)
             best = optimiser.recommend()
             spent += time.process_time() - started
             regrets.append(round((p.top - p.f(best)) / (p.top - p.zero), 5))

@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,13 +32,14 @@ def saved(optimizer):
 
 
 @both
-def test_a_run_rebuilt_after_every_call_equals_an_unbroken_one(preset):
+@pytest.mark.parametrize("bounds", [BOX, None])
+def test_a_run_rebuilt_after_every_call_equals_an_unbroken_one(preset, bounds):
     def rebuilt(old):
-        new = GIBO(X0, BOX, preset=preset)
+        new = GIBO(X0, bounds, preset=preset)
         new.load_state_dict(torch.load(io.BytesIO(saved(old)), weights_only=True))
         return new
 
-    whole, broken = GIBO(X0, BOX, 3, preset=preset), GIBO(X0, BOX, 3, preset=preset)
+    whole, broken = GIBO(X0, bounds, 3, preset=preset), GIBO(X0, bounds, 3, preset=preset)
     for expected in drive(whole, bowl, 25):
         x = broken.ask()
         np.testing.assert_array_equal(x, expected)
@@ -45,6 +47,19 @@ def test_a_run_rebuilt_after_every_call_equals_an_unbroken_one(preset):
         broken.tell(x, bowl(x))
         broken = rebuilt(broken)
     np.testing.assert_array_equal(broken.recommend(), whole.recommend())
+
+
+@pytest.mark.parametrize("case", ["bounded", "mixed", "zero", "paper"])
+def test_a_state_of_version_1_opens_whole_and_goes_on(case):
+    sample = torch.load(Path(__file__).parent / "samples" / "1.pt", weights_only=True)[case]
+    options = {"paper": {"preset": Paper()}, "zero": {"scale": 3.0}}.get(case, {})
+    optimizer, units = GIBO(sample["x0"], sample["bounds"], **options), np.array(sample["units"])
+    optimizer.load_state_dict(sample["state"])
+    np.testing.assert_allclose(optimizer.recommend(), sample["recommended"])
+    assert optimizer.evaluations == 12
+    optimizer.cancel(sample["waiting"])
+    drive(optimizer, lambda x: bowl(x / units), 40)
+    assert bowl(optimizer.recommend() / units) > -0.02
 
 
 def test_a_state_from_another_problem_is_refused():

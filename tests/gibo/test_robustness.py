@@ -54,6 +54,28 @@ def test_the_search_stays_away_from_a_region_that_fails(outcome, summit):
         assert trial.x[0] <= 0.7 or trial.failed or trial.y == -1e6
 
 
+def test_failures_that_strike_anywhere_do_not_stop_the_climb():
+    def regret(seed):
+        function, rng = SyntheticFunction.draw(8, seed), np.random.default_rng(seed)
+
+        def f(x):
+            return np.nan if rng.random() < 0.2 else function(x) + 0.1 * rng.standard_normal()
+
+        return 1 - function(gibo.maximize(f, [0.5] * 8, 100, BOX).x) / function.local_maximum
+
+    assert np.median([regret(seed) for seed in range(3)]) < 0.08
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_beside_a_region_that_fails_the_recommendation_has_been_seen_to_work(seed):
+    optimizer = GIBO(X0, BOX, seed)
+    for _ in range(50):
+        x = optimizer.ask()
+        optimizer.tell(x, np.nan if x[0] + x[1] > 1 else x[0] + x[1] - x[2])
+        assert optimizer.failures < 3 or optimizer.recommend()[:2].sum() <= 1
+    assert optimizer.recommend()[:2].sum() > 0.9
+
+
 def test_a_start_that_fails():
     result = gibo.maximize(lambda x: np.nan if x[0] > 0.7 else bowl(x), [0.8, 0.2, 0.8], 70, BOX)
     assert result.history[0].failed and result.x[0] <= 0.7 and bowl(result.x) > -0.01
@@ -138,14 +160,3 @@ def test_the_papers_early_stop_shortens_a_step():
         for gain in (None, 1e3)
     ]
     assert moved == [False, True]
-
-
-@pytest.mark.parametrize(("x0", "width"), [(1000.0, 1.0), (0.0, 100.0)])
-def test_without_bounds_a_noisy_hill_is_found_at_any_scale(x0, width):
-    rng = np.random.default_rng(0)
-
-    def hill(x):
-        return np.exp(-0.5 * np.square((x - x0) / width - 0.6).sum())
-
-    result = gibo.maximize(lambda x: hill(x) + 0.02 * rng.standard_normal(), [x0] * 4, 130)
-    assert hill(result.x) > 0.9

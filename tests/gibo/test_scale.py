@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+import torch
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal
+
+import gibo
+from gibo import GIBO
+from gibo.hypotheses import MISFIT, NOISES, Hypotheses, covariances
+
+
+def hill(x):
+    return np.exp(-0.5 * np.square(x - 0.6).sum(-1))
+
+
+def log_evidence(points, values, index, noise):
+    """By brute force: a vague mean, and a grid over the logarithm of the amplitude."""
+    points = torch.cat([0 * points[:1], points])
+    gram = covariances(points[:, None], points)[index].numpy()
+    change = gram.diagonal() + gram[0, 0] - 2 * gram[0]
+    gram = (gram + np.diag(MISFIT * change + noise**2))[1:, 1:]
+    densities = [
+        multivariate_normal.logpdf(values, cov=amplitude**2 * gram + 1e4)
+        for amplitude in np.geomspace(0.02, 30, 200)
+    ]
+    return logsumexp(densities)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_hypotheses_probabilities_agree_with_numerical_integration(seed):
+    rng = np.random.default_rng(seed)
+    points, values = torch.tensor(rng.normal(size=(7, 2))), torch.tensor(rng.normal(size=7))
+    rivals = Hypotheses(points, values, trust=0.0)
+    chosen = ((rivals.lengths - 1.5).abs() < 1) & (rivals.noises >= 0.3)
+    expected = [
+        np.log(NOISES[noise]) + log_evidence(points, values.numpy(), i, noise)
+        for i, noise in zip(chosen.nonzero()[:, 0], rivals.noises[chosen].tolist(), strict=True)
+    ]
+    found = rivals.probabilities[chosen]
+    np.testing.assert_allclose(found / found.sum(), softmax(expected), rtol=0.01, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_imagining_a_result_equals_observing_it(seed):
+    rng = np.random.default_rng(seed)
+    points, values = torch.tensor(rng.normal(size=(6, 3))), torch.tensor(rng.normal(size=5))
+    values = (values - values[0]) / (values - values[0]).abs().max()
+    rivals = Hypotheses(points[:5], values, 0.5)
+    truth = rivals.probabilities.argmax()[None]
+    mean, sd = rivals.predict(points[5:])
+    y = mean[truth, 0] + sd[truth, 0] * np.random.default_rng(0).standard_t(4)
+    imagined = rivals.after(points[5:], truth, np.random.default_rng(0))[0, :, 0]
+    observed = Hypotheses(points, torch.cat([values, y]), 0.5).probabilities
+    torch.testing.assert_close(imagined, observed, rtol=1e-5, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("x0", "width", "budget"), [(1000, 1, 60), (1, 100, 60), (0, 100, 110), (0, 0.001, 110)]
+)
+def test_without_bounds_a_noisy_hill_is_found_at_any_scale(x0, width, budget):
+    def height(seed):
+        rng = np.random.default_rng(seed)
+
+        def f(x):
+            return hill((x - x0) / width) + 0.02 * rng.standard_normal()
+
+        return hill((gibo.maximize(f, [x0] * 4, budget, seed=seed).x - x0) / width)
+
+    assert np.median([height(seed) for seed in range(3)]) > 0.95
+
+
+def test_a_given_scale_makes_units_irrelevant_and_binds_nothing():
+    units, start = {"a": 1e-3, "b": 1e3}, {"a": 5.0, "b": -7e6}
+
+    def plain(gains):
+        return np.array([(gains[name] - start[name]) / units[name] for name in units])
+
+    scaled = gibo.maximize(lambda gains: hill(plain(gains) - 1), start, 40, scale=units)
+    unscaled = gibo.maximize(lambda x: hill(x - 1), [0, 0], 12, scale=1)
+    asked = [plain(trial.x) for trial in scaled.history[:12]]
+    np.testing.assert_allclose(asked, [trial.x for trial in unscaled.history], atol=1e-4)
+    np.testing.assert_allclose(plain(scaled.x), 1.6, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("scale", "message"),
+    [
+        (0, r"x\[0\] has scale 0"),
+        ([1, np.inf], r"x\[1\]"),
+        ([1, 2, 3], "scale must"),
+        ("a", "scale"),
+    ],
+)
+def test_a_bad_scale_is_refused_by_name(scale, message):
+    with pytest.raises(ValueError, match=message):
+        GIBO([1.0, 2.0], scale=scale)
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_logged_trials_reveal_the_scale_with_no_probe(at_once):
+    optimizer, logged = GIBO([1000.0] * 3), np.random.default_rng(0).uniform(-1, 2, (30, 3))
+    for batch in [logged] if at_once else logged[:, None]:
+        optimizer.tell(1000 + batch, hill(batch))
+    assert hill(optimizer.recommend() - 1000) > 0.8
+    assert np.abs(optimizer.ask() - 1000).max() < 4
+
+
+def test_several_rigs_get_different_probes():
+    optimizer = GIBO([1000.0] * 3)
+    for _ in range(16):
+        batch = optimizer.ask(4)
+        assert len(np.unique(batch, axis=0)) == 4
+        optimizer.tell(batch[::-1], hill(batch[::-1] - 1000))
+    assert hill(optimizer.recommend() - 1000) > 0.95
+
+
+def test_the_scale_is_found_when_all_but_a_small_region_fails():
+    def f(x):
+        return hill(x - 1000) if np.abs(x - 1000).max() < 3 else np.nan
+
+    result = gibo.maximize(f, [1000.0] * 3, 70)
+    assert f(result.x) > 0.95
+    assert sum(trial.failed for trial in result.history) < 20
