@@ -35,18 +35,18 @@ class AdaptiveSearch(Search):
     )
 
     def __init__(self, lower: Tensor, upper: Tensor, doubtful: bool) -> None:
-        """`doubtful` units are checked by a scout before anything else."""
+        """If no parameter is bounded, a scout checks `doubtful` units before anything else."""
         super().__init__(lower, upper)
         self.d = d = len(lower)
         self.window = min(max(5 * d, 100), max(2 * d, 400))
         self.scales, self.zoom = Scales(d), Zoom(d)
         self.hyper = self.scales.fitted
-        self.unbounded = bool((upper - lower).isinf().all())
-        self.probes = 0 if doubtful and self.unbounded else None  # results since the scout left
-        self.base = self.center  # where it left from
+        self.free = (upper - lower).isinf()  # the scout varies and rescales only these
+        self.probes = 0 if doubtful and self.free.all() else None  # results since the scout left
+        self.base = self.center  # where it leaves from: the last centre that was no accident
         self.logged = False  # whether any of those was not asked for
         # Without bounds the units are a guess: doubt it if this many results look like noise.
-        self.patience = 4 * d + 10 if self.unbounded else math.inf
+        self.patience = 4 * d + 10 if self.free.any() else math.inf
         self.count = self.last_fit = self.last_step = self.last_zoom = 0
         self.last_check, self.checked = -d, False  # of the centre's own value
         self._model: LocalModel | None = None
@@ -68,7 +68,9 @@ class AdaptiveSearch(Search):
 
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
         if self.probes is not None:
-            probe = self._scout(self.probes).propose((pending - self.base) / self.lengths, rng)
+            waiting = ((pending - self.base) / self.lengths)[:, self.free]
+            probe = torch.zeros_like(self.base)
+            probe[self.free] = self._scout(self.probes).propose(waiting, rng)
             return (self.base + self.lengths * probe).clamp(self.lower, self.upper)
         waiting, inside = self._offsets(pending), self._inside()
         for repeat in (0 * self.center if self._check_due else None, self.model.doubted):
@@ -86,6 +88,8 @@ class AdaptiveSearch(Search):
             self._learn(points, values)
         else:
             self.probes, self.logged = self.probes + len(values), self.logged or not asked
+            if not asked:
+                self._consider(points, values)
             if factor := self._scout(self.probes).verdict():
                 self._rescale(factor, self.probes)
         if len(self.values) > 2 * self.window:
@@ -101,10 +105,10 @@ class AdaptiveSearch(Search):
     def _scout(self, probes: int) -> Scout:
         first = len(self.values) - min(probes, MOST_PROBES)
         offsets = (self.points[first:] - self.base) / self.lengths
-        return Scout(offsets, self.values[first:], refuted=self.count > probes)
+        return Scout(offsets[:, self.free], self.values[first:], refuted=self.count > probes)
 
     def _rescale(self, factor: float, probes: int) -> None:
-        self.scales.restart(math.log(factor))
+        self.scales.restart(math.log(factor) * self.free.double())
         self.center = self.center if factor == 1 else self.base
         self.last_step = self.last_zoom = self.count
         self.last_fit, self.patience = 0, 2 * self.count + 4 * self.d + 10
@@ -117,29 +121,33 @@ class AdaptiveSearch(Search):
             self.points, self.values = self.points[kept], self.values[kept]
 
     def _learn(self, points: Tensor, values: Tensor) -> None:
-        if (foreign := self._offsets(points).norm(dim=-1) > FOREIGN).any():
-            self._consider(points[foreign], values[foreign])
+        if self._consider(points, values):
+            self.base = self.center
         if self.count >= max(5, self.last_fit + max(2, min(self.last_fit, self.window) // 5)):
             self._refit()
             if (evidence := self.model.gp.evidence_of_structure()) > HINT:
                 self.patience = math.inf if evidence > PROOF else max(self.patience, 2 * self.count)
-        if self.count >= self.patience or (self.unbounded and self.zoom.streak > 1):
-            # If all was noise, then so were the steps that led here.
-            self.base = self.center * (self.count < self.patience)
+        overshot = self.zoom.streak > 1 and self.free.all()
+        if overshot or self.count >= self.patience:
+            self.base = self.center if overshot else self.base
             self.probes = self.zoom.streak = 0
             return
         due = self.count - self.last_step >= self.d
         if self.count >= 3 and (due or confidence(self.model) > CONFIDENT):
             self._step()
 
-    def _consider(self, points: Tensor, values: Tensor) -> None:
-        """Results from elsewhere: go to the best, if the model that is centred there agrees."""
+    def _consider(self, points: Tensor, values: Tensor) -> bool:
+        """Go to the best result from elsewhere, if the model that is centred there agrees."""
+        if not (foreign := self._offsets(points).norm(dim=-1) > FOREIGN).any():
+            return False
         self.last_zoom = self.count
-        top, i = values.nan_to_num(-math.inf).max(0)
+        top, i = values[foreign].nan_to_num(-math.inf).max(0)
         near = self.values[self._offsets(self.points).norm(dim=-1) <= FOREIGN]
-        if top > (near.nanquantile(0.75).nan_to_num(-math.inf) if len(near) else -math.inf):
-            self._move(self._offsets(points[i]))
-            self._move(best_known(self.model, 0 * self.center, margin=-1.0))
+        if top <= (near.nanquantile(0.75).nan_to_num(-math.inf) if len(near) else -math.inf):
+            return False
+        self._move(self._offsets(points[foreign][i]))
+        self._move(best_known(self.model, 0 * self.center, margin=-1.0))
+        return True
 
     def _step(self) -> None:
         model, recent = self.model, max(6, self.d // 2)

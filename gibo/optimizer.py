@@ -19,6 +19,7 @@ from gibo.search import Search
 from gibo.state import Stateful
 
 MAX_PENDING = 256
+LARGEST = 1e300  # beyond it, differences between results overflow
 MATCH_DISTANCE = 0.25  # lengthscales; a rig may round the point that it was given
 
 
@@ -108,7 +109,8 @@ class GIBO(Stateful):
         require(len(values) == len(raw), f"got {len(raw)} points but {len(values)} values")
         values = values.where(values.isfinite(), math.nan)
         points = self._inward(raw)
-        self._search.observe(points, values, asked=self._settle(points) == len(points))
+        asked = self._settle(points) == len(points)
+        self._search.observe(points, values.clamp(-LARGEST, LARGEST), asked)
         self.evaluations += len(values)
         self.failures += int(values.isnan().sum())
         top, where = values.nan_to_num(-math.inf).max(0)

@@ -85,14 +85,16 @@ class Parameters:
         return [named[name] for name in self.names or ()]
 
     def units(self, scale: Any) -> Tensor:
-        """Each parameter's range: `scale`, or its bounds, or else from 0 to twice its start.
+        """Each parameter's range: the lesser of `scale` and its bounds, or else twice its start.
 
         Starts whose sizes differ no more than chance would have it share one guess.
         """
-        given = self._vector(scale, math.nan, f"scale must be one number or {len(self.start)}")
+        if isinstance(scale, Mapping) and self.names:
+            scale = dict.fromkeys(self.names) | dict(scale)
+        given = self._vector(scale, math.inf, f"scale must be one number or {len(self.start)}")
         for i, width in enumerate(given.tolist()):
-            require(not (width <= 0 or width == math.inf), f"{self.label(i)} has scale {width:g}")
-        widths = (self.upper - self.lower).where(given.isnan(), given)
+            require(width > 0, f"{self.label(i)} has scale {width:g}")
+        widths = given.minimum(self.upper - self.lower)
         informative = widths.isinf() & (self.start != 0)
         guess = torch.full_like(widths, UNIT_AT_ZERO)
         if informative.any():

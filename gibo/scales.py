@@ -39,7 +39,7 @@ class Scales(Stateful):
         """The logarithm of the prior's lengthscale over the first guess."""
         return float(self.prior.mean()) - self.first
 
-    def restart(self, change: float) -> None:
+    def restart(self, change: Tensor) -> None:
         """Zoom, and take the result as a new first guess, with nothing known of the noise."""
         self.prior = self.fitted[LENGTHS] + change
         self.first = float(self.prior.mean())

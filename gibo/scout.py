@@ -19,6 +19,7 @@ CLEAR = 8.0  # the signal over the noise that a longer scale aims for
 ALIKE, SETTLED = 0.75, 1.7  # differences between logarithms of scales
 FIRST_RADIUS, LEAP, FURTHEST = 0.7, 4.0, 1000.0
 DOUBT = 0.06  # the probability left out on either side of the plausible scales
+BATCH_RUNGS = 6  # radii that a batch spreads over while nothing is known
 DRAWS = 48
 
 
@@ -26,8 +27,10 @@ class Scout:
     def __init__(self, points: Tensor, values: Tensor, refuted: bool) -> None:
         """`refuted` says that the search has already failed at the present guess."""
         succeeded = values.isfinite()
-        self.tried, self.points, self.values = points, points[succeeded], values[succeeded]
-        self.failures = failures = points[~succeeded].norm(dim=-1).sort().values
+        radii = points.norm(dim=-1)
+        usable = succeeded & (radii < FURTHEST**2)  # a logged trial may lie beyond all hypotheses
+        self.tried, self.points, self.values = points, points[usable], values[usable]
+        self.failures = failures = radii[~succeeded & (radii > 0)].sort().values
         # One failure may be chance. Nothing is learned by going beyond two.
         self.ceiling = max(float(failures[1]) / 2, 1 / FURTHEST) if len(failures) > 1 else FURTHEST
         self.varied = len(self.values.unique()) > 1
@@ -47,7 +50,7 @@ class Scout:
         """The factor for the guess, or None while more probes are needed."""
         spent = len(self.tried) >= MOST_PROBES
         if not self.varied:
-            return 1.0 if spent or not len(self.values) else None
+            return 1.0 if spent or (len(self.tried) > 1 and not len(self.values)) else None
         least, median, most = self._quantiles(DOUBT, 0.5, 1 - DOUBT)
         if most - least > SETTLED and not spent:
             return None
@@ -55,7 +58,7 @@ class Scout:
         return min(1.0 if least <= 0 <= most else math.exp(median), self.ceiling)
 
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
-        if not len(asked := torch.cat([self.tried, pending])):
+        if not len(self.values) and not len(pending):  # the centre, and once more if it failed
             return pending.new_zeros(pending.shape[-1])
         fresh = torch.from_numpy(rng.standard_normal(pending.shape[-1]))
         # Only results may lead further out: a batch does not leap beyond its own probes.
@@ -63,7 +66,8 @@ class Scout:
         reach = min(max(LEAP * known, FIRST_RADIUS), self.ceiling)
         if not self.varied:
             reach = float(self.failures[0]) / LEAP if len(self.failures) else reach
-            return reach * fresh / fresh.norm()
+            inwards = LEAP ** (max(len(pending) - 1, 0) % BATCH_RUNGS)
+            return reach / inwards * fresh / fresh.norm()
         reach = min(reach, max(LEAP * math.exp(self._quantiles(1 - DOUBT)[0]), FIRST_RADIUS))
         # Smoothness shows soonest along one line, and most plainly along the steepest.
         starkest = self.points[(self.values - self.values[0]).abs().argmax()]
@@ -71,7 +75,9 @@ class Scout:
         radii = FIRST_RADIUS * 2 ** (OCTAVES - 2)
         radii = radii[radii <= 1.001 * reach, None, None]
         candidates = (radii * lines / lines.norm(dim=-1, keepdim=True)).flatten(0, 1)
-        candidates = candidates[(candidates[:, None] != asked).any(-1).all(-1)]
+        gaps = (candidates[:, None] - torch.cat([self.tried, pending])).norm(dim=-1).amin(-1)
+        new = gaps > 0.01 * candidates.norm(dim=-1)
+        candidates = candidates[new] if new.any() else candidates
         return candidates[self._information(candidates, rng).argmax()]
 
     def _information(self, x: Tensor, rng: np.random.Generator) -> Tensor:

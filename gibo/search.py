@@ -30,7 +30,7 @@ class Search(Stateful, ABC):
 
     @abstractmethod
     def observe(self, points: Tensor, values: Tensor, asked: bool) -> None:
-        """Take in results. `asked` is false if any was not proposed here."""
+        """Take in results. `asked` is false if any lies far from every waiting point."""
 
     @abstractmethod
     def recommend(self) -> Tensor: ...

@@ -52,7 +52,7 @@ def test_the_cautious_gain_agrees_with_a_plain_posterior_and_with_autograd():
     value, gradient = cautious_gain(model, 1.3)(x)
     torch.testing.assert_close(gradient, torch.autograd.grad(value.sum(), x)[0])
 
-    model.risk_gp, gp = None, model.gp
+    model.risk.gp, gp = None, model.gp
     everything = torch.cat([x[:1].detach(), 0 * points[:1], gp.points])
     prior = (-0.5 * torch.cdist(everything, everything) ** 2).exp()
     solved = prior[:2, 2:] @ (prior[2:, 2:] + gp.noise.diag()).inverse()

@@ -86,7 +86,7 @@ def test_a_given_scale_makes_units_irrelevant_and_binds_nothing():
     ("scale", "message"),
     [
         (0, r"x\[0\] has scale 0"),
-        ([1, np.inf], r"x\[1\]"),
+        ([1, np.nan], r"x\[1\]"),
         ([1, 2, 3], "scale must"),
         ("a", "scale"),
     ],
@@ -121,3 +121,51 @@ def test_the_scale_is_found_when_all_but_a_small_region_fails():
     result = gibo.maximize(f, [1000.0] * 3, 70)
     assert f(result.x) > 0.95
     assert sum(trial.failed for trial in result.history) < 20
+
+
+def peak(x):
+    return 1 / (1 + np.square(np.asarray(x) - 300.3).sum(-1))
+
+
+@pytest.mark.parametrize("size", [8, 24])
+def test_a_large_first_batch_told_backwards_finds_the_scale(size):
+    optimizer = GIBO([300.0, 300.0])
+    for _ in range(48 // size):
+        for x in optimizer.ask(size)[::-1]:
+            optimizer.tell(x, peak(x))
+    assert peak(optimizer.recommend()) > 0.95
+
+
+def test_a_first_trial_that_fails_by_chance_is_repeated():
+    optimizer = GIBO([300.0, 300.0])
+    optimizer.tell(optimizer.ask(), None)
+    for _ in range(30):
+        x = optimizer.ask()
+        optimizer.tell(x, peak(x))
+    assert peak(optimizer.recommend()) > 0.95
+
+
+def test_only_the_parameters_without_bounds_are_rescaled():
+    bounds = ([None, None, 0], [None, None, 1])
+    result = gibo.maximize(lambda x: peak(x[:2]), [300, 300, 0.5], 100, bounds)
+    assert peak(result.x[:2]) > 0.95
+    assert result.optimizer.lengthscales[2] > 0.02
+
+
+def test_three_logged_trials_are_enough_for_a_recommendation():
+    optimizer, logged = GIBO([1.0, 2.0]), np.array([[3, 3], [2.5, 2.5], [3.2, 3.5]])
+    optimizer.tell(logged, -np.square(logged - 3).sum(-1))
+    np.testing.assert_allclose(optimizer.recommend(), 3, atol=0.4)
+
+
+@pytest.mark.parametrize(("x", "y"), [([2.0], 1.0), ([2.0], -1e308), ([1e80], 1.0)])
+def test_the_scout_fills_a_batch_in_one_dimension_whatever_it_was_told(x, y):
+    optimizer = GIBO([1.0])
+    optimizer.tell(optimizer.ask(), 1e308)
+    optimizer.tell(x, y)
+    assert np.isfinite(optimizer.ask(40)).all()
+
+
+def test_bounds_cap_the_scale_and_a_scale_may_name_some_parameters():
+    optimizer = GIBO({"a": 1.0, "b": 1.0}, {"a": (0, 5), "b": (0, 5)}, scale={"a": 1000})
+    np.testing.assert_array_equal(optimizer.lengthscales, GIBO([1, 1], (0, 5)).lengthscales)
