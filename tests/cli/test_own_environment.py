@@ -1,4 +1,5 @@
 import json
+import signal
 from pathlib import Path
 
 import gymnasium
@@ -80,7 +81,10 @@ def test_a_fault_costs_only_its_episode_and_the_rig_opens_once(fault, reason):
 
 
 def test_ctrl_c_closes_the_rig_and_says_how_to_go_on():
-    ended = forked([*TRAIN, *GOAL, "task.env_options.fault=interrupt"])
+    def listen():  # a shell's background jobs start with Ctrl-C ignored
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    ended = forked([*TRAIN, *GOAL, "task.env_options.fault=interrupt"], prepare=listen)
     assert ended.code == 130 and "nuqups resume run" in ended.output
     assert happened()[-1] == "close" and Journal("run").learned == 1
 
