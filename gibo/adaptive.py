@@ -43,11 +43,10 @@ class AdaptiveSearch(Search):
         self.hyper = self.scales.fitted
         self.free = (upper - lower).isinf()  # the scout varies and rescales only these
         self.probes = 0 if doubtful and self.free.all() else None  # results since the scout left
-        self.base = self.center  # where it leaves from: the last centre that was no accident
         self.logged = False  # whether any of those was not asked for
-        # Without bounds the units are a guess: doubt it if this many results look like noise.
-        self.patience = 4 * d + 10 if self.free.any() else math.inf
+        self.base = self.center  # where the scout starts: the last centre that was no accident
         self.count = self.last_fit = self.last_step = self.last_zoom = 0
+        self.patience = self._fresh_patience()
         self.last_check, self.checked = -d, False  # of the centre's own value
         self._model: LocalModel | None = None
 
@@ -102,6 +101,10 @@ class AdaptiveSearch(Search):
             return self._point(best_guess(self.model, self._inside()))
         return self.center
 
+    def _fresh_patience(self) -> float:
+        """Without bounds the units are a guess: doubt it if all looks like noise at this count."""
+        return 2 * self.count + 4 * self.d + 10 if self.free.any() else math.inf
+
     def _scout(self, probes: int) -> Scout:
         first = len(self.values) - min(probes, MOST_PROBES)
         offsets = (self.points[first:] - self.base) / self.lengths
@@ -111,7 +114,7 @@ class AdaptiveSearch(Search):
         self.scales.restart(math.log(factor) * self.free.double())
         self.center = self.center if factor == 1 else self.base
         self.last_step = self.last_zoom = self.count
-        self.last_fit, self.patience = 0, 2 * self.count + 4 * self.d + 10
+        self.last_fit, self.patience = 0, self._fresh_patience()
         logged, self.logged, self.probes, self._model = self.logged, False, None, None
         if logged:
             self._learn(self.points[-probes:], self.values[-probes:])

@@ -64,16 +64,17 @@ class Parameters:
         form = f"bounds must be (lower, upper), each one number or {d}"
         require(hasattr(bounds, "__len__") and len(bounds) == 2, f"{form}; are they transposed?")
         lower, upper = bounds
-        return self._vector(lower, -math.inf, form), self._vector(upper, math.inf, form)
+        return (
+            self._vector(lower, -math.inf, "bounds", form),
+            self._vector(upper, math.inf, "bounds", form),
+        )
 
-    def _vector(self, values: Any, missing: float, form: str) -> Tensor:
+    def _vector(self, values: Any, missing: float, label: str, form: str) -> Tensor:
+        d = len(self.start)
         if isinstance(values, Mapping | list | tuple):
             listed = self._in_order(values) if isinstance(values, Mapping) else values
             values = [missing if value is None else value for value in listed]
-        vector, d = (
-            as_float64(missing if values is None else values, form.split()[0]),
-            len(self.start),
-        )
+        vector = as_float64(missing if values is None else values, label)
         require(vector.shape in ((), (d,)), f"{form}, not of shape {tuple(vector.shape)}")
         return vector.expand(d).clone()
 
@@ -91,7 +92,8 @@ class Parameters:
         """
         if isinstance(scale, Mapping) and self.names:
             scale = dict.fromkeys(self.names) | dict(scale)
-        given = self._vector(scale, math.inf, f"scale must be one number or {len(self.start)}")
+        form = f"scale must be one number or {len(self.start)}"
+        given = self._vector(scale, math.inf, "scale", form)
         for i, width in enumerate(given.tolist()):
             require(width > 0, f"{self.label(i)} has scale {width:g}")
         widths = given.minimum(self.upper - self.lower)

@@ -16,7 +16,7 @@ from nuqups.errors import InputError, require
 from nuqups.problem.arrays import stream
 from nuqups.problem.controller import Controller
 from nuqups.problem.episode import Episode
-from nuqups.problem.policies import Policy
+from nuqups.problem.policies import Parts, Policy
 from nuqups.problem.task import Task
 
 
@@ -31,9 +31,13 @@ class Optimiser(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
+def _zero_parts(policy: Policy) -> Parts:
+    return policy.unpack(policy.pack(np.zeros(policy.size)))
+
+
 def initial_weights(policy: Policy, seed: int) -> np.ndarray:
     """The zero policy. Hidden units start apart, or no single weight would have any effect."""
-    parts = policy.unpack(policy.pack(np.zeros(policy.size)))
+    parts = _zero_parts(policy)
     if "hidden" in parts:
         normal = stream(seed, 0, "hidden units").standard_normal(parts["hidden"].shape)
         parts["hidden"] = normal / math.sqrt(policy.inputs)
@@ -46,7 +50,7 @@ def weight_ranges(policy: Policy) -> np.ndarray:
     Without limits nothing stops a bad gain from diverging, so the search starts ten times finer.
     """
     span = 2.0 if policy.space.bounded else 0.2
-    parts = policy.unpack(policy.pack(np.zeros(policy.size)))
+    parts = _zero_parts(policy)
     inputs = {name: policy.inputs if "hidden" in name else policy.basis_size for name in parts}
     ranges = {name: part + span / math.sqrt(inputs[name]) for name, part in parts.items()}
     return policy.join(ranges)[: policy.size]
