@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from nuqups.cli import asking, evaluation, rig, training
-from nuqups.cli.choices import Settings
-from nuqups.cli.compose import compose, parse_overrides
 from nuqups.cli.retarget import retarget as retarget_run
-from nuqups.cli.tasks import register
+from nuqups.config.choices import Settings
+from nuqups.config.compose import compose, parse_overrides
+from nuqups.config.tasks import register
 from nuqups.errors import InputError, require
-from nuqups.problem.controller import Controller
-from nuqups.report.export.files import export_run
+from nuqups.export.files import export_run
+from nuqups.policies.controller import Controller
 from nuqups.runs.journal import Journal
 from nuqups.runs.logs import Log
 from nuqups.runs.stored import AskedTrial, load_policy, load_trial

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from nuqups.dynamics.base import Dynamics
-from nuqups.dynamics.transitions import Transitions
+from nuqups.models.base import Dynamics
+from nuqups.models.transitions import Transitions
+from nuqups.policies.families import Linear
 from nuqups.problem.episode import Episode
-from nuqups.problem.policies import Linear
 from nuqups.problem.task import make_task
 from nuqups.propagation.base import ClosedLoop
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nuqups.problem.controller import Controller
+from nuqups.policies.controller import Controller
 from nuqups.problem.episode import Episode
 
 Metrics = dict[str, float]

@@ -13,10 +13,10 @@ from nuqups.agents.baselines.ars import ARS
 from nuqups.agents.baselines.generations import Generational
 from nuqups.agents.normalisation import FIRST_LAYERS, Normaliser, re_express
 from nuqups.errors import InputError, require
+from nuqups.policies.controller import Controller
+from nuqups.policies.families import Parts, Policy
 from nuqups.problem.arrays import stream
-from nuqups.problem.controller import Controller
 from nuqups.problem.episode import Episode
-from nuqups.problem.policies import Parts, Policy
 from nuqups.problem.task import Task
 
 

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from nuqups.agents.base import FORECAST_LEVELS, Agent, Forecast, Metrics, Trial
 from nuqups.agents.exploration import first_excitation
-from nuqups.dynamics.diagnostics import prediction_errors
-from nuqups.dynamics.learned import LearnedDynamics, fit_dynamics
-from nuqups.dynamics.transitions import Transitions
 from nuqups.errors import require
+from nuqups.models.diagnostics import prediction_errors
+from nuqups.models.learned import LearnedDynamics, fit_dynamics
+from nuqups.models.transitions import Transitions
+from nuqups.policies.controller import Controller
+from nuqups.policies.families import Policy
 from nuqups.problem.arrays import draw_seed, stream
-from nuqups.problem.controller import Controller
 from nuqups.problem.episode import Episode
-from nuqups.problem.policies import Policy
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Propagator

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from nuqups.policies.families import Policy
 from nuqups.problem.episode import Episode
-from nuqups.problem.policies import Policy
 
 Statistics = tuple[np.ndarray, np.ndarray]  # the shift and scale of each feature
 

@@ -3,7 +3,7 @@
 import torch
 
 from nuqups.agents.model_based import ModelBasedAgent
-from nuqups.problem.policies import Policy
+from nuqups.policies.families import Policy
 from nuqups.problem.task import Task
 from nuqups.propagation.moments.matching import MomentMatching
 

@@ -8,8 +8,8 @@ import math
 import torch
 from torch import Tensor
 
+from nuqups.policies.families import Greedy
 from nuqups.problem.arrays import constant, sobol
-from nuqups.problem.policies import Greedy
 from nuqups.problem.space import embed
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.moments.gaussian import Embedding, Gaussian

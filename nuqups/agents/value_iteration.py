@@ -12,9 +12,9 @@ from nuqups.agents.base import Metrics
 from nuqups.agents.model_based import ModelBasedAgent
 from nuqups.agents.value_function import iterate_values
 from nuqups.errors import require, require_choice, require_count
+from nuqups.policies.controller import Controller
+from nuqups.policies.families import Greedy, Policy
 from nuqups.problem.arrays import draw_seed, stream
-from nuqups.problem.controller import Controller
-from nuqups.problem.policies import Greedy, Policy
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.memory import require_memory

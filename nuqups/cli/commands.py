@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nuqups.cli.choices import GROUPS, packaged, with_defaults
+from nuqups.config.choices import GROUPS, packaged, with_defaults
 from nuqups.errors import require
 
 say = partial(print, flush=True)
@@ -24,7 +24,7 @@ class Version(argparse.Action):
 def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     if not arguments.rest:
         return {}
-    from nuqups.cli.compose import parse_overrides
+    from nuqups.config.compose import parse_overrides
 
     return parse_overrides(arguments.rest)
 
@@ -34,7 +34,7 @@ def train(arguments: argparse.Namespace) -> None:
         for group in (*GROUPS, "experiment", "hydra/launcher"):
             say(f"{group}: {', '.join(packaged(group))}")
         return
-    from nuqups.cli.launch import launch
+    from nuqups.config.launch import launch
 
     launch(arguments.rest)
 
@@ -64,21 +64,21 @@ def video(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
-    from nuqups.report.export.files import export_run
+    from nuqups.export.files import export_run
 
     settings = with_defaults("export", _settings(arguments), episode=None, name="nuqups")
     say(*export_run(arguments.dir, arguments.out, **settings), sep="\n")
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    from nuqups.report import compare
+    from nuqups.plots import compare
 
     require(not arguments.rest, f"compare does not take {' '.join(arguments.rest)}")
     say(compare.compare(arguments.dirs, arguments.out, arguments.metric))
 
 
 def init(arguments: argparse.Namespace) -> None:
-    from nuqups.cli.compose import compose
+    from nuqups.config.compose import compose
 
     named = any(word.lstrip("+").startswith("task") for word in arguments.rest)
     require(named, "init needs the task: task=FILE.yaml")

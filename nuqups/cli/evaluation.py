@@ -8,9 +8,9 @@ from typing import Any
 import gymnasium
 
 from nuqups.agents.base import Metrics
-from nuqups.cli.build import process_settings, stored_task
-from nuqups.cli.choices import with_defaults
 from nuqups.cli.training import open_environment
+from nuqups.config.build import process_settings, stored_task
+from nuqups.config.choices import with_defaults
 from nuqups.errors import require, require_count
 from nuqups.problem.arrays import stream
 from nuqups.problem.task import Task
@@ -51,7 +51,7 @@ def evaluate_run(folder: Path, overrides: Mapping[str, Any], *, trust: bool = Fa
 def video(
     folder: Path, overrides: Mapping[str, Any], out: Path | None = None, *, trust: bool = False
 ) -> Path:
-    from nuqups.report.video import film, headless, replay
+    from nuqups.plots.video import film, headless, replay
 
     journal = Journal(folder)
     settings, out = journal.config, out or journal.folder / "video.gif"

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nuqups.cli.build import build_learner, one_pool, process_settings
-from nuqups.cli.choices import Settings
 from nuqups.cli.rig import Say, learn
+from nuqups.config.build import build_learner, one_pool, process_settings
+from nuqups.config.choices import Settings
 from nuqups.errors import require, require_choice
 from nuqups.runs.folder import require_vacant
 from nuqups.runs.journal import Journal, Origin

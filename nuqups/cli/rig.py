@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from nuqups.agents.base import Agent
-from nuqups.cli.build import build_learner, given, one_pool, process_settings
 from nuqups.cli.training import new_settings, open_environment
+from nuqups.config.build import build_learner, given, one_pool, process_settings
 from nuqups.errors import require, require_count
+from nuqups.export.trial_files import trial_files
+from nuqups.plots.progress import describe_line, draw_forecast
 from nuqups.problem.task import Task
-from nuqups.report.export.trial_files import trial_files
-from nuqups.report.progress import describe_line, draw_forecast
 from nuqups.runs import trials
 from nuqups.runs.environment import describe
 from nuqups.runs.folder import command, require_vacant

@@ -7,12 +7,12 @@ from typing import Any
 
 import gymnasium
 
-from nuqups.cli.build import build_learner, given, one_pool, process_settings
-from nuqups.cli.choices import KEYS, RESUMABLE_KEYS, SCHEDULE_KEYS, Settings
-from nuqups.cli.forms import require_forms
-from nuqups.cli.study import build_study
+from nuqups.config.build import build_learner, given, one_pool, process_settings
+from nuqups.config.choices import KEYS, RESUMABLE_KEYS, SCHEDULE_KEYS, Settings
+from nuqups.config.forms import require_forms
+from nuqups.config.study import build_study
 from nuqups.errors import require, require_choice
-from nuqups.report.progress import Progress
+from nuqups.plots.progress import Progress
 from nuqups.runs.dashboard import flatten
 from nuqups.runs.environment import TaskPays, describe, is_simulator, make_environment
 from nuqups.runs.folder import command, holds_run, require_vacant

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nuqups.dynamics.base import Dynamics
-from nuqups.problem.policies import Policy
+from nuqups.models.base import Dynamics
+from nuqups.policies.families import Policy
 from nuqups.problem.rewards import Reward
 from nuqups.problem.starts import Start
 from nuqups.problem.task import Task

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from nuqups.errors import require_count
+from nuqups.policies.families import Policy
 from nuqups.problem.arrays import sobol
-from nuqups.problem.policies import Policy
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Distribution, Objective, Propagator
 from nuqups.propagation.memory import require_memory

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from nuqups.errors import InputError, require
+from nuqups.policies.families import Policy
 from nuqups.problem.episode import Episode
-from nuqups.problem.policies import Policy
 from nuqups.problem.task import Task
 from nuqups.runs.journal import Origin
 from nuqups.runs.tables import MAX_BYTES, MAX_ROWS, Table, read_table, require_small

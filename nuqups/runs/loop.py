@@ -14,8 +14,8 @@ import torch
 
 from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.errors import InputError, require, require_count
+from nuqups.policies.controller import Controller
 from nuqups.problem.arrays import draw_seed, stream
-from nuqups.problem.controller import Controller
 from nuqups.problem.task import Task
 from nuqups.runs.dashboard import Dashboard
 from nuqups.runs.journal import Batch, Journal, Origin, Update

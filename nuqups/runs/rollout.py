@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 
 from nuqups.agents.base import Metrics, Trial
+from nuqups.policies.controller import Controller
 from nuqups.problem.arrays import draw_seed
-from nuqups.problem.controller import Controller
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nuqups.errors import InputError, require_count
-from nuqups.problem.controller import Controller
+from nuqups.policies.controller import Controller
 from nuqups.runs.journal import Journal
 from nuqups.runs.trials import TRIAL
 

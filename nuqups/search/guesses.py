@@ -6,9 +6,9 @@ from torch import Tensor
 
 from nuqups.problem.arrays import draw_seed, sobol, spread
 from nuqups.propagation.base import ClosedLoop
-from nuqups.search.balancing import balancing_laws
+from nuqups.search.ilqr import Planner, Plans
 from nuqups.search.imitation import RIDGE, arrange, imitate, with_readouts
-from nuqups.search.planning import Planner, Plans
+from nuqups.search.lqr import balancing_laws
 
 SAMPLES = 12  # scattered states for each step of a plan
 SCATTER = 0.1  # their distance from it, in standard deviations of the plan's states

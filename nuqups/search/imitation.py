@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.policies.families import MLP, RBF, Parts, Policy
 from nuqups.problem.arrays import farthest_points
-from nuqups.problem.policies import MLP, RBF, Parts, Policy
 from nuqups.problem.space import embed, embedded_spread
 
 RIDGE = 1e-6

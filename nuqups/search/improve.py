@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nuqups.dynamics.base import MeanDynamics
+from nuqups.models.base import MeanDynamics
+from nuqups.policies.families import Linear
 from nuqups.problem.arrays import draw_seed, spread
-from nuqups.problem.policies import Linear
 from nuqups.propagation.base import ClosedLoop, Propagator
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.search.ascent import climb_noisy, climb_smooth
-from nuqups.search.breeding import breed
+from nuqups.search.evolution import breed
 from nuqups.search.guesses import balancing_guesses, planned_guesses, random_guesses
 from nuqups.search.screening import sampled, score, screen
 

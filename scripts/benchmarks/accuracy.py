@@ -17,7 +17,7 @@ from torch import Tensor
 
 import nuqups
 from nuqups.agents.model_based import ModelBasedAgent
-from nuqups.cli.build import build_learner
+from nuqups.config.build import build_learner
 from nuqups.propagation.base import ClosedLoop, Objective
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.propagation.quadrature.lattice import Lattice

@@ -11,12 +11,12 @@ import torch
 
 from gibo.synthetic import SyntheticFunction
 from nuqups.agents.base import Agent, Trial
-from nuqups.cli.build import build_learner, given
-from nuqups.cli.compose import compose
 from nuqups.cli.training import open_environment
-from nuqups.dynamics.learned import fit_dynamics
-from nuqups.dynamics.transitions import Transitions
-from nuqups.problem.controller import Controller
+from nuqups.config.build import build_learner, given
+from nuqups.config.compose import compose
+from nuqups.models.learned import fit_dynamics
+from nuqups.models.transitions import Transitions
+from nuqups.policies.controller import Controller
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop

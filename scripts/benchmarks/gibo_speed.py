@@ -17,9 +17,9 @@ import torch
 
 from gibo import GIBO, Paper
 from gibo.synthetic import NOISE_SD, SyntheticFunction
-from nuqups.cli.build import build_agent, build_task, given
-from nuqups.cli.compose import compose
 from nuqups.cli.training import open_environment
+from nuqups.config.build import build_agent, build_task, given
+from nuqups.config.compose import compose
 from nuqups.runs.environment import describe
 from nuqups.runs.journal import Journal
 from nuqups.runs.loop import Schedule, open_run

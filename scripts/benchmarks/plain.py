@@ -9,7 +9,7 @@ from botorch.optim import optimize_acqf
 from torch import Tensor
 
 from gibo import GradientInformation
-from nuqups.dynamics.transitions import Transitions
+from nuqups.models.transitions import Transitions
 from nuqups.propagation.base import ClosedLoop
 
 BATCH = 100  # particles at a time, since GPyTorch works on their joint covariance

@@ -14,9 +14,9 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
-from nuqups.dynamics.learned import fit_dynamics
-from nuqups.dynamics.transitions import Transitions
-from nuqups.problem.policies import Linear
+from nuqups.models.learned import fit_dynamics
+from nuqups.models.transitions import Transitions
+from nuqups.policies.families import Linear
 from nuqups.problem.task import make_task
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature.lattice import Lattice

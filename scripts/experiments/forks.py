@@ -15,8 +15,8 @@ import sympy  # noqa: F401
 import nuqups.agents.black_box
 import nuqups.agents.model_based
 import nuqups.api
-import nuqups.cli.launch
-import nuqups.report.forecast  # noqa: F401
+import nuqups.config.launch
+import nuqups.plots.forecast  # noqa: F401
 from nuqups.cli.main import run
 
 

@@ -19,9 +19,9 @@ from typing import Any
 import numpy as np
 from curves import median_text, plot_curves, write_table
 
-from nuqups.cli.build import build_agent, build_task, given, process_settings
-from nuqups.cli.compose import compose
 from nuqups.cli.training import open_environment
+from nuqups.config.build import build_agent, build_task, given, process_settings
+from nuqups.config.compose import compose
 from nuqups.problem.arrays import stream
 from nuqups.runs.environment import describe
 from nuqups.runs.journal import Journal

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from nuqups.agents.base import Trial
-from nuqups.cli.build import build_task, given
-from nuqups.cli.compose import compose
-from nuqups.dynamics.learned import fit_dynamics
-from nuqups.dynamics.transitions import Transitions
-from nuqups.problem.controller import Controller
-from nuqups.problem.policies import RBF, Linear
+from nuqups.config.build import build_task, given
+from nuqups.config.compose import compose
+from nuqups.models.learned import fit_dynamics
+from nuqups.models.transitions import Transitions
+from nuqups.policies.controller import Controller
+from nuqups.policies.families import RBF, Linear
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.moments.matching import MomentMatching

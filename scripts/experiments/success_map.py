@@ -15,11 +15,11 @@ import numpy as np
 import torch
 
 import nuqups
-from nuqups.cli.build import stored_task
 from nuqups.cli.plotting import learned_loop
-from nuqups.problem.controller import Controller
+from nuqups.config.build import stored_task
+from nuqups.plots.success import map_slice
+from nuqups.policies.controller import Controller
 from nuqups.propagation.quadrature.success import TargetSet, sampled_success, success_map
-from nuqups.report.success import map_slice
 from nuqups.runs.journal import Journal
 
 STARTS, PATHS, REAL_EPISODES = 100, 256, 3

@@ -9,11 +9,11 @@ from nuqups.agents import black_box
 from nuqups.agents.base import Trial
 from nuqups.agents.baselines.ars import ARS
 from nuqups.agents.normalisation import Normaliser, re_express
-from nuqups.cli.build import build_agent, build_task, given
-from nuqups.cli.compose import compose
 from nuqups.cli.training import open_environment
+from nuqups.config.build import build_agent, build_task, given
+from nuqups.config.compose import compose
 from nuqups.errors import InputError
-from nuqups.problem.controller import Controller, make_policy
+from nuqups.policies.controller import Controller, make_policy
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import make_task
 from nuqups.runs.environment import describe

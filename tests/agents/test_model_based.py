@@ -8,7 +8,7 @@ import nuqups
 from nuqups.agents import model_based
 from nuqups.agents.base import Trial
 from nuqups.errors import InputError
-from nuqups.problem.controller import make_policy
+from nuqups.policies.controller import make_policy
 from nuqups.problem.episode import Episode
 from nuqups.propagation.quadrature.lattice import Lattice
 from tests.systems import run, task_of

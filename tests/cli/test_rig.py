@@ -8,7 +8,7 @@ import pytest
 
 import nuqups
 from nuqups.agents.model_based import ModelBasedAgent
-from nuqups.cli.choices import packaged
+from nuqups.config.choices import packaged
 from nuqups.runs.journal import Journal
 
 CAR = {

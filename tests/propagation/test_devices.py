@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from nuqups.agents.model_based import nuqups
-from nuqups.dynamics.learned import LearnedDynamics, fit_dynamics
-from nuqups.dynamics.transitions import Transitions
-from nuqups.problem.controller import make_policy
+from nuqups.models.learned import LearnedDynamics, fit_dynamics
+from nuqups.models.transitions import Transitions
+from nuqups.policies.controller import make_policy
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import Particles
 from nuqups.propagation.quadrature.lattice import Lattice

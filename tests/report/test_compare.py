@@ -4,8 +4,8 @@ import scipy.stats
 
 from nuqups.cli.main import run as command
 from nuqups.errors import InputError
-from nuqups.report.compare import compare, curve, curves_figure, table
-from nuqups.report.sweep import load_groups
+from nuqups.plots.compare import compare, curve, curves_figure, table
+from nuqups.plots.sweep import load_groups
 from nuqups.runs.journal import Journal, Update
 
 

@@ -13,9 +13,9 @@ import torch
 import nuqups
 from nuqups.cli.main import run as command
 from nuqups.errors import InputError
+from nuqups.plots.sweep import load_groups
 from nuqups.propagation.base import Distribution
-from nuqups.report.studies.distributions import divergence, histogram
-from nuqups.report.sweep import load_groups
+from nuqups.studies.distributions import divergence, histogram
 
 QUICK = ("episodes=3", "agent.effort=0.2")
 REDUCED = {

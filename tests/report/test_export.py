@@ -8,11 +8,11 @@ import onnxruntime
 import pytest
 
 import nuqups
-from nuqups.problem.controller import Controller, make_policy
-from nuqups.problem.policies import POLICIES, SQUASHES
+from nuqups.export.c_header import c_header
+from nuqups.export.onnx_model import onnx_model
+from nuqups.policies.controller import Controller, make_policy
+from nuqups.policies.families import POLICIES, SQUASHES
 from nuqups.problem.space import Space
-from nuqups.report.export.c_header import c_header
-from nuqups.report.export.onnx_model import onnx_model
 
 NAMES = ["x */ #error", "theta", "sin", "junk??/", "cos"]
 ANGLES = {"angles": ["theta"], "sine_cosine": {"phi": ["sin", "cos"]}, "ignore": ["junk??/"]}

@@ -5,15 +5,15 @@ import pytest
 import scipy.linalg
 import torch
 
-from nuqups.problem.controller import make_policy
+from nuqups.policies.controller import make_policy
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.search.ascent import climb_noisy, climb_smooth
-from nuqups.search.balancing import balancing_laws
+from nuqups.search.ilqr import Planner
 from nuqups.search.imitation import arrange, imitate
 from nuqups.search.improve import Search
-from nuqups.search.planning import Planner
+from nuqups.search.lqr import balancing_laws
 from tests.systems import Analytic, task_of, tensor
 
 A, B = np.array([[1.05, 0.1], [0.2, 1.0]]), np.array([[0.0], [0.5]])

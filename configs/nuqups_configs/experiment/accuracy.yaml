@@ -10,7 +10,7 @@ defaults:
 episodes: 6
 eval_episodes: 0
 study:
-  _target_: nuqups.report.studies.accuracy.Accuracy
+  _target_: nuqups.studies.accuracy.Accuracy
   nodes: [1000, 4000, 16000, 64000]
   particles: [32, 128, 512, 2048]
   starts: [1, 10, 40]

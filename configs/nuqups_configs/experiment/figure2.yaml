@@ -9,7 +9,7 @@ defaults:
 episodes: 6
 eval_episodes: 0
 study:
-  _target_: nuqups.report.studies.distributions.Distributions
+  _target_: nuqups.studies.distributions.Distributions
   start: [0, 0]  # the inflection point of the right slope
   idle_sds: [0.05]  # of the start, for a car that rolls freely
   learned_sds: [0.05, 0.2]  # and for one under the learned policy

@@ -8,6 +8,6 @@ defaults:
 episodes: 6
 eval_episodes: 0
 study:
-  _target_: nuqups.report.studies.cells.Cells
+  _target_: nuqups.studies.cells.Cells
   rules:
     gauss: {cells: 4000}

@@ -9,7 +9,7 @@ defaults:
 episodes: 6
 eval_episodes: 0
 study:
-  _target_: nuqups.report.studies.success_maps.SuccessMaps
+  _target_: nuqups.studies.success_maps.SuccessMaps
   low: [-1, -0.2]
   high: [1, 0.2]
   grid: [10, 2]

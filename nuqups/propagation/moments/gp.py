@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nuqups.dynamics.predictor import Predictor
+from nuqups.models.predictor import Predictor
 from nuqups.propagation.moments.gaussian import Gaussian, Moments
 
 

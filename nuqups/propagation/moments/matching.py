@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nuqups.dynamics.learned import LearnedDynamics
-from nuqups.dynamics.transitions import MAX_CENTRES
 from nuqups.errors import InputError, require, require_count
+from nuqups.models.learned import LearnedDynamics
+from nuqups.models.transitions import MAX_CENTRES
+from nuqups.policies.families import Policy
 from nuqups.problem.arrays import sobol
-from nuqups.problem.policies import Policy
 from nuqups.problem.starts import Start, UniformStart
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Distribution, Objective, Propagator

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nuqups.dynamics.predictor import Predictor
-from nuqups.problem.policies import RBF, Linear, LinearSum, Parts, Policy
+from nuqups.models.predictor import Predictor
+from nuqups.policies.families import RBF, Linear, LinearSum, Parts, Policy
 from nuqups.propagation.moments.gaussian import Gaussian, Moments, by_cubature, sines
 from nuqups.propagation.moments.gp import KernelMoments
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nuqups.dynamics.learned import LearnedDynamics
-from nuqups.problem.policies import Policy
+from nuqups.models.learned import LearnedDynamics
+from nuqups.policies.families import Policy
 from nuqups.propagation.moments.gaussian import Embedding, Gaussian, squares
 from nuqups.propagation.moments.gp import KernelMoments
 from nuqups.propagation.moments.policy import unit_action_moments

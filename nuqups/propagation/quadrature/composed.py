@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from nuqups.errors import InputError, require, require_choice, require_count
+from nuqups.policies.families import Policy
 from nuqups.problem.arrays import sobol
-from nuqups.problem.policies import Policy
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Propagator
 from nuqups.propagation.memory import require_memory

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nuqups.problem.policies import Policy
+from nuqups.policies.families import Policy
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Distribution, Objective
 from nuqups.propagation.quadrature.table import Rows, at_nodes

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nuqups.errors import require, require_count
-from nuqups.problem.policies import Policy
+from nuqups.policies.families import Policy
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Objective, Propagator
 from nuqups.propagation.memory import require_memory

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nuqups.dynamics.base import Dynamics
+from nuqups.models.base import Dynamics
 from nuqups.problem.space import Space
 
 Rows = slice | Tensor  # some of the nodes

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from nuqups.dynamics.learned import fit_dynamics
-from nuqups.dynamics.transitions import Transitions
 from nuqups.errors import InputError
+from nuqups.models.learned import fit_dynamics
+from nuqups.models.transitions import Transitions
+from nuqups.policies.controller import make_policy
 from nuqups.problem.arrays import sobol
-from nuqups.problem.controller import make_policy
 from nuqups.problem.starts import GaussianStart, UniformStart
 from nuqups.problem.task import make_task
 from nuqups.propagation.base import ClosedLoop

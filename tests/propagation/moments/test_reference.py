@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from nuqups.dynamics.predictor import Predictor
+from nuqups.models.predictor import Predictor
 from nuqups.problem.rewards import TipReward
 from nuqups.problem.space import Space
 from nuqups.propagation.moments.gaussian import Gaussian, saturating

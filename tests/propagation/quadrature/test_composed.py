@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from nuqups.dynamics.base import Dynamics
 from nuqups.errors import InputError
-from nuqups.problem.controller import make_policy
+from nuqups.models.base import Dynamics
+from nuqups.policies.controller import make_policy
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import make_task
 from nuqups.propagation.base import ClosedLoop

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from nuqups.errors import InputError
-from nuqups.problem.policies import Linear, LocalLinear
+from nuqups.policies.families import Linear, LocalLinear
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.propagation.quadrature import transition

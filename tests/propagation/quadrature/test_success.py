@@ -3,8 +3,8 @@ import pytest
 import scipy.stats
 import torch
 
-from nuqups.dynamics.base import Dynamics
-from nuqups.problem.policies import Linear
+from nuqups.models.base import Dynamics
+from nuqups.policies.families import Linear
 from nuqups.problem.task import make_task
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature import success

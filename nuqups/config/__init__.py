@@ -1,0 +1,1 @@
+"""From names and override strings to objects. The only package that imports Hydra."""

@@ -1,0 +1,19 @@
+"""An experiment's `study` section: what to measure on the model once training is done."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nuqups.config.build import construct
+from nuqups.errors import require
+
+
+def build_study(section: Mapping[str, Any] | None) -> Any:
+    """A `report.studies.base.Study`, which is imported only if there is a section."""
+    if section is None:
+        return None
+    rules = {}
+    for name, rule in (section.get("rules") or {}).items():
+        require(isinstance(rule, Mapping) and "_target_" in rule, f"study.rules.{name} is no rule")
+        rules[name] = construct(f"study.rules.{name}", rule)
+    require("_target_" in section, "study settings need an experiment= that has a study")
+    return construct("study", {**section, "rules": rules})

@@ -1,0 +1,87 @@
+"""One job of a sweep. It goes on from where it stopped, and its failure touches no other."""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import pkgutil
+import sys
+import threading
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from nuqups.cli import GC_THRESHOLD
+from nuqups.errors import InputError
+
+# Loaded once, before the forks. torch would load the last at each job's first model fit.
+SHARED_MODULES = ("nuqups.cli.training", "nuqups.plots.forecast", "sympy")
+
+
+def sweep_job(settings: Mapping[str, Any], *, isolate: bool) -> None:
+    name = Path(settings["run_dir"]).name
+    problem = _in_child(settings) if isolate else _attempt(settings)
+    if problem:
+        print(f"[{name}] FAILED: {problem}", file=sys.stderr, flush=True)
+        raise InputError(
+            f"job {name} failed ({problem}). The same command again runs only what is missing."
+        )
+
+
+def _attempt(settings: Mapping[str, Any]) -> str | None:
+    from nuqups.cli.training import train
+
+    try:
+        train(settings, again=True)
+    except (InputError, OSError) as error:
+        return str(error)
+    return None
+
+
+@cache
+def _preload(agent: str) -> None:
+    """Set up the process that forks the jobs, which may be a launcher's fresh worker."""
+    gc.set_threshold(GC_THRESHOLD)
+    for module in SHARED_MODULES:
+        import_module(module)
+    if agent.startswith("nuqups."):
+        with contextlib.suppress(ImportError, AttributeError):  # the job will report it
+            pkgutil.resolve_name(agent)
+    gc.freeze()  # or each fork would copy what it scans, and the worker's exit take a second
+
+
+def _in_child(settings: Mapping[str, Any]) -> str | None:
+    """A fork costs no imports, and neither its crash nor its global state reaches later jobs."""
+    _preload(str(settings["agent"].get("_target_")))
+    context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "fork")
+    answers, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_child, args=(dict(settings), sender))
+    child.start()
+    sender.close()
+    try:
+        with answers:
+            return answers.recv()
+    except EOFError:
+        child.join()
+        return f"its process ended with code {child.exitcode}"
+    except KeyboardInterrupt:
+        child.join(1)  # Ctrl-C has reached it too; a signal to us alone has not
+        child.terminate()
+        raise
+    finally:
+        child.join()
+
+
+def _child(settings: Mapping[str, Any], sender: Connection) -> None:
+    def follow_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)  # an orphan would keep its folder locked
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+    with contextlib.suppress(KeyboardInterrupt):
+        sender.send(_attempt(settings))

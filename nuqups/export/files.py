@@ -1,0 +1,26 @@
+"""`nuqups export`."""
+
+from pathlib import Path
+
+from nuqups.export.c_header import c_header
+from nuqups.runs.folder import write_atomically
+from nuqups.runs.stored import load_policy
+
+
+def export_run(
+    folder: Path, out: Path | None = None, episode: int | None = None, name: str = "nuqups"
+) -> list[Path]:
+    """Both forms into the folder `out`, or the one form that its suffix names."""
+    controller, out = load_policy(folder, episode), out or folder.expanduser() / "export"
+    paths = [out] if out.suffix in (".h", ".onnx") else [out / "policy.h", out / "policy.onnx"]
+    for path in paths:
+        content: str | bytes
+        if path.suffix == ".h":
+            content = c_header(controller, str(name))
+        else:
+            from nuqups.export.onnx_model import onnx_model
+
+            content = onnx_model(controller)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+    return paths

@@ -1,0 +1,23 @@
+"""How well a model predicts transitions that it has not learned from."""
+
+import torch
+
+from nuqups.models.base import Dynamics
+from nuqups.models.transitions import Transitions
+
+Z_95 = 1.959964
+
+
+@torch.no_grad()
+def prediction_errors(dynamics: Dynamics, data: Transitions) -> dict[str, float]:
+    """The one-step error relative to the size of the changes, and the 95% intervals' coverage."""
+    mean, variance = dynamics(data.states, data.actions)
+    errors = data.states + data.changes - mean
+    variance = variance + 2 * dynamics.sensor_sd.square()  # both ends of a change are measured
+    moving = data.changes.any(0)
+    relative = errors.square().sum(0)[moving] / data.changes.square().sum(0)[moving]
+    covered = errors.abs() <= Z_95 * variance.sqrt()
+    return {
+        "model_error": relative.mean().sqrt().item(),
+        "model_coverage": covered[:, moving].double().mean().item(),
+    }

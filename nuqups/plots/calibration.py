@@ -1,0 +1,53 @@
+"""Whether the model's uncertainty is as large as its errors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from nuqups.models.learned import fit_dynamics
+from nuqups.models.transitions import Transitions
+from nuqups.plots.curves import Lines, by_episode, series
+from nuqups.problem.task import Task
+
+
+def held_out_errors(task: Task, episodes: Sequence[tuple[Tensor, Tensor]]) -> np.ndarray:
+    """(N, D) one-step errors on the last episode, in standard deviations of a model without it."""
+    *earlier, last = episodes
+    if not earlier:  # one long log: hold out its last quarter
+        (observations, actions), cut = last, 3 * len(last[1]) // 4
+        earlier, last = (
+            [(observations[: cut + 1], actions[:cut])],
+            (observations[cut:], actions[cut:]),
+        )
+    dynamics = fit_dynamics(task, Transitions.of(task.space, earlier))
+    data = Transitions.of(task.space, [last])
+    with torch.no_grad():
+        mean, variance = dynamics(data.states, data.actions)
+    variance = variance + 2 * dynamics.sensor_sd.square()  # both ends of a change are measured
+    return ((data.states + data.changes - mean) / (variance + 1e-300).sqrt()).numpy()
+
+
+def calibration_figure(task: Task, errors: np.ndarray, lines: Lines) -> Figure:
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    intervals, history = figure.subplots(1, 2)
+    levels = np.linspace(0, 1, 41)
+    needed = torch.special.erf(torch.tensor(np.abs(errors)) / 2**0.5).numpy()
+    curves = intervals.plot(levels, (needed <= levels[:, None, None]).mean(1))
+    intervals.plot([0, 1], [0, 1], ":", color="black")
+    intervals.set(
+        xlabel="probability of the predicted interval",
+        ylabel="share of real steps inside it",
+        title=f"{len(errors)} unseen steps; below the line is overconfident",
+    )
+    intervals.title.set_fontsize(10)
+    for text in intervals.legend(curves, task.space.states, frameon=False, fontsize=9).get_texts():
+        text.set_parse_math(False)
+    history.plot(*series(lines, "model_coverage"), "o-", label="steps inside the 95% interval")
+    history.plot(*series(lines, "model_error"), "s-", label="error relative to the change")
+    history.axhline(0.95, ls=":", color="black")
+    history.set_title("Each episode, before the model learned from it", fontsize=10)
+    by_episode(history, "share")
+    return figure

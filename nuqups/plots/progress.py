@@ -1,0 +1,77 @@
+"""What a run shows while it works, and when it ends."""
+
+import shlex
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from nuqups.agents.base import Forecast
+from nuqups.runs.folder import command
+from nuqups.runs.loop import Run
+
+SHOWN = {
+    "return": "return {:.4g}",
+    "failure": "FAILED ({})",
+    "predicted_return": "next predicted {:.4g}",
+    "eval_return": "test return {:.4g}",
+    "eval_success": "success {:.0%}",
+    "cpu_seconds": "{:.1f} CPU s",
+}
+LINE_PAUSE, FIGURE_PAUSE = 1.0, 15.0  # seconds; drawing a figure takes about as long as a search
+
+
+def describe_line(metrics: Mapping[str, Any]) -> str:
+    return ", ".join(
+        form.format(metrics[k]) for k, form in SHOWN.items() if metrics.get(k) is not None
+    )
+
+
+def draw_forecast(run: Run) -> None:
+    """Put the newest forecast on the dashboard, unless it is there."""
+    for number, arrays in run.journal.forecasts(newest=1).items():
+        if not run.dashboard.has_figure(number):
+            from nuqups.plots.forecast import forecast_figure, png
+
+            figure = forecast_figure(run.task.space, {number: Forecast(**arrays)})
+            run.dashboard.add_figure("predicted_against_real", png(figure), number)
+
+
+class Progress:
+    """With `labelled`, each line names its run, since a sweep's jobs share one terminal."""
+
+    def __init__(self, run: Run, episodes: int, *, quiet: bool, labelled: bool = False) -> None:
+        self.run, self.episodes, self.quiet = run, episodes, quiet
+        self.label = f"[{run.journal.folder.name}] " if labelled else ""
+        self.last_line = self.last_figure = time.monotonic()
+        self.idle = True
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            print(f"{self.label}{text}\n", end="", flush=True)  # one write, so lines never mix
+
+    def show(self, metrics: Mapping[str, Any]) -> None:
+        now, number, self.idle = time.monotonic(), metrics["episode"], False
+        notable = number <= 20 or number == self.episodes or "eval_return" in metrics
+        if notable or now > self.last_line + LINE_PAUSE:
+            self.say(f"episode {number}/{self.episodes}: {describe_line(metrics)}")
+            self.last_line = now
+        if now > self.last_figure + FIGURE_PAUSE:
+            draw_forecast(self.run)
+            self.last_figure = now
+
+    def summarise(self) -> None:
+        draw_forecast(self.run)
+        final, folder = self.run.history[-1], self.run.journal.folder
+        tested = f" Test return {final['eval_return']:.4g}." if "eval_return" in final else ""
+        failures = sum("failure" in line for line in self.run.history)
+        self.say(
+            f"{'Already learned' if self.idle else 'Learned'} from {final['episode']} episodes "
+            f"({final['env_steps']} steps{f', {failures} failed' if failures else ''}) "
+            f"in {final['cpu_seconds']:.1f} CPU s.{tested}"
+        )
+        if not self.label:
+            self.say(
+                f"  policy:   nuqups.load_policy({str(folder)!r})\n"
+                f"  pictures: {command('plot', folder)}\n"
+                f"  curves:   tensorboard --logdir {shlex.quote(str(folder))}"
+            )

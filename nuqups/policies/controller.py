@@ -1,0 +1,54 @@
+"""A policy with its parameters: the thing that runs on the real system."""
+
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nuqups.errors import require, require_choice
+from nuqups.policies.families import POLICIES, Policy
+from nuqups.problem.space import Space
+
+
+def make_policy(space: Space, kind: str, **options: Any) -> Policy:
+    require_choice("policy", kind, POLICIES)
+    known = [entry.name for entry in fields(POLICIES[kind]) if entry.name != "space"]
+    for key in options:
+        require_choice(f"setting of policy={kind}", key, known)
+    return POLICIES[kind](space, **options)
+
+
+class Controller:
+    """Maps observations to actions in NumPy: (D,) -> (F,) or (B, D) -> (B, F)."""
+
+    def __init__(self, policy: Policy, parameters: ArrayLike) -> None:
+        self.policy = policy
+        self.parameters = np.array(parameters, dtype=np.float64)
+        expected = (policy.size + 2 * policy.inputs,)
+        require(self.parameters.shape == expected, f"the policy takes {expected[0]} parameters")
+        require(np.isfinite(self.parameters).all(), "the policy's parameters must be finite")
+        law, space = policy.bind(self.parameters), policy.space
+        # The same as calling it but without the checks, for inner loops.
+        self.act = law if space.observes_state else lambda values: law(space.state(values))
+
+    def __call__(self, observation: ArrayLike) -> np.ndarray:
+        values = np.asarray(observation, dtype=np.float64)
+        names = list(self.policy.space.observations)
+        require(values.shape[-1:] == (len(names),), f"expected {names}, got shape {values.shape}")
+        require(np.isfinite(values).all(), "the observation holds a NaN or an infinity")
+        action = self.act(values)
+        return action.astype(np.int64) if self.policy.space.discrete else action
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Controller, (self.policy, self.parameters)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values that survive JSON."""
+        policy = {"kind": self.policy.kind, **asdict(self.policy)}
+        return {"policy": policy, "parameters": self.parameters.tolist()}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Controller":
+        options = dict(values["policy"])
+        return cls(make_policy(Space(**options.pop("space")), **options), values["parameters"])
