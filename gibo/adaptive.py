@@ -34,16 +34,17 @@ class AdaptiveSearch(Search):
         *("count", "last_fit", "last_step", "last_zoom", "last_check"),
     )
 
-    def __init__(self, lower: Tensor, upper: Tensor, doubtful: bool) -> None:
+    def __init__(self, lower: Tensor, upper: Tensor, unknown: Tensor, doubtful: bool) -> None:
         """If no parameter is bounded, a scout checks `doubtful` units before anything else."""
         super().__init__(lower, upper)
         self.d = d = len(lower)
         self.window = min(max(5 * d, 100), max(2 * d, 400))
         self.scales, self.zoom = Scales(d), Zoom(d)
         self.hyper = self.scales.fitted
-        self.free = (upper - lower).isinf()  # the scout varies and rescales only these
+        self.free = unknown  # parameters without a stated range: the scout varies only these
         self.probes = 0 if doubtful and self.free.all() else None  # results since the scout left
         self.logged = False  # whether any of those was not asked for
+        self.longest = torch.where(unknown | (upper - lower).isfinite(), math.inf, 0.0).double()
         self.base = self.center  # where the scout starts: the last centre that was no accident
         self.count = self.last_fit = self.last_step = self.last_zoom = 0
         self.patience = self._fresh_patience()
@@ -163,6 +164,7 @@ class AdaptiveSearch(Search):
             self.last_zoom = self.count
         self._move(step)
         self.last_step = self.count
+        change = min(change, float((self.longest - self.lengths.log()).min()))
         if change:
             self.scales.zoom(change)
             self._refit()
@@ -196,7 +198,9 @@ class AdaptiveSearch(Search):
         return (self.center + self.lengths * offset).clamp(self.lower, self.upper)
 
     def _inside(self) -> Callable[[Tensor], Tensor]:
-        low, high = self._offsets(self.lower), self._offsets(self.upper)
+        reach = self.longest.exp() / self.lengths  # a stated scale restrains every probe
+        low = self._offsets(self.lower).maximum(-reach)
+        high = self._offsets(self.upper).minimum(reach)
         return lambda x: x.clamp(low, high)
 
     def remap(self, function: Callable[[Tensor], Tensor]) -> None:
@@ -205,4 +209,6 @@ class AdaptiveSearch(Search):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        if not self.free.any():
+            self.probes, self.patience = None, math.inf
         self._model = None

@@ -5,14 +5,15 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
-from gibo.checks import require, require_count
+from gibo.checks import as_float64, require, require_count
 from gibo.optimizer import GIBO, Observation
 from gibo.paper import Paper
-from gibo.parameters import as_float64
 
 MAX_RETRIES = 5
+# So many errors in a row are a fault of `f` and not of the points: before it has worked, and after.
+FIRST_ERRORS, LATER_ERRORS = 8, 20
 log = logging.getLogger(__name__)
 
 
@@ -67,32 +68,71 @@ def minimize(
 def _run(f: Callable[[Any], Any], optimizer: GIBO, budget: int) -> Result:
     require(callable(f), f"f must be a function, not {type(f).__name__}")
     require_count("budget", budget)
-    history: list[Observation] = []
-    retries, last_error = 0, None
-
-    def result() -> Result:
-        return Result(optimizer.recommend(), history, optimizer.best_observation, optimizer)
-
-    while len(history) < budget:
-        x, failure = optimizer.ask(), None
-        try:
-            y = f(copy.deepcopy(x))
-        except Retry as error:
-            optimizer.retry(x)
-            if (retries := retries + 1) > MAX_RETRIES:
-                raise Stopped(f"f asked to retry {retries} times in a row", result()) from error
-            continue
-        except Exception as error:
-            y, failure, last_error = math.nan, f"{type(error).__name__}: {error}", error
-            log.warning("Evaluation %d failed. %s", len(history) + 1, failure)
-        try:
-            optimizer.tell(x, y)
-        except ValueError as error:
-            raise Stopped(f"f must return one number, not {y!r}", result()) from error
-        value, retries = as_float64(y, "y").item(), 0
-        if not math.isfinite(value):
-            value, failure = math.nan, failure or f"f returned {y}"
-        history.append(Observation(x, value, failure))
+    loop = _Loop(f, optimizer)
+    try:
+        while len(loop.history) < budget:
+            loop.step()
+    except KeyboardInterrupt as interrupt:
+        loop.recover()
+        interrupt.result = loop.result()  # type: ignore[attr-defined]
+        interrupt.add_note(f"Its `result` holds the {len(loop.history)} evaluations so far.")
+        raise
     if optimizer.best_observation is None:
-        raise Stopped(f"every evaluation failed. {history[-1].failure}", result()) from last_error
-    return result()
+        loop.stop(f"every evaluation failed. {loop.history[-1].failure}")
+    return loop.result()
+
+
+class _Loop:
+    def __init__(self, f: Callable[[Any], Any], optimizer: GIBO) -> None:
+        self.f, self.optimizer = f, optimizer
+        self.history: list[Observation] = []
+        self.retries = self.errors = 0  # in a row
+        self.last_error: Exception | None = None
+        self.checkpoint = optimizer.state_dict()
+
+    def step(self) -> None:
+        self.checkpoint = self.optimizer.state_dict()
+        x = self.optimizer.ask()
+        try:
+            y, failure = self.f(copy.deepcopy(x)), None
+        except Retry as error:
+            self.optimizer.retry(x)
+            self.retries, self.last_error = self.retries + 1, error
+            if self.retries > MAX_RETRIES:
+                self.stop(f"f asked to retry {self.retries} times in a row")
+            return
+        except Exception as error:
+            y, failure, self.last_error = None, f"{type(error).__name__}: {error}", error
+            log.warning("Evaluation %d failed. %s", len(self.history) + 1, failure)
+        self.history.append(self._observation(x, y, failure))
+        self._tell(self.history[-1])
+        self.retries, self.errors = 0, self.errors + 1 if y is None else 0
+        if self.errors >= (LATER_ERRORS if self.optimizer.best_observation else FIRST_ERRORS):
+            self.stop(f"f failed {self.errors} times in a row. {self.history[-1].failure}")
+
+    def _observation(self, x: Any, y: Any, failure: str | None) -> Observation:
+        try:
+            value = as_float64(y, "y").item()
+        except (ValueError, RuntimeError) as error:
+            self.last_error = error
+            self.stop(f"f must return one number, not {y!r}")
+        if math.isfinite(value):
+            return Observation(x, value)
+        return Observation(x, math.nan, failure or f"f returned {y}")
+
+    def _tell(self, observation: Observation) -> None:
+        self.optimizer.tell(observation.x, observation.y)
+
+    def recover(self) -> None:
+        """Undo a step that was cut short, but keep its result if `f` gave one."""
+        self.optimizer.load_state_dict(self.checkpoint)
+        if self.optimizer.evaluations < len(self.history):
+            self.optimizer.ask()
+            self._tell(self.history[-1])
+
+    def result(self) -> Result:
+        optimizer = self.optimizer
+        return Result(optimizer.recommend(), self.history, optimizer.best_observation, optimizer)
+
+    def stop(self, message: str) -> NoReturn:
+        raise Stopped(message, self.result()) from self.last_error

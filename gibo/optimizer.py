@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from gibo.adaptive import AdaptiveSearch
-from gibo.checks import require, require_count
+from gibo.checks import as_float64, require, require_count
 from gibo.migration import STATE_VERSION, migrate
 from gibo.model import NOISE
 from gibo.paper import Paper, PaperSearch
-from gibo.parameters import Parameters, as_float64
+from gibo.parameters import Parameters
 from gibo.search import Search
 from gibo.state import Stateful
 
@@ -63,12 +63,14 @@ class GIBO(Stateful):
         require(preset is None or scale is None, "a preset has its own lengths: leave out scale")
         self._parameters = parameters = Parameters(x0, bounds)
         self._seed, self._sign = int(seed), -1.0 if minimize else 1.0
-        self._units = torch.ones_like(parameters.start) if preset else parameters.units(scale)
+        units = torch.ones_like(parameters.start) if preset else parameters.units(scale)
+        self._units = units[parameters.tuned]
+        unknown = parameters.stated(scale).isinf()[parameters.tuned]
         box = self._inward(parameters.lower), self._inward(parameters.upper)
         # A start's size says nothing if the origin is arbitrary, as with a temperature in kelvin.
-        doubtful = scale is None and bool(parameters.start.any())
+        doubtful = scale is None and bool(parameters.start[parameters.tuned].any())
         self._search: Search = (
-            PaperSearch(*box, preset) if preset else AdaptiveSearch(*box, doubtful)
+            PaperSearch(*box, preset) if preset else AdaptiveSearch(*box, unknown, doubtful)
         )
         self._pending = self._search.points.clone()
         self._repeats = self._pending.clone()
@@ -76,10 +78,17 @@ class GIBO(Stateful):
         self.evaluations = self.failures = 0
 
     def _inward(self, x: Tensor) -> Tensor:
-        return (x - self._parameters.start) / self._units
+        return (x - self._parameters.start)[..., self._parameters.tuned] / self._units
 
     def _outward(self, points: Tensor) -> Tensor:
-        return self._parameters.start + points * self._units
+        return self._parameters.start + self._widen(points * self._units, 0.0)
+
+    def _widen(self, values: Tensor, pinned: float) -> Tensor:
+        """Values (..., tuned parameters) with a column for each pinned one too."""
+        tuned = self._parameters.tuned
+        wide = values.new_full((*values.shape[:-1], len(tuned)), pinned)
+        wide[..., tuned] = values
+        return wide
 
     def _show(self, points: Tensor) -> Any:
         parameters = self._parameters
@@ -154,7 +163,7 @@ class GIBO(Stateful):
 
     @property
     def lengthscales(self) -> np.ndarray:
-        return (self._search.lengths * self._units).numpy()
+        return self._widen(self._search.lengths * self._units, math.inf).numpy()
 
     @property
     def noise_sd(self) -> float:
@@ -164,7 +173,8 @@ class GIBO(Stateful):
     def gradient(self) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean and standard deviation of the gradient, where the search stands."""
         mean, sd = self._search.gradient()
-        return (self._sign * mean / self._units).numpy(), (sd / self._units).numpy()
+        mean, sd = self._widen(torch.stack([self._sign * mean, sd]) / self._units, 0.0).numpy()
+        return mean, sd
 
     def remap(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
         """The parameters' meaning has changed: re-express past results, given as (n, d)."""

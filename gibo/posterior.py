@@ -77,6 +77,31 @@ def _read_input_transform(transform: Any, like: Tensor) -> tuple[Tensor, Tensor]
     return slope, offset
 
 
+def _require_plain_methods(model: Any) -> None:
+    for method in ("posterior", "transform_inputs", "__call__"):
+        if getattr(model, method).__module__.split(".")[0] not in ("botorch", "gpytorch"):
+            raise UnsupportedError(
+                f"gibo does not support {type(model).__name__}, which overrides `{method}`"
+            )
+
+
+def _require_plain_forward(model: Any, lengthscales: Tensor) -> None:
+    """The closed forms read `mean_module` and `covar_module`, so `forward` may add nothing."""
+    inputs = model.train_inputs[0]
+    sample = (
+        inputs[:: 1 + len(inputs) // 16] if len(inputs) else inputs.new_ones(1, inputs.shape[1])
+    )
+    shift = lengthscales.to(inputs)
+    x = torch.cat([sample, sample + 0.7 * shift, sample - 1.3 * shift])
+    prior = model.forward(x)
+    same_mean = prior.mean.allclose(model.mean_module(x))
+    if not (same_mean and prior.covariance_matrix.allclose(model.covar_module(x).to_dense())):
+        raise UnsupportedError(
+            f"gibo does not support {type(model).__name__}, whose `forward` does more than "
+            "apply mean_module and covar_module to its input"
+        )
+
+
 @torch.no_grad()
 def snapshot(model: Any) -> Snapshot:
     name = type(model).__name__
@@ -86,6 +111,9 @@ def snapshot(model: Any) -> Snapshot:
         )
     if model.num_outputs != 1 or model.batch_shape:
         raise UnsupportedError(f"gibo does not support a {name} with several outputs or a batch")
+    if not (hasattr(model, "mean_module") and hasattr(model, "covar_module")):
+        raise UnsupportedError(f"gibo needs {name} to have a mean_module and a covar_module")
+    _require_plain_methods(model)
     profile, lengthscales, variance = _read_kernel(model.covar_module)
     _require(model.mean_module, "mean", ConstantMean, ZeroMean)
     _require(model.likelihood, "likelihood", GaussianLikelihood, FixedNoiseGaussianLikelihood)
@@ -93,6 +121,7 @@ def snapshot(model: Any) -> Snapshot:
     _require(outcome, "outcome transform", Standardize, type(None))
 
     model.eval()  # as `model.posterior` does; only then are `train_inputs` transformed
+    _require_plain_forward(model, lengthscales)
     inputs, targets = model.train_inputs[0].double(), model.train_targets.double()
     slope, offset = _read_input_transform(getattr(model, "input_transform", None), inputs.sum(0))
     sd = targets.new_ones(()).mul(variance).sqrt()

@@ -171,8 +171,8 @@ def test_the_gradient_is_reported_in_the_users_units():
     ("arguments", "message"),
     [
         (([0.5, 0.5], ([0, 1], [1, 0])), r"x\[1\] has bounds"),
-        (([0.5, 0.5], [[0, 1], [0, 1]]), r"x\[0\] has bounds"),
-        (([0.5] * 3, [[0, 1]] * 3), "transposed"),
+        (([0.5] * 3, [[0, 1]] * 4), "3 such pairs"),
+        (([0.5, 0.5], (0.5, 0.5)), "nothing to tune"),
         (({"kp": 2.0}, {"kp": (0, 1)}), "'kp' starts at 2"),
         (({"kp": 2.0}, {"kq": (0, 1)}), "kq"),
         (([0.0, np.nan],), r"x\[1\] starts at nan"),

@@ -4,6 +4,7 @@ from botorch.exceptions import UnsupportedError
 from botorch.models import ModelListGP, SingleTaskGP
 from botorch.models.transforms import Log, Normalize, Warp
 from gpytorch import kernels
+from gpytorch.distributions import MultivariateNormal
 from gpytorch.means import LinearMean
 
 from gibo import GradientInformation, gradient_posterior
@@ -96,3 +97,36 @@ def test_unsupported_models_are_refused_by_name(name, build):
 def test_a_point_of_the_wrong_size_is_refused():
     with pytest.raises(ValueError, match="2 inputs"):
         gradient_posterior(SingleTaskGP(X, Y), torch.zeros(3))
+
+
+class Warped(SingleTaskGP):
+    def forward(self, x):
+        return super().forward(x.square())
+
+
+class Tilted(SingleTaskGP):
+    def forward(self, x):
+        return MultivariateNormal(self.mean_module(x) + x.sum(-1), self.covar_module(x))
+
+
+class Doubled(SingleTaskGP):
+    def posterior(self, X, **options):
+        return super().posterior(2 * X, **options)
+
+
+class Rewritten(SingleTaskGP):
+    def forward(self, x):
+        return MultivariateNormal(self.mean_module(x), self.covar_module(x))
+
+
+@pytest.mark.parametrize("kind", [Warped, Tilted, Doubled])
+def test_a_model_that_computes_something_else_is_refused_by_name(kind):
+    for use in (gradient_posterior, GradientInformation):
+        with pytest.raises(UnsupportedError, match=kind.__name__):
+            use(kind(X, Y), X[0])
+
+
+def test_a_forward_that_changes_nothing_is_taken():
+    model = Rewritten(X, Y)
+    expected = finite_differences(model, X[0])[0]
+    torch.testing.assert_close(gradient_posterior(model, X[0]).mean, expected)
