@@ -1,5 +1,6 @@
 """Policy search from each episode's score alone, around any ask/tell optimiser."""
 
+import logging
 import math
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -18,6 +19,10 @@ from nuqups.policies.families import Parts, Policy
 from nuqups.problem.arrays import stream
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
+
+NEARLY_WHOLE = 0.9  # of the horizon: logs often lack their last row or two
+
+log = logging.getLogger(__name__)
 
 
 class Optimiser(Protocol):
@@ -82,6 +87,7 @@ class BlackBoxAgent(Agent):
         self.normalises = task.space.bounded if task.normalize is None else task.normalize
         self.normaliser = Normaliser(policy)
         self.statistics = self.normaliser.statistics()
+        self.costly = False  # whether any score was negative, so that stopping early may pay
         self._asked: np.ndarray | None = None
 
     def _controller(self, offsets: np.ndarray) -> Controller:
@@ -107,8 +113,7 @@ class BlackBoxAgent(Agent):
         asked = offsets if self._asked is None else self._asked
         if isinstance(optimiser, GIBO) and not np.allclose(asked, offsets, rtol=0, atol=1e-9):
             optimiser.cancel(asked)  # the trial was another one, from a log
-        score = (episode.total_reward - self.task.alive_bonus * episode.steps) / self.reward_scale
-        optimiser.tell(offsets, math.nan if episode.failure else score)
+        optimiser.tell(offsets, self._score(episode) / self.reward_scale)
         self._asked = None
         if self.normalises and not episode.failure:
             self._normalise(episode)
@@ -121,6 +126,26 @@ class BlackBoxAgent(Agent):
             "lengthscale": float(np.median(optimiser.lengthscales)),
             "noise_sd": optimiser.noise_sd * self.reward_scale,
         }
+
+    def _score(self, episode: Episode) -> float:
+        """NaN for a broken episode, and for one that may have gained by being cut short."""
+        if episode.failure:
+            return math.nan
+        score = episode.total_reward - self.task.alive_bonus * episode.steps
+        self.costly = self.costly or score < 0
+        share = episode.steps / (self.task.horizon * self.task.action_repeat)
+        if episode.terminated or not 0 < share < 1:  # a return told alone has no steps
+            return score
+        if share >= NEARLY_WHOLE:
+            return min(score, score / share)
+        if score > 0 and not self.costly:  # the missing steps could only have added to it
+            return score
+        log.warning(
+            "The episode covers %.0f%% of task.horizon, and its missing steps may have cost "
+            "anything: it counts as a failed trial.",
+            100 * share,
+        )
+        return math.nan
 
     def _normalise(self, episode: Episode) -> None:
         self.normaliser.add(episode)
@@ -138,11 +163,13 @@ class BlackBoxAgent(Agent):
             "optimiser": self.optimiser.state_dict(),
             "count": self.normaliser.count,
             "moments": self.normaliser.moments.tolist(),
+            "costly": self.costly,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimiser.load_state_dict(state["optimiser"])
         self.normaliser.count, self.normaliser.moments = state["count"], np.array(state["moments"])
+        self.costly = state.get("costly", False)
         self.statistics, self._asked = self.normaliser.statistics(), None
 
 

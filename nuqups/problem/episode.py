@@ -14,6 +14,7 @@ class Episode:
     moments: np.ndarray | None = None  # (2, observations): mean and variance over the episode
     failure: str | None = None  # why the trial broke off; ending at a task's limit is no failure
     success: bool | None = None  # where the environment reports `is_success`
+    terminated: bool = False  # the environment itself ended it, so a short episode is whole
 
     def summarised(self) -> "Episode":
         """Only what a black-box agent uses, so that thousands of episodes stay small."""

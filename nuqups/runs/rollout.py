@@ -23,6 +23,7 @@ def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
     observation, info = env.reset(seed=seed)
     observations, actions = [np.array(observation, dtype=np.float64)], []
     total, steps, failure = 0.0, 0, None
+    terminated = truncated = False
     if not np.isfinite(observations[0]).all():
         return Episode(0.0, 0, failure="the first observation holds a NaN or an infinity")
     try:
@@ -55,6 +56,7 @@ def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
         np.array(actions).reshape(-1, len(space.actions)),
         failure=failure,
         success=None if success is None else bool(success) and failure is None,
+        terminated=bool(terminated or truncated),
     )
 
 

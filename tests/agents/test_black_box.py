@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ def make(name, kind="linear", task=TASK, **settings):
 def imitation(controller):
     """Scores how near the controller comes to one linear law."""
     error = controller(STATES)[:, 0] - STATES @ [0.4, -0.02]
-    return Episode(-float(error @ error), 3, observations=STATES).summarised()
+    return Episode(-float(error @ error), 5, observations=STATES).summarised()
 
 
 def train(agent, count):
@@ -76,6 +77,40 @@ def test_an_agent_rebuilt_after_each_episode_asks_the_same(name):
         torch.save(broken.state_dict(), buffer)
         broken = make(name)
         broken.load_state_dict(torch.load(io.BytesIO(buffer.getvalue()), weights_only=True))
+
+
+def scores_told(episodes):
+    agent, told = make("ars"), []
+    agent.optimiser.tell = lambda x, y: told.append(y)
+    agent.task = replace(TASK, horizon=100)
+    for episode in episodes:
+        agent.tell(agent.ask(), episode)
+    return told
+
+
+@pytest.mark.parametrize(
+    ("episodes", "scores"),
+    [
+        ([Episode(-1.0, 1), Episode(-50.0, 100)], [np.nan, -50]),
+        ([Episode(0.0, 1), Episode(-1.0, 1, failure="fell")], [np.nan, np.nan]),
+        ([Episode(-50.0, 100), Episode(0.5, 2)], [-50, np.nan]),
+        ([Episode(-49.5, 99), Episode(99.0, 99)], [-50, 99]),
+        ([Episode(30.0, 30), Episode(-30.0, 30, terminated=True), Episode(-7.0, 0)], [30, -30, -7]),
+    ],
+)
+def test_an_episode_gains_nothing_by_breaking_or_being_cut_short(episodes, scores):
+    np.testing.assert_allclose(scores_told(episodes), scores)
+
+
+@pytest.mark.parametrize("name", ["gibo", "ars", "cmaes", "bo"])  # the paper's steps are blind
+def test_no_agent_is_drawn_to_policies_whose_episodes_are_cut_short(name):
+    agent = make(name)
+    for _ in range(12 if name == "bo" else 40):
+        trial = agent.ask()
+        pushes = trial.controller(STATES[:1])[0, 0] > 0.05
+        whole = Episode(-5 - trial.controller(STATES[:1])[0, 0] ** 2, 5)
+        agent.tell(trial, Episode(-1.0, 1) if pushes else whole)
+    assert agent.recommend()(STATES[:1])[0, 0] <= 0.05
 
 
 def test_logged_trials_with_other_normalisations_are_used():
