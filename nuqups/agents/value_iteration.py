@@ -20,7 +20,6 @@ from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.memory import require_memory
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.search.ascent import climb_noisy
-from nuqups.search.guesses import random_guesses
 
 FIT_PATHS, FIT_STARTS, FIT_STEPS, FIT_RATE = 32, 16, 150, 0.1
 
@@ -100,6 +99,6 @@ def fit_actions(
         return -(family(candidates, states) - actions).square().mean((-2, -1))
 
     # The squashing gives the fit local optima.
-    guesses = random_guesses(replace(loop, policy=family), states, FIT_STARTS, rng)
+    guesses = family.random(states, FIT_STARTS, rng)
     fits = climb_noisy(closeness, guesses, family.size, FIT_STEPS, FIT_RATE)
     return fits[closeness(fits).argmax()]

@@ -8,8 +8,9 @@ from string import Template
 import numpy as np
 
 from nuqups.errors import require
-from nuqups.export.graph import Step, rest_action, single_limits, trace
+from nuqups.export.graph import rest_action, single_limits, trace
 from nuqups.policies.controller import Controller
+from nuqups.policies.graph import Step
 
 # x and y are a step's inputs, a and b its constants, r its result; X, Y and R are sizes.
 EACH = "for (i = 0; i < $R; i++) "

@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from nuqups.export.graph import Step, single_limits, trace
+from nuqups.export.graph import single_limits, trace
 from nuqups.policies.controller import Controller
+from nuqups.policies.graph import Step
 
 OPSET, IR_VERSION = 13, 7  # old enough for embedded runtimes
 

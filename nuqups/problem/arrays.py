@@ -33,6 +33,13 @@ def wrap(angle: Array) -> Array:
     return (angle + math.pi) % (2 * math.pi) - math.pi
 
 
+def softmax(logits: Array) -> Array:
+    if isinstance(logits, torch.Tensor):
+        return logits.softmax(-1)
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
 def spread(values: torch.Tensor) -> torch.Tensor:
     """Each column's standard deviation, or 1 for a column that never changes."""
     sd = values.std(-2, correction=0)

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.policies.base import RIDGE
 from nuqups.problem.arrays import draw_seed, sobol, spread
 from nuqups.propagation.base import ClosedLoop
 from nuqups.search.ilqr import Planner, Plans
-from nuqups.search.imitation import RIDGE, arrange, imitate, with_readouts
 from nuqups.search.lqr import balancing_laws
 
 SAMPLES = 12  # scattered states for each step of a plan
@@ -17,30 +17,20 @@ STIFFNESSES = (1.0, 10.0)  # a stiff law holds the target better against a model
 FADING = 0.15  # the share of a plan at its end, where the gains fade, that is not imitated
 
 
-def random_guesses(loop: ClosedLoop, seen: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-    policy = loop.policy
-    parts = arrange(policy, seen, rng)
-    last = (policy.basis_size + policy.bias) * policy.outputs
-    sizes = np.exp(rng.uniform(-1, 1, (count, 1)))
-    return with_readouts(policy, parts, seen.new_tensor(sizes * rng.normal(size=(count, last))))
-
-
 def balancing_guesses(
     loop: ClosedLoop, seen: Tensor, count: int, rng: np.random.Generator
 ) -> Tensor:
     space, scale = loop.task.space, spread(seen)
     target = seen.new_tensor(space.vector(loop.task.target or {}, 0.0))
     drive, gains = balancing_laws(loop, target, scale, count, rng)
-    if loop.policy.squash != "tanh":
-        drive, gains = drive.tanh().asin(), gains / drive.cosh().unsqueeze(-1)
     # LQR keeps wide gain margins, and a law that must also swing up may need to spend them.
     stretch = np.exp(rng.uniform(-1, 1, (count, 1, 1)) + rng.normal(0, 0.15, gains.shape))
     gains[1::2] *= gains.new_tensor(stretch[1::2])
     gaps = (
         0.2 * scale * seen.new_tensor(rng.normal(size=(2 * loop.policy.basis_size + 8, loop.size)))
     )
-    parts = arrange(loop.policy, target + 5 * gaps, rng)
-    return imitate(loop.policy, parts, target + gaps, drive + gaps @ gains.mT)
+    parts = loop.policy.start(target + 5 * gaps, rng)
+    return loop.policy.imitate(parts, target + gaps, drive + gaps @ gains.mT, around=drive)
 
 
 def planned_guesses(
@@ -75,6 +65,4 @@ def _fit(
     gaps = scatter * scale * path.new_tensor(rng.normal(size=(len(path), SAMPLES, loop.size)))
     states = (path.unsqueeze(1) + gaps).flatten(0, 1)
     wanted = (drives.unsqueeze(1) + gaps @ gains.transpose(0, 1).mT).flatten(1, 2)
-    if loop.policy.squash != "tanh":
-        wanted = wanted.tanh().asin()
-    return imitate(loop.policy, arrange(loop.policy, path, rng), states, wanted, ridge)
+    return loop.policy.imitate(loop.policy.start(path, rng), states, wanted, ridge)

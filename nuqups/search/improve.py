@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from nuqups.models.base import MeanDynamics
-from nuqups.policies.families import Linear
 from nuqups.problem.arrays import draw_seed, spread
 from nuqups.propagation.base import ClosedLoop, Propagator
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.search.ascent import climb_noisy, climb_smooth
 from nuqups.search.evolution import breed
-from nuqups.search.guesses import balancing_guesses, planned_guesses, random_guesses
+from nuqups.search.guesses import balancing_guesses, planned_guesses
 from nuqups.search.screening import sampled, score, screen
 
 PLANS, PLAN_ITERATIONS = 24, 6
@@ -52,7 +51,7 @@ class Search:
 
     def _guesses(self, previous: Tensor) -> Tensor:
         loop, seen, rng, target = self.loop, self.seen, self.rng, self.loop.task.target
-        if not isinstance(loop.policy, Linear):
+        if loop.policy.follows_plans:
             planned = planned_guesses(loop, seen, PLANS, self._scaled(PLAN_ITERATIONS), rng)
             if target is None:
                 return planned
@@ -61,7 +60,7 @@ class Search:
         needle = loop.size > 2 and not loop.task.limits
         count, rounds = NEEDLE_BREEDING if needle else BREEDING
         count, fitness = self._scaled(count), self._hopeful()
-        population = [previous[None], random_guesses(loop, seen, count, rng)]
+        population = [previous[None], loop.policy.random(seen, count, rng)]
         if target is not None:
             population.append(balancing_guesses(loop, seen, count, rng))
         if target is not None and needle:

@@ -13,7 +13,6 @@ from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.moments.matching import MomentMatching
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.search.ascent import climb_smooth
-from nuqups.search.guesses import random_guesses
 from nuqups.search.screening import score
 from nuqups.studies.base import MOMENTS, Learned, Numbers, Study, started_at
 
@@ -49,7 +48,7 @@ class SuccessMaps(Study):
             centre = self.low + np.subtract(self.high, self.low) * np.add(cell, 0.5) / self.grid
             loop = started_at(learned.loop, centre.tolist(), self.start_sd)
             rng = stream(learned.seed, number, "success map")
-            guesses = random_guesses(loop, learned.seen, self.guesses, rng)
+            guesses = loop.policy.random(learned.seen, self.guesses, rng)
             scores = score(ParticleObjective(loop, SCREENING_PARTICLES, draw_seed(rng)), guesses)
             found = {GUESS: guesses[scores.argmax()]}
             build_seed, test_seed = draw_seed(rng), draw_seed(rng)

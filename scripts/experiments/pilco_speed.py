@@ -25,7 +25,6 @@ from nuqups.propagation.moments.matching import MomentMatching
 from nuqups.runs.environment import describe, make_environment
 from nuqups.runs.rollout import rollout
 from nuqups.search.ascent import value_and_gradient
-from nuqups.search.guesses import random_guesses
 
 CENTRES, EPISODES, REPEATS = 10, 5, 5
 
@@ -44,7 +43,7 @@ def random_transitions() -> tuple[Task, Transitions]:
 
 def ours(task: Task, data: Transitions) -> Callable[[], torch.Tensor]:
     loop = ClosedLoop(task, fit_dynamics(task, data), RBF(task.space, "sine98", units=CENTRES))
-    parameters = random_guesses(loop, data.states, 1, np.random.default_rng(0))[0]
+    parameters = loop.policy.random(data.states, 1, np.random.default_rng(0))[0]
     objective = MomentMatching().objective(loop, parameters, 0)
     return lambda: value_and_gradient(objective, parameters, loop.policy.size)[1]
 

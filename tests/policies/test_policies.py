@@ -8,7 +8,7 @@ import torch
 from nuqups.agents.exploration import first_excitation
 from nuqups.errors import InputError
 from nuqups.policies.controller import Controller, make_policy
-from nuqups.policies.families import SQUASHES
+from nuqups.policies.squashes import SQUASHES
 from nuqups.problem.space import Space
 from tests.systems import task_of, tensor
 

@@ -11,7 +11,8 @@ import nuqups
 from nuqups.export.c_header import c_header
 from nuqups.export.onnx_model import onnx_model
 from nuqups.policies.controller import Controller, make_policy
-from nuqups.policies.families import POLICIES, SQUASHES
+from nuqups.policies.families import POLICIES
+from nuqups.policies.squashes import SQUASHES
 from nuqups.problem.space import Space
 
 NAMES = ["x */ #error", "theta", "sin", "junk??/", "cos"]

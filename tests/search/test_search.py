@@ -11,7 +11,6 @@ from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.search.ascent import climb_noisy, climb_smooth
 from nuqups.search.ilqr import Planner
-from nuqups.search.imitation import arrange, imitate
 from nuqups.search.improve import Search
 from nuqups.search.lqr import balancing_laws
 from tests.systems import Analytic, task_of, tensor
@@ -59,7 +58,7 @@ def test_every_family_imitates_a_linear_law(kind):
     policy, rng = make_policy(task_of(2, 2).space, kind, squash="tanh"), np.random.default_rng(0)
     states = tensor(rng.uniform(-1, 1, (300, 2)) + 5)
     drives = (states - 5) @ tensor([[0.5, 0.1], [-0.3, 0.4]])
-    [parameters] = imitate(policy, arrange(policy, states, rng), states, drives[None])
+    [parameters] = policy.imitate(policy.start(states, rng), states, drives[None])
     assert (policy(parameters, states) - drives.tanh()).square().mean().sqrt() < 0.04
 
 

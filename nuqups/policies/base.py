@@ -1,0 +1,223 @@
+"""What every family of state-feedback laws can do: start, bind, imitate and export.
+
+A policy is structure only. Its parameter vector holds `size` weights, then the shift and scale
+that normalise its features, so normalisation travels wherever the parameters do.
+Parameters are (..., P), states (..., B, D) and actions (..., B, F); a single parameter vector
+takes states of any shape.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nuqups.errors import InputError, require, require_choice, require_count
+from nuqups.policies.graph import Graph, Value
+from nuqups.policies.squashes import SQUASHES
+from nuqups.problem.arrays import Array, constant, library
+from nuqups.problem.space import Space, embed, embedded_spread
+
+Parts = dict[str, Array]
+
+RIDGE = 1e-6
+ROW_PARTS = frozenset({"bias", "shift", "scale", "log_widths", "hidden_bias", "mix"})
+
+
+@dataclass(frozen=True)
+class Policy:
+    """action = squash(basis(features) @ readout + bias), scaled to the limits."""
+
+    space: Space
+    squash: str = "sine"
+    bias: bool = True
+
+    kind: ClassVar[str]
+    embeds_angles: ClassVar[bool] = True
+    follows_plans: ClassVar[bool] = True  # flexible enough to imitate a planned trajectory
+
+    def __post_init__(self) -> None:
+        require_choice("policy.squash", self.squash, SQUASHES)
+        require_count("policy.units", getattr(self, "units", 1))
+        require(self.space.bounded or self.squash == "clip", "unlimited actions need squash=clip")
+
+    @cached_property
+    def embedded(self) -> tuple[bool, ...]:
+        """Which states enter as sine and cosine."""
+        if self.embeds_angles:
+            return self.space.is_angle
+        return tuple(name in self.space.sine_cosine for name in self.space.states)
+
+    @property
+    def inputs(self) -> int:
+        return len(self.embedded) + sum(self.embedded)
+
+    @property
+    def outputs(self) -> int:
+        if not self.space.discrete:
+            return len(self.space.actions)
+        choices = int(self.space.high[0] - self.space.low[0]) + 1
+        return 1 if choices == 2 else choices
+
+    @property
+    def basis_size(self) -> int:
+        raise NotImplementedError
+
+    def basis_shapes(self) -> dict[str, tuple[int, int]]:
+        return {}
+
+    def basis(self, parts: Parts, features: Array) -> Array:
+        raise NotImplementedError
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, int]]:
+        """The matrices in the parameter vector, in order, each stored row by row."""
+        bias = {"bias": (1, self.outputs)} if self.bias else {}
+        normalisation = {"shift": (1, self.inputs), "scale": (1, self.inputs)}
+        readout = {"readout": (self.basis_size, self.outputs)}
+        return self.basis_shapes() | readout | bias | normalisation
+
+    @property
+    def size(self) -> int:
+        """The number of weights to learn."""
+        return sum(map(math.prod, self.shapes.values())) - 2 * self.inputs
+
+    def pack(self, weights: Array, shift: Array = 0.0, scale: Array = 1.0) -> Array:
+        """The parameter vector for weights that see (features - shift) / scale."""
+        zeros = 0 * weights[..., :1] * constant((0.0,) * self.inputs, weights)
+        return library(weights).concatenate([weights, zeros + shift, zeros + scale], -1)
+
+    def unpack(self, parameters: Array) -> Parts:
+        parts, start = {}, 0
+        for name, shape in self.shapes.items():
+            end = start + math.prod(shape)
+            # Single rows of a single policy stay vectors, to suit states of any shape.
+            rows = shape[1:] if parameters.ndim == 1 and name in ROW_PARTS else shape
+            parts[name] = parameters[..., start:end].reshape(*parameters.shape[:-1], *rows)
+            start = end
+        return parts
+
+    def join(self, parts: Parts) -> Array:
+        """The inverse of `unpack`, for one policy."""
+        pieces = [parts[name].reshape(-1) for name in self.shapes]
+        return library(pieces[0]).concatenate(pieces)
+
+    def features(self, parts: Parts, state: Array) -> Array:
+        return (embed(state, self.embedded) - parts["shift"]) / parts["scale"]
+
+    def squashed(self, parts: Parts, drive: Array) -> Array:
+        return SQUASHES[self.squash](drive)
+
+    def readout(self, parts: Parts) -> Callable[[Array], Array]:
+        """The map from features to the drive, before the bias."""
+        return lambda features: self.basis(parts, features) @ parts["readout"]
+
+    def bind(self, parameters: Array) -> Callable[[Array], Array]:
+        """The law `state -> action`, with everything that does not need the state done once."""
+        xp, parts, space = library(parameters), self.unpack(parameters), self.space
+        low, high, centre, radius = (
+            constant(tuple(values), parameters)
+            for values in (space.low, space.high, space.action_centre, space.action_radius)
+        )
+
+        readout = self.readout(parts)
+
+        def law(state: Array) -> Array:
+            drive = readout(self.features(parts, state))
+            if self.bias:
+                drive = drive + parts["bias"]
+            if space.discrete:
+                return low + (drive > 0 if self.outputs == 1 else drive.argmax(-1)[..., None])
+            return xp.minimum(xp.maximum(centre + radius * self.squashed(parts, drive), low), high)
+
+        return law
+
+    def __call__(self, parameters: Array, state: Array) -> Array:
+        return self.bind(parameters)(state)
+
+    def start(self, states: Tensor, rng: np.random.Generator) -> Parts:
+        """Normalisation and basis functions that suit (N, D) states, with a readout of zeros."""
+        parts = {name: states.new_zeros(shape) for name, shape in self.shapes.items()}
+        raw = embed(states, self.embedded)
+        parts["scale"] = embedded_spread(raw, self.embedded).unsqueeze(0)
+        if self.bias:  # without one, a shift would be a bias by another name
+            parts["shift"] = raw.mean(0, keepdim=True)
+        return parts
+
+    def random(self, states: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+        """(count, P) random parameters, whose drives are of about 1 at (N, D) states."""
+        parts = self.start(states, rng)
+        sizes = np.exp(rng.uniform(-1, 1, (count, 1)))
+        readouts = sizes * rng.normal(size=(count, (self.basis_size + self.bias) * self.outputs))
+        return self._with_readouts(parts, states.new_tensor(readouts))
+
+    def imitate(
+        self,
+        parts: Parts,
+        states: Tensor,
+        drives: Tensor,
+        ridge: float = RIDGE,
+        around: Tensor | None = None,
+    ) -> Tensor:
+        """(C, P) parameters whose unit actions at (N, D) states are near tanh of (C, N, F) drives.
+
+        `parts` come from `start`. For a linear law about a drive (F,), give that as `around`:
+        the law then keeps its gain there under any squash, however far the drives saturate.
+        """
+        squash = SQUASHES[self.squash]
+        if around is None:
+            wanted = squash.from_tanh(drives)[0]
+        else:
+            centre, slope = squash.from_tanh(around)
+            wanted = centre + slope * (drives - around)
+        return self.fit(parts, states, wanted, ridge)
+
+    def fit(self, parts: Parts, states: Tensor, drives: Tensor, ridge: float) -> Tensor:
+        """(C, P) parameters whose own drives are nearest to (C, N, F) `drives`."""
+        design = self.basis(parts, self.features(parts, states))
+        if self.bias:
+            design = torch.cat([design, torch.ones_like(design[:, :1])], -1)
+        gram = design.T @ design
+        gram.diagonal().add_(ridge * len(design))
+        weights = torch.linalg.solve(gram, design.T @ drives)
+        weights = weights.repeat(1, 1, self.outputs // drives.shape[-1])
+        return self._with_readouts(parts, weights.flatten(1))
+
+    def _with_readouts(self, parts: Parts, readouts: Tensor) -> Tensor:
+        """(C, P) copies of `parts`, each with its row of `readouts`: the readout, then any bias."""
+        parameters = self.join(parts).repeat(len(readouts), 1)
+        parameters[:, self.size - readouts.shape[1] : self.size] = readouts
+        return parameters
+
+    def export(self, graph: Graph, parameters: np.ndarray, state: Value) -> Value:
+        """Write the law into `graph`, and give its action before the limits."""
+        parts, space = self.unpack(parameters), self.space
+        drive = self.export_drive(graph, parts, self._export_features(graph, parts, state))
+        if space.discrete:
+            choice = graph.add("positive" if drive.size == 1 else "argmax", drive, size=1)
+            return graph.rescale(choice, 1.0, space.low)
+        unit = self.export_squashed(graph, parts, drive)
+        return graph.rescale(unit, space.action_radius, space.action_centre)
+
+    def _export_features(self, graph: Graph, parts: Parts, state: Value) -> Value:
+        if embedded := [i for i, angle in enumerate(self.embedded) if angle]:
+            angles, size = graph.take(state, embedded), state.size
+            pool = graph.join(state, graph.add("sin", angles), graph.add("cos", angles))
+            order = [size + embedded.index(i) if i in embedded else i for i in range(size)]
+            state = graph.take(pool, [*order, *range(size + len(embedded), pool.size)])
+        # Two steps, so that a large shift cancels before it is scaled.
+        return graph.rescale(graph.rescale(state, 1.0, -parts["shift"]), 1 / parts["scale"])
+
+    def export_drive(self, graph: Graph, parts: Parts, features: Value) -> Value:
+        basis = self.export_basis(graph, parts, features)
+        return graph.affine(basis, parts["readout"], parts.get("bias", 0.0))
+
+    def export_basis(self, graph: Graph, parts: Parts, features: Value) -> Value:
+        raise InputError(f"a policy of type {type(self).__name__} cannot be exported")
+
+    def export_squashed(self, graph: Graph, parts: Parts, drive: Value) -> Value:
+        return SQUASHES[self.squash].export(graph, drive)

@@ -1,0 +1,71 @@
+"""Maps from a policy's drive, which is any number, to a unit action in [-1, 1]."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from torch import Tensor
+
+from nuqups.policies.graph import Graph, Value
+from nuqups.problem.arrays import Array, library
+
+
+class Squash(ABC):
+    slope = 1.0  # at a drive of 0
+
+    @abstractmethod
+    def __call__(self, drive: Array) -> Array: ...
+
+    @abstractmethod
+    def export(self, graph: Graph, drive: Value) -> Value: ...
+
+    def from_tanh(self, drive: Tensor) -> tuple[Tensor, Tensor]:
+        """The drive that acts about as `drive` does under tanh, and its derivative."""
+        return drive.tanh().asin() / self.slope, 1 / (self.slope * drive.cosh())
+
+
+class Tanh(Squash):
+    def __call__(self, drive: Array) -> Array:
+        return library(drive).tanh(drive)
+
+    def export(self, graph: Graph, drive: Value) -> Value:
+        return graph.add("tanh", drive)
+
+    def from_tanh(self, drive: Tensor) -> tuple[Tensor, Tensor]:
+        return drive, drive.new_ones(())
+
+
+class Clip(Squash):
+    """The action's limits do the squashing."""
+
+    def __call__(self, drive: Array) -> Array:
+        return drive
+
+    def export(self, graph: Graph, drive: Value) -> Value:
+        return drive
+
+
+class Sine(Squash):
+    """The paper's. Past a drive of π/2 it turns feedback round."""
+
+    def __call__(self, drive: Array) -> Array:
+        return library(drive).sin(drive)
+
+    def export(self, graph: Graph, drive: Value) -> Value:
+        return graph.add("sin", drive)
+
+
+class Sine98(Squash):
+    """PILCO's: a sine with a flatter top."""
+
+    slope = 1.5
+
+    def __call__(self, drive: Array) -> Array:
+        xp = library(drive)
+        return (9 * xp.sin(drive) + xp.sin(3 * drive)) / 8
+
+    def export(self, graph: Graph, drive: Value) -> Value:
+        sines = graph.add("sin", graph.join(drive, graph.rescale(drive, 3.0)))
+        return graph.affine(sines, np.kron([[9 / 8], [1 / 8]], np.eye(drive.size)))
+
+
+SQUASHES: dict[str, Squash] = {"sine": Sine(), "sine98": Sine98(), "tanh": Tanh(), "clip": Clip()}
