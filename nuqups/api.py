@@ -11,16 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from nuqups.cli import asking, evaluation, rig, training
-from nuqups.cli.retarget import retarget as retarget_run
-from nuqups.config.choices import Settings
 from nuqups.config.compose import compose, parse_overrides
 from nuqups.config.tasks import register
 from nuqups.errors import InputError, require
-from nuqups.export.files import export_run
 from nuqups.policies.controller import Controller
+from nuqups.runs import asking, rig
+from nuqups.runs import train as training
+from nuqups.runs.evaluate import evaluate_run
+from nuqups.runs.export import export_run
 from nuqups.runs.journal import Journal
 from nuqups.runs.logs import Log
+from nuqups.runs.retarget import retarget as retarget_run
+from nuqups.runs.settings import Settings
 from nuqups.runs.stored import AskedTrial, load_policy, load_trial
 
 Folder = str | Path
@@ -47,7 +49,7 @@ def resume(run_dir: Folder, *, quiet: bool = False, **settings: Any) -> Result:
 
 
 def evaluate(run_dir: Folder, *, trust: bool = False, **settings: Any) -> dict[str, float]:
-    return evaluation.evaluate_run(Path(run_dir), _plain(settings), trust=trust)
+    return evaluate_run(Path(run_dir), _plain(settings), trust=trust)
 
 
 def init(run_dir: Folder, *overrides: str, task: Any, **settings: Any) -> Path:
@@ -95,7 +97,7 @@ def export(
 
 
 def plot(run_dir: Folder, out: Folder | None = None, **settings: Any) -> list[Path]:
-    from nuqups.cli import plotting
+    from nuqups.plots import run as plotting
 
     return plotting.plot(Path(run_dir), _plain(settings), _path(out))
 
@@ -103,7 +105,9 @@ def plot(run_dir: Folder, out: Folder | None = None, **settings: Any) -> list[Pa
 def video(
     run_dir: Folder, out: Folder | None = None, *, trust: bool = False, **settings: Any
 ) -> Path:
-    return evaluation.video(Path(run_dir), _plain(settings), _path(out), trust=trust)
+    from nuqups.plots import run_video
+
+    return run_video.video(Path(run_dir), _plain(settings), _path(out), trust=trust)
 
 
 def _compose(overrides: tuple[str, ...], settings: Mapping[str, Any]) -> Settings:

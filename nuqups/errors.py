@@ -1,7 +1,7 @@
 """The error that the command line shows as one line, and checks that raise it."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 
@@ -24,3 +24,9 @@ def require_choice(what: str, value: Any, choices: Collection[str]) -> None:
         close = difflib.get_close_matches(str(value), choices, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         raise InputError(f"unknown {what} {value!r}; choose from {', '.join(choices)}.{hint}")
+
+
+def with_defaults(command: str, given: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
+    for key in given:
+        require_choice(f"setting for {command}", key, defaults)
+    return {**defaults, **given}

@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nuqups.config.choices import GROUPS, packaged, with_defaults
-from nuqups.errors import require
+from nuqups.config.choices import packaged
+from nuqups.errors import require, with_defaults
+from nuqups.runs.settings import GROUPS
 
 say = partial(print, flush=True)
 
@@ -40,31 +41,31 @@ def train(arguments: argparse.Namespace) -> None:
 
 
 def resume(arguments: argparse.Namespace) -> None:
-    from nuqups.cli import training
+    from nuqups.runs import train as training
 
     training.resume(arguments.dir, _settings(arguments))
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    from nuqups.cli.evaluation import evaluate_run
+    from nuqups.runs.evaluate import evaluate_run
 
     say(json.dumps(evaluate_run(arguments.dir, _settings(arguments), trust=arguments.trust)))
 
 
 def plot(arguments: argparse.Namespace) -> None:
-    from nuqups.cli import plotting
+    from nuqups.plots import run as plotting
 
     say(*plotting.plot(arguments.dir, _settings(arguments), arguments.out), sep="\n")
 
 
 def video(arguments: argparse.Namespace) -> None:
-    from nuqups.cli import evaluation
+    from nuqups.plots import run_video
 
-    say(evaluation.video(arguments.dir, _settings(arguments), arguments.out, trust=arguments.trust))
+    say(run_video.video(arguments.dir, _settings(arguments), arguments.out, trust=arguments.trust))
 
 
 def export(arguments: argparse.Namespace) -> None:
-    from nuqups.export.files import export_run
+    from nuqups.runs.export import export_run
 
     settings = with_defaults("export", _settings(arguments), episode=None, name="nuqups")
     say(*export_run(arguments.dir, arguments.out, **settings), sep="\n")
@@ -83,13 +84,13 @@ def init(arguments: argparse.Namespace) -> None:
     named = any(word.lstrip("+").startswith("task") for word in arguments.rest)
     require(named, "init needs the task: task=FILE.yaml")
     settings = compose(arguments.rest) | {"run_dir": arguments.dir}
-    from nuqups.cli import rig
+    from nuqups.runs import rig
 
     rig.init(settings, say)
 
 
 def ask(arguments: argparse.Namespace) -> None:
-    from nuqups.cli import asking
+    from nuqups.runs import asking
 
     require(not arguments.rest, f"ask takes only the folder, not {' '.join(arguments.rest)}")
     say(asking.ask(arguments.dir, partial(say, file=sys.stderr)))
@@ -97,12 +98,12 @@ def ask(arguments: argparse.Namespace) -> None:
 
 def tell(arguments: argparse.Namespace) -> None:
     if arguments.retry:
-        from nuqups.cli import asking
+        from nuqups.runs import asking
 
         require(not arguments.rest, "--retry learns nothing, so it takes no files")
         say(f"Nothing was learned. Run the same trial again: {asking.retry(arguments.dir)}")
         return
-    from nuqups.cli import rig
+    from nuqups.runs import rig
 
     files, failed = [Path(word) for word in arguments.rest], arguments.failed
     rig.tell(
@@ -116,13 +117,13 @@ def tell(arguments: argparse.Namespace) -> None:
 
 
 def withdraw(arguments: argparse.Namespace) -> None:
-    from nuqups.cli import rig
+    from nuqups.runs import rig
 
     settings = with_defaults("withdraw", _settings(arguments), episode=None)
     rig.withdraw(arguments.dir, settings["episode"], say)
 
 
 def retarget(arguments: argparse.Namespace) -> None:
-    from nuqups.cli import retarget
+    from nuqups.runs import retarget
 
     retarget.retarget(arguments.dir, arguments.new_dir, _settings(arguments), say)

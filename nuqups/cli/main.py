@@ -8,7 +8,8 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from nuqups.cli import GC_THRESHOLD, commands
+from nuqups.cli import commands
+from nuqups.config import GC_THRESHOLD
 from nuqups.errors import InputError
 
 TRAIN_HELP = """examples:

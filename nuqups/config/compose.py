@@ -14,9 +14,10 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from nuqups.config.choices import GROUPS, KEYS, Settings, packaged
+from nuqups.config.choices import packaged
 from nuqups.config.tasks import task_choice
 from nuqups.errors import InputError, require, require_choice
+from nuqups.runs.settings import GROUPS, KEYS, Settings
 
 NEW_SYSTEM = ("task.env", "task.observations", "task.actions")
 

@@ -12,14 +12,15 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from nuqups.config.choices import GROUPS, packaged
+from nuqups.config.choices import packaged
 from nuqups.config.compose import compose, for_hydra, plain, short_errors
 from nuqups.config.sweep import sweep_job
 from nuqups.errors import require
+from nuqups.runs.settings import GROUPS
 
 
 def job(config: DictConfig) -> None:
-    from nuqups.cli.training import train
+    from nuqups.runs.train import train
 
     own = HydraConfig.get()
     settings = plain(config, own.runtime.choices)
@@ -34,7 +35,7 @@ def job(config: DictConfig) -> None:
 def launch(arguments: Sequence[str]) -> None:
     if not any(word.lstrip("+").startswith(("-", "hydra", "experiment")) for word in arguments):
         settings = compose(arguments)  # in half the time that `hydra.main` takes
-        from nuqups.cli.training import train
+        from nuqups.runs.train import train
 
         train(settings)
         return

@@ -14,11 +14,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from nuqups.cli import GC_THRESHOLD
+from nuqups.config import GC_THRESHOLD
 from nuqups.errors import InputError
 
 # Loaded once, before the forks. torch would load the last at each job's first model fit.
-SHARED_MODULES = ("nuqups.cli.training", "nuqups.plots.forecast", "sympy")
+SHARED_MODULES = ("nuqups.runs.train", "nuqups.runs.forecast_figure", "sympy")
 
 
 def sweep_job(settings: Mapping[str, Any], *, isolate: bool) -> None:
@@ -32,7 +32,7 @@ def sweep_job(settings: Mapping[str, Any], *, isolate: bool) -> None:
 
 
 def _attempt(settings: Mapping[str, Any]) -> str | None:
-    from nuqups.cli.training import train
+    from nuqups.runs.train import train
 
     try:
         train(settings, again=True)

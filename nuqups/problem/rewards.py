@@ -61,8 +61,6 @@ class GaussianReward(SaturatingReward):
         self, space: Space, target: Mapping[str, float], widths: Mapping[str, float]
     ) -> None:
         require(widths, "widths must name at least one state")
-        for name, width in widths.items():
-            require(width > 0, f"widths.{name} must be positive, not {width}")
         self.space = space
         self.target = space.vector(target, 0.0)
         self.precision = tuple(width**-2 for width in space.vector(widths, math.inf))
@@ -111,7 +109,6 @@ class TipReward(SaturatingReward):
         rods: Mapping[str, float],
         width: float,
     ) -> None:
-        require(width > 0, f"reward.width must be positive, not {width}")
         self.cart, self.place, self.width = space.index(cart), target.get(cart, 0.0), width
         self.rods = {space.index(angle): length for angle, length in rods.items()}
 

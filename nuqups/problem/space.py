@@ -27,8 +27,6 @@ class Space:
     discrete: bool = False  # one action, a whole number from low to high
 
     def __post_init__(self) -> None:
-        for group in ("observations", "actions", "low", "high", "angles", "ignore"):
-            require(isinstance(getattr(self, group), list | tuple), f"{group} must be a list")
         names = [*self.observations, *self.actions, *self.sine_cosine]
         require(self.observations and self.actions, "a task needs observations and actions")
         require(len(set(names)) == len(names), f"names must be distinct: {names}")

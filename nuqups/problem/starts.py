@@ -16,7 +16,6 @@ class GaussianStart:
     sd: tuple[float, ...]
 
     def __post_init__(self) -> None:
-        require(all(map(math.isfinite, self.mean)), f"start.mean must be finite: {self.mean}")
         require(all(0 <= sd < math.inf for sd in self.sd), f"start.sd must be >= 0: {self.sd}")
 
     def quantile(self, levels: Tensor) -> Tensor:

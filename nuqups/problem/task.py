@@ -1,16 +1,16 @@
 """What an agent is told about its job. The dynamics are never part of it."""
 
-import math
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nuqups.errors import InputError, require, require_choice, require_count
+from nuqups.errors import InputError, require, require_choice
 from nuqups.problem.rewards import REWARDS, FunctionReward, GaussianReward, Reward
+from nuqups.problem.schema import parse_task, plain
 from nuqups.problem.space import Space
 from nuqups.problem.starts import GaussianStart, Start, UniformStart
 
@@ -34,24 +34,27 @@ class Task:
     lookahead: int | None = None  # steps to predict, where fewer than the horizon will do
     alive_bonus: float = 0.0  # the reward for each step survived, left out of a black-box score
     normalize: bool | None = None  # black-box state normalisation; on if actions have limits
+    rest: Mapping[str, float] = field(default_factory=dict)  # the action that leaves it at ease
+    dt: float | None = None  # seconds between decisions
+    time: str | None = None  # the header of a log's time column
+    columns: Mapping[str, Any] = field(default_factory=dict)  # name: a header, or {header, unit}
 
     def __post_init__(self) -> None:
-        require_count("horizon", self.horizon)
-        require_count("action_repeat", self.action_repeat)
-        require(math.isfinite(self.alive_bonus), "task.alive_bonus must be finite")
-        require(self.normalize in (True, False, None), "task.normalize must be true or false")
-        if self.lookahead is not None:
-            require_count("lookahead", self.lookahead)
-        for name in (*self.velocities, *self.velocities.values(), *self.limits):
+        for name in (
+            *self.velocities,
+            *self.velocities.values(),
+            *self.limits,
+            *(self.target or ()),
+        ):
             self.space.index(name)
-        for name, value in (self.target or {}).items():
-            self.space.index(name)
-            require(math.isfinite(value), f"target.{name} must be finite")
+        for name, value in self.rest.items():
+            require_choice("action in task.rest", name, self.space.actions)
+            index = self.space.actions.index(name)
+            low, high = self.space.low[index], self.space.high[index]
+            require(low <= value <= high, f"task.rest.{name} must be from {low} to {high}")
         both = set(self.velocities) & set(self.velocities.values())
         require(not both, f"velocities: {sorted(both)} cannot be both position and velocity")
         for name, pair in self.limits.items():
-            valid = len(pair) == 2 and -math.inf < pair[0] < pair[1] < math.inf
-            require(valid, f"limits.{name} must be a finite [low, high], not {pair}")
             if self.start is not None:
                 home = self.start.mean[self.space.index(name)]
                 require(pair[0] < home < pair[1], f"the start, {home}, is not inside limits.{name}")
@@ -87,29 +90,25 @@ class Task:
         return alive
 
 
-def make_task(
-    *,
-    start: Mapping[str, Any] | None = None,
-    target: Mapping[str, float] | None = None,
-    widths: Mapping[str, float] | None = None,
-    reward: Mapping[str, Any] | str | Callable[[Tensor, Tensor], Tensor] | None = None,
-    **settings: Any,
-) -> Task:
-    """A task from plain values, as in a task file. A reward given as text is imported."""
-    space_keys = [entry.name for entry in fields(Space)]
-    task_keys = [entry.name for entry in fields(Task) if entry.name != "space"]
-    for key in settings:
-        require_choice("task setting", key, [*space_keys, *task_keys, "widths"])
-    for key in ("observations", "actions", "low", "high", "horizon"):
-        require(key in settings, f"the task needs task.{key}")
-    space = Space(**{key: settings.pop(key) for key in space_keys if key in settings})
-    return Task(
-        space,
-        start=None if start is None else _make_start(space, start),
-        reward=_make_reward(space, target or {}, widths, reward),
-        target=target,
-        **settings,
+def make_task(**settings: Any) -> Task:
+    """A task from the settings of a task file. A reward given as text is imported."""
+    values = parse_task(settings).model_dump(
+        exclude_none=True, exclude={"env", "env_options", "reward"}
     )
+    for key in ("observations", "actions", "low", "high", "horizon"):
+        require(key in values, f"the task needs task.{key}")
+    space = Space(**_fields_of(Space, values))
+    for name in values.get("tolerance", ()):
+        space.index(name)
+    if "start" in values:
+        values["start"] = _make_start(space, values["start"])
+    target, widths = values.get("target", {}), values.get("widths")
+    values["reward"] = _make_reward(space, target, widths, settings.get("reward"))
+    return Task(space, **_fields_of(Task, values))
+
+
+def _fields_of(record: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {entry.name: values[entry.name] for entry in fields(record) if entry.name in values}
 
 
 def _make_start(space: Space, start: Mapping[str, Any]) -> Start:
@@ -121,9 +120,8 @@ def _make_start(space: Space, start: Mapping[str, Any]) -> Start:
         require(len(values) == len(space.states), f"start.{key} needs one of each: {space.states}")
         return tuple(map(float, values))
 
-    if set(start) == {"mean", "sd"}:
+    if "mean" in start:
         return GaussianStart(vector("mean"), vector("sd"))
-    require(set(start) == {"low", "high"}, "start needs mean and sd, or low and high")
     return UniformStart(vector("low"), vector("high"))
 
 
@@ -134,13 +132,12 @@ def _make_reward(
         return None if widths is None else GaussianReward(space, target, widths)
     require(widths is None, "give task.widths or task.reward, not both")
     if isinstance(reward, Mapping):
-        options = dict(reward)
-        kind = options.pop("kind", None)
-        require_choice("reward.kind", kind, REWARDS)
-        return REWARDS[kind](space, target, **options)
+        options = plain(reward)
+        return REWARDS[options.pop("kind")](space, target, **options)
     if isinstance(reward, str):
         try:
             reward = pkgutil.resolve_name(reward)
         except (ImportError, AttributeError, ValueError) as error:
             raise InputError(f"cannot import task.reward {reward!r}: {error}") from error
+    require(callable(reward), f"task.reward must be a function, not {reward!r:.80}")
     return reward if isinstance(reward, Reward) else FunctionReward(reward)

@@ -17,10 +17,10 @@ from torch import Tensor
 
 import nuqups
 from nuqups.agents.model_based import ModelBasedAgent
-from nuqups.config.build import build_learner
 from nuqups.propagation.base import ClosedLoop, Objective
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.propagation.quadrature.lattice import Lattice
+from nuqups.runs.build import build_learner
 from nuqups.runs.journal import Journal
 from nuqups.runs.loop import open_run
 from nuqups.search.ascent import value_and_gradient

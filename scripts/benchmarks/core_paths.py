@@ -11,8 +11,6 @@ import torch
 
 from gibo.synthetic import SyntheticFunction
 from nuqups.agents.base import Agent, Trial
-from nuqups.cli.training import open_environment
-from nuqups.config.build import build_learner, given
 from nuqups.config.compose import compose
 from nuqups.models.learned import fit_dynamics
 from nuqups.models.transitions import Transitions
@@ -22,8 +20,11 @@ from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature.fixed import FixedNodes
 from nuqups.propagation.quadrature.grid import Grid
+from nuqups.runs.build import build_learner
 from nuqups.runs.environment import describe
 from nuqups.runs.rollout import rollout
+from nuqups.runs.settings import given
+from nuqups.runs.train import open_environment
 from scripts.benchmarks import plain
 from scripts.benchmarks.gibo_speed import sample_ms
 from scripts.benchmarks.timing import cpu_seconds

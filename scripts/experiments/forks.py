@@ -16,7 +16,7 @@ import nuqups.agents.black_box
 import nuqups.agents.model_based
 import nuqups.api
 import nuqups.config.launch
-import nuqups.plots.forecast  # noqa: F401
+import nuqups.runs.forecast_figure  # noqa: F401
 from nuqups.cli.main import run
 
 

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from nuqups.agents.base import Trial
-from nuqups.config.build import build_task, given
 from nuqups.config.compose import compose
 from nuqups.models.learned import fit_dynamics
 from nuqups.models.transitions import Transitions
@@ -22,8 +21,10 @@ from nuqups.policies.families import RBF, Linear
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.moments.matching import MomentMatching
+from nuqups.runs.build import build_task
 from nuqups.runs.environment import describe, make_environment
 from nuqups.runs.rollout import rollout
+from nuqups.runs.settings import given
 from nuqups.search.ascent import value_and_gradient
 
 CENTRES, EPISODES, REPEATS = 10, 5, 5

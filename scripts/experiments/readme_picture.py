@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import nuqups
-from nuqups.cli.plotting import learned_loop
-from nuqups.config.build import stored_task
+from nuqups.plots.run import learned_loop
 from nuqups.plots.success import draw_success, map_slice
 from nuqups.propagation.quadrature.success import TargetSet
+from nuqups.runs.build import stored_task
 from nuqups.runs.journal import Journal
 
 ANGLE, STEP_SECONDS = 2, 0.05

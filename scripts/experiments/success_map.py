@@ -15,11 +15,11 @@ import numpy as np
 import torch
 
 import nuqups
-from nuqups.cli.plotting import learned_loop
-from nuqups.config.build import stored_task
+from nuqups.plots.run import learned_loop
 from nuqups.plots.success import map_slice
 from nuqups.policies.controller import Controller
 from nuqups.propagation.quadrature.success import TargetSet, sampled_success, success_map
+from nuqups.runs.build import stored_task
 from nuqups.runs.journal import Journal
 
 STARTS, PATHS, REAL_EPISODES = 100, 256, 3

@@ -10,14 +10,15 @@ from nuqups.agents import black_box
 from nuqups.agents.base import Trial
 from nuqups.agents.baselines.ars import ARS
 from nuqups.agents.normalisation import Normaliser, re_express
-from nuqups.cli.training import open_environment
-from nuqups.config.build import build_agent, build_task, given
 from nuqups.config.compose import compose
 from nuqups.errors import InputError
 from nuqups.policies.controller import Controller, make_policy
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import make_task
+from nuqups.runs.build import build_agent, build_task
 from nuqups.runs.environment import describe
+from nuqups.runs.settings import given
+from nuqups.runs.train import open_environment
 
 AGENTS = ["gibo", "gibo_paper", "ars", "cmaes", "bo"]
 TASK = make_task(observations=["a", "b"], actions=["u"], low=[-2], high=[2], horizon=5)

@@ -9,8 +9,8 @@ import torch
 from gymnasium.utils.env_checker import check_env
 from scipy.integrate import solve_ivp
 
-from nuqups.config.build import build_task
 from nuqups.config.compose import compose
+from nuqups.runs.build import build_task
 from nuqups.runs.environment import describe, make_environment
 from nuqups_envs.cart_pole import CartPole
 from nuqups_envs.double_pendulum import CartDoublePendulum

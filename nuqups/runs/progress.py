@@ -30,7 +30,7 @@ def draw_forecast(run: Run) -> None:
     """Put the newest forecast on the dashboard, unless it is there."""
     for number, arrays in run.journal.forecasts(newest=1).items():
         if not run.dashboard.has_figure(number):
-            from nuqups.plots.forecast import forecast_figure, png
+            from nuqups.runs.forecast_figure import forecast_figure, png
 
             figure = forecast_figure(run.task.space, {number: Forecast(**arrays)})
             run.dashboard.add_figure("predicted_against_real", png(figure), number)

@@ -12,7 +12,7 @@ def ask(folder: Path, say: Callable[[str], object]) -> Path:
     """The folder of the waiting trial: the same one until its outcome is told."""
     with Journal(folder).writing() as journal:
         if next_trial(journal) is None:
-            from nuqups.cli.rig import prepare
+            from nuqups.runs.rig import prepare
 
             prepare(journal, say)
         return hand_out(journal)

@@ -12,18 +12,12 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from nuqups.agents.base import Agent
-from nuqups.config.forms import require_forms
 from nuqups.errors import InputError, require, require_choice, require_count
 from nuqups.policies.controller import make_policy
 from nuqups.problem.task import Task, make_task
+from nuqups.runs.settings import given
 
-RUN_KEYS = ("env", "env_options", "env_reward", "tolerance")  # of a task, and not for the agent
 OPEN_HORIZON = 10_000  # for a black-box agent, where the system ends its own episodes
-
-
-def given(section: Mapping[str, Any]) -> dict[str, Any]:
-    """A null setting leaves the choice to the library."""
-    return {key: value for key, value in section.items() if value is not None}
 
 
 @contextmanager
@@ -59,17 +53,7 @@ def build_device(name: Any) -> torch.device:
 
 
 def build_task(section: Mapping[str, Any]) -> Task:
-    require_forms(section)
-    facts = {key: value for key, value in given(section).items() if key not in RUN_KEYS}
-    try:
-        task = make_task(**facts)
-    except InputError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise InputError(f"a task setting has the wrong form: {error}") from error
-    for name in section.get("tolerance") or {}:
-        task.space.index(name)
-    return task
+    return make_task(**section)
 
 
 def stored_task(section: Mapping[str, Any], *, trust: bool = False) -> Task:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nuqups.config.build import construct
 from nuqups.errors import require
+from nuqups.runs.build import construct
 
 
 def build_study(section: Mapping[str, Any] | None) -> Any:
-    """A `report.studies.base.Study`, which is imported only if there is a section."""
+    """A `studies.base.Study`, which is imported only if there is a section."""
     if section is None:
         return None
     rules = {}

@@ -10,21 +10,20 @@ import torch
 from matplotlib.figure import Figure
 
 from nuqups.agents.base import Forecast
-from nuqups.config.build import process_settings, stored_task
-from nuqups.config.choices import with_defaults
-from nuqups.errors import require
+from nuqups.errors import require, with_defaults
 from nuqups.models.learned import fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.plots.calibration import calibration_figure, held_out_errors
 from nuqups.plots.curves import learning_figure, search_figure
-from nuqups.plots.forecast import forecast_figure, png
 from nuqups.plots.success import map_slice, success_figure
 from nuqups.policies.controller import Controller
 from nuqups.problem.rewards import FunctionReward
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature.success import TargetSet
+from nuqups.runs.build import process_settings, stored_task
 from nuqups.runs.folder import write_atomically
+from nuqups.runs.forecast_figure import forecast_figure, png
 from nuqups.runs.journal import Journal
 from nuqups.runs.stored import load_policy
 

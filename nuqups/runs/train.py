@@ -7,17 +7,17 @@ from typing import Any
 
 import gymnasium
 
-from nuqups.config.build import build_learner, given, one_pool, process_settings
-from nuqups.config.choices import KEYS, RESUMABLE_KEYS, SCHEDULE_KEYS, Settings
-from nuqups.config.forms import require_forms
-from nuqups.config.study import build_study
 from nuqups.errors import require, require_choice
-from nuqups.plots.progress import Progress
+from nuqups.problem.schema import parse_task
+from nuqups.runs.build import build_learner, one_pool, process_settings
 from nuqups.runs.dashboard import flatten
 from nuqups.runs.environment import TaskPays, describe, is_simulator, make_environment
 from nuqups.runs.folder import command, holds_run, require_vacant
 from nuqups.runs.journal import Journal
 from nuqups.runs.loop import Schedule, open_run
+from nuqups.runs.progress import Progress
+from nuqups.runs.settings import KEYS, RESUMABLE_KEYS, SCHEDULE_KEYS, Settings, given
+from nuqups.runs.study import build_study
 
 
 def open_environment(task: Mapping[str, Any]) -> closing[gymnasium.Env]:
@@ -26,7 +26,7 @@ def open_environment(task: Mapping[str, Any]) -> closing[gymnasium.Env]:
         "the task names no environment in task.env; "
         "without one, use `nuqups init`, `nuqups ask` and `nuqups tell`",
     )
-    require_forms(task)
+    parse_task(task)
     return closing(make_environment(str(task["env"]), task.get("env_options") or {}))
 
 

@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from nuqups.agents.base import Agent
-from nuqups.cli.training import new_settings, open_environment
-from nuqups.config.build import build_learner, given, one_pool, process_settings
 from nuqups.errors import require, require_count
-from nuqups.export.trial_files import trial_files
-from nuqups.plots.progress import describe_line, draw_forecast
 from nuqups.problem.task import Task
 from nuqups.runs import trials
+from nuqups.runs.build import build_learner, one_pool, process_settings
 from nuqups.runs.environment import describe
 from nuqups.runs.folder import command, require_vacant
 from nuqups.runs.journal import Journal
 from nuqups.runs.logs import Log
 from nuqups.runs.loop import Line, open_run
 from nuqups.runs.outcomes import Outcome
+from nuqups.runs.progress import describe_line, draw_forecast
+from nuqups.runs.settings import given
+from nuqups.runs.train import new_settings, open_environment
+from nuqups.runs.trial_files import trial_files
 
 Say = Callable[[str], object]
 FACTS = ("observations", "actions", "low", "high")

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nuqups.cli.rig import Say, learn
-from nuqups.config.build import build_learner, one_pool, process_settings
-from nuqups.config.choices import Settings
 from nuqups.errors import require, require_choice
+from nuqups.runs.build import build_learner, one_pool, process_settings
 from nuqups.runs.folder import require_vacant
 from nuqups.runs.journal import Journal, Origin
 from nuqups.runs.logs import digest, task_return
+from nuqups.runs.rig import Say, learn
+from nuqups.runs.settings import Settings
 
 GOALS = ("target", "widths", "reward", "tolerance")
 TASK_KEYS = (*GOALS, "start", "limits", "horizon", "lookahead")

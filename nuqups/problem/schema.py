@@ -1,0 +1,164 @@
+"""Every setting of a task, with its type and an example. Nothing here imports torch.
+
+To add a setting, add a field here, and one of the same name to `Task` or `Space`.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from nuqups.errors import InputError, require_choice
+
+MAX_STEPS = 1_000_000  # in an episode
+
+
+def _ordered(pair: list[float]) -> list[float]:
+    if pair[0] >= pair[1]:
+        raise ValueError("low must be below high")
+    return pair
+
+
+Name = Annotated[str, Field(pattern=r"\S")]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Range = Annotated[list[Number], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
+Vector = Number | list[Number] | dict[Name, Number]
+
+
+class Section(BaseModel):
+    # Strict, so that `true` is no number and "3" no count.
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
+
+
+class Gaussian(Section):
+    mean: Vector
+    sd: Vector
+
+
+class Uniform(Section):
+    low: Vector
+    high: Vector
+
+
+class Quadratic(Section):
+    kind: Literal["quadratic"]
+    weights: dict[Name, Number]
+    action_weight: Number = 0.0
+
+
+class Tip(Section):
+    kind: Literal["tip"]
+    cart: Name
+    rods: dict[Name, Number]
+    width: Positive
+
+
+class Reach(Section):
+    kind: Literal["reach"]
+    links: dict[Name, Number]
+    point: Annotated[list[Name], Field(min_length=2, max_length=2)]
+
+
+class Column(Section):
+    header: Name | None = None
+    unit: Name | None = None
+
+
+NamedReward = Annotated[Quadratic | Tip | Reach, Field(discriminator="kind")]
+
+
+def setting(form: str, example: str) -> Any:
+    """An optional setting. Its error reads: `task.NAME must be FORM, like EXAMPLE`."""
+    return Field(None, description=form, examples=[example])
+
+
+class TaskSettings(Section):
+    """A null setting leaves the choice to the environment or the library."""
+
+    env: Any = setting("an environment", "Pendulum-v1")
+    env_options: dict[str, Any] | None = setting("keyword arguments", "{noise: 0.1}")
+    env_reward: bool | None = setting("true or false", "false")
+
+    observations: list[Name] | None = setting("a list of names", "[x, theta]")
+    actions: list[Name] | None = setting("a list of names", "[force]")
+    low: list[float] | None = setting("a list with a number for each action", "[-1]")
+    high: list[float] | None = setting("a list with a number for each action", "[1]")
+    discrete: bool | None = setting("true or false", "true")
+    rest: dict[Name, Number] | None = setting("numbers by action", "{power: 22}")
+    angles: list[Name] | None = setting("a list of names", "[theta]")
+    sine_cosine: dict[Name, list[Name]] | None = setting("pairs by angle", "{theta: [sin, cos]}")
+    ignore: list[Name] | None = setting("a list of names", "[clock]")
+    velocities: dict[Name, Name] | None = setting("names by position", "{x: x_dot}")
+
+    horizon: Steps | None = setting(f"a whole number from 1 to {MAX_STEPS}", "40")
+    action_repeat: Steps | None = setting(f"a whole number from 1 to {MAX_STEPS}", "2")
+    lookahead: Steps | None = setting(f"a whole number from 1 to {MAX_STEPS}", "50")
+    start: Gaussian | Uniform | None = setting(
+        "mean and sd, or low and high", "{mean: {theta: 3.14}, sd: 0.1} or {low: -1, high: 1}"
+    )
+    limits: dict[Name, Range] | None = setting("a finite [low, high] by state", "{x: [-1, 1]}")
+
+    target: dict[Name, Number] | None = setting("finite numbers by state", "{x: 0.5}")
+    widths: dict[Name, Positive] | None = setting("positive numbers by state", "{x: 0.25}")
+    tolerance: dict[Name, Positive] | None = setting("positive numbers by state", "{x: 0.1}")
+    reward: NamedReward | Name | Callable[..., Any] | None = setting(
+        "module:function, or a kind (quadratic, tip, reach) with its settings",
+        "{kind: quadratic, weights: {x: 1}, action_weight: 0.01}",
+    )
+    alive_bonus: Number | None = setting("a finite number", "1")
+    normalize: bool | None = setting("true or false", "false")
+
+    dt: Positive | None = setting("the seconds between decisions", "0.02")
+    time: Name | None = setting("the header of a log's time column", "stamp")
+    columns: dict[Name, Name | Column] | None = setting(
+        "a header, or a header and a unit, by name", "{x: Pos, theta: {header: Angle, unit: deg}}"
+    )
+
+
+def parse_task(section: Mapping[str, Any]) -> TaskSettings:
+    """The typed settings, or an error that names the first bad one and shows an example."""
+    values = plain(section)
+    for key in values:
+        require_choice("task setting", key, TaskSettings.model_fields)
+    try:
+        return TaskSettings.model_validate(values)
+    except ValidationError as error:
+        raise InputError(_explain(error, values)) from None
+
+
+def plain(value: Any) -> Any:
+    """Tuples, arrays and tensors as lists and numbers, and any mapping as a dict."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _explain(error: ValidationError, values: dict[str, Any]) -> str:
+    """Each member of a union complains, and the one that got furthest is what the user meant."""
+    problems = error.errors()
+    key = str(problems[0]["loc"][0])
+    found = [_follow(values, p["loc"]) for p in problems if p["loc"][0] == key and not _stray(p)]
+    path, value = max(found, key=lambda pair: len(pair[0]), default=([key], values[key]))
+    field = TaskSettings.model_fields[key]
+    assert field.examples is not None
+    wanted = f"task.{key} must be {field.description}, like {field.examples[0]}"
+    return f"{wanted}; but task.{'.'.join(path)} is {value!r:.120}"
+
+
+def _stray(problem: Mapping[str, Any]) -> bool:
+    """A key too many is shown with its neighbours, where a misspelling is plain to see."""
+    return problem["type"] == "extra_forbidden"
+
+
+def _follow(value: Any, location: tuple[int | str, ...]) -> tuple[list[str], Any]:
+    """The part of pydantic's location that is in the user's values, and what stands there."""
+    path = []
+    for step in location:
+        if isinstance(value, dict) and step in value:
+            path.append(str(step))
+            value = value[step]
+    return path, value

@@ -1,0 +1,15 @@
+"""The names of a run's settings, as config.yaml holds them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Settings = dict[str, Any]
+GROUPS = ("task", "agent", "policy", "rule")
+SCHEDULE_KEYS = ("episodes", "eval_episodes", "eval_every")
+RESUMABLE_KEYS = (*SCHEDULE_KEYS, "device", "threads")
+KEYS = (*RESUMABLE_KEYS, *GROUPS, "seed")
+
+
+def given(section: Mapping[str, Any]) -> dict[str, Any]:
+    """A null setting leaves the choice to the library."""
+    return {key: value for key, value in section.items() if value is not None}
