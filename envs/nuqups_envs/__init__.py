@@ -10,3 +10,13 @@ register(
     max_episode_steps=40,
 )
 register("nuqups/LQR-v0", "nuqups_envs.lqr:LQR", max_episode_steps=300)
+register("nuqups/Pendubot-v0", "nuqups_envs.pendubot:Pendubot", max_episode_steps=75)
+register("nuqups/Furuta-v0", "nuqups_envs.furuta:Furuta", max_episode_steps=125)
+register(
+    "nuqups/DoubleSwingUp-v0", "nuqups_envs.double_pendulum:DoubleSwingUp", max_episode_steps=70
+)
+register(
+    "nuqups/CartPoleAnywhere-v0", "nuqups_envs.cart_pole:CartPoleAnywhere", max_episode_steps=100
+)
+register("nuqups/Servo-v0", "nuqups_envs.setpoints:Servo", max_episode_steps=75)
+register("nuqups/Oven-v0", "nuqups_envs.setpoints:Oven", max_episode_steps=100)

@@ -1,6 +1,7 @@
 """A system of differential equations with one bounded input and noisy sensors."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,16 +11,38 @@ from gymnasium.spaces import Box
 
 
 class System(gymnasium.Env[np.ndarray, np.ndarray]):
-    """The action is clipped, then held for a step. Rewards come from the noise-free state."""
+    """The action is clipped, then held for a step. Rewards come from the noise-free state.
+
+    Each action is applied `delay` steps late, and 0 until the first arrives. `load` is added to it,
+    and `reset` takes the load off. The sensors see the states numbered in `observed`, by default
+    all, with Gaussian `noise`, and round them to a multiple of `resolution` unless that is 0.
+    """
 
     def __init__(
-        self, size: int, max_force: float, dt: float, noise: float, substep: float
+        self,
+        size: int,
+        max_force: float,
+        dt: float,
+        noise: float | Sequence[float],
+        substep: float,
+        *,
+        min_force: float | None = None,
+        delay: int = 0,
+        observed: Sequence[int] | None = None,
+        resolution: float = 0.0,
     ) -> None:
-        if not (dt > 0 and substep > 0 and noise >= 0):
-            raise ValueError("dt and substep must be positive, and noise at least 0")
-        self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
-        self.action_space = Box(-max_force, max_force, (1,), np.float64)
-        self.max_force, self.dt, self.noise = max_force, dt, noise
+        if not (dt > 0 and substep > 0 and np.min(noise) >= 0 and resolution >= 0):
+            raise ValueError("dt and substep must be positive, and noise and resolution at least 0")
+        if not isinstance(delay, int) or delay < 0:
+            raise ValueError(f"delay must be a whole number of steps, not {delay!r}")
+        self.observed = np.arange(size) if observed is None else np.array(observed)
+        self.min_force = -max_force if min_force is None else min_force
+        self.observation_space = Box(-np.inf, np.inf, self.observed.shape, np.float64)
+        self.action_space = Box(self.min_force, max_force, (1,), np.float64)
+        self.max_force, self.dt, self.delay = max_force, dt, delay
+        self.noise, self.resolution = np.array(noise), resolution
+        self.load = 0.0
+        self.pending = deque([0.0] * delay)
         self.substeps = math.ceil(dt / substep - 1e-9)
         self.state = np.zeros(size)
 
@@ -32,9 +55,9 @@ class System(gymnasium.Env[np.ndarray, np.ndarray]):
     def reward(self) -> float:
         raise NotImplementedError
 
-    def succeeded(self) -> bool:
+    def succeeded(self) -> bool | None:
         """Whether the episode would be a success if it ended now. Called once for each state."""
-        raise NotImplementedError
+        return None  # the task has no test of success
 
     def fallen(self) -> bool:
         return False
@@ -47,19 +70,25 @@ class System(gymnasium.Env[np.ndarray, np.ndarray]):
         state = self.draw_start() if given is None else np.array(given, dtype=np.float64)
         if state.shape != self.state.shape or not np.isfinite(state).all():
             raise ValueError(f"the state must be {len(self.state)} finite numbers, not {given}")
-        self.state = state
+        self.state, self.load = state, 0.0
+        self.pending = deque([0.0] * self.delay)
         return self._observe(), {"state": self.state.copy()}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         force = float(np.asarray(action).item())
         if math.isnan(force):
             raise ValueError("the action is NaN")
-        self.state = np.array(self._integrate(min(max(force, -self.max_force), self.max_force)))
-        info = {"state": self.state.copy(), "is_success": self.succeeded()}
+        self.pending.append(min(max(force, self.min_force), self.max_force))
+        self.state = np.array(self._integrate(self.pending.popleft() + self.load))
+        info: dict[str, Any] = {"state": self.state.copy()}
+        if (success := self.succeeded()) is not None:
+            info["is_success"] = success
         return self._observe(), self.reward(), self.fallen(), False, info
 
     def _observe(self) -> np.ndarray:
-        return self.state + self.noise * self.np_random.standard_normal(len(self.state))
+        seen = self.state[self.observed]
+        seen += self.noise * self.np_random.standard_normal(len(seen))
+        return np.rint(seen / self.resolution) * self.resolution if self.resolution else seen
 
     def _integrate(self, force: float) -> list[float]:
         """Classical Runge-Kutta, on Python floats: NumPy is slower for so few numbers."""

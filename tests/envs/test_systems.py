@@ -66,7 +66,20 @@ def stepped(env, state, force):
 
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized)")
-@pytest.mark.parametrize("name", ["MountainCar", "CartPole", "CartDoublePendulum"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "MountainCar",
+        "CartPole",
+        "CartDoublePendulum",
+        "CartPoleAnywhere",
+        "DoubleSwingUp",
+        "Pendubot",
+        "Furuta",
+        "Servo",
+        "Oven",
+    ],
+)
 def test_gymnasium_accepts_it(name):
     check_env(gymnasium.make(f"nuqups/{name}-v0").unwrapped, skip_render_check=True)
 
@@ -117,7 +130,17 @@ def test_double_pendulum_ends_at_a_fall():
 
 @pytest.mark.parametrize(
     "name",
-    ["mountain_car", "cart_pole", "cart_pole_10hz", "double_pendulum", "pendulum", "reacher"],
+    [
+        "mountain_car",
+        "cart_pole",
+        "cart_pole_10hz",
+        "double_pendulum",
+        "pendulum",
+        "reacher",
+        "pendubot",
+        "double_swing_up",
+        "cart_pole_anywhere",
+    ],
 )
 def test_a_task_states_its_environments_reward_and_start(name):
     section = compose([f"task={name}"])["task"]
