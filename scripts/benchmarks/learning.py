@@ -2,17 +2,59 @@
 
 python scripts/benchmarks/learning.py mountain_car --seeds 10 --episodes 5 --tests 2000 --goal 12.7
 python scripts/benchmarks/learning.py cart_pole --seeds 20 --episodes 4 agent=particles
+
+A swing-up rig is tested on runs of three horizons, and only until its policy has failed too often.
 """
 
 import argparse
 import statistics
 import tempfile
 from pathlib import Path
+from typing import Any
+
+import gymnasium
+import yaml
 
 import nuqups
+from nuqups_envs.swing_up import SwingUp
 
 FIRST_SEED = 1000  # lower seeds are for tuning
 SOLVED = 0.9  # of the test episodes
+
+
+def swing_up_test(
+    env: Any, policy: Any, tests: int, seed: int, repeat: int = 1
+) -> dict[str, float]:
+    """The first horizon's mean return, and the share of successes, over the runs made."""
+    horizon, returns, failures = env.spec.max_episode_steps, [], 0
+    while len(returns) < tests and (tests - failures) / tests >= SOLVED:
+        observation, _ = env.unwrapped.reset(seed=seed * tests + len(returns))
+        policy.reset()
+        rewards = []
+        for step in range(1, 3 * horizon + 1):
+            if (step - 1) % repeat == 0:
+                action = policy(observation)
+            observation, reward, ended, _, info = env.unwrapped.step(action)
+            rewards.append(reward)
+            if ended or (step >= horizon and not info["is_success"]):
+                failures += 1
+                break
+        returns.append(sum(rewards[:horizon]))
+    successes = len(returns) - failures
+    return {"eval_return": statistics.mean(returns), "eval_success": successes / len(returns)}
+
+
+def score_policy(run_dir: Path, episode: int, tests: int) -> dict[str, float]:
+    settings = yaml.safe_load((run_dir / "config.yaml").read_text(encoding="utf-8"))
+    task = settings["task"]
+    if task["env"].startswith("nuqups/"):
+        env = gymnasium.make(task["env"], **task.get("env_options") or {})
+        if isinstance(env.unwrapped, SwingUp):
+            policy = nuqups.load_policy(run_dir, episode)
+            return swing_up_test(
+                env, policy, tests, settings["seed"], task.get("action_repeat") or 1
+            )
+    return nuqups.evaluate(run_dir, episode=episode, eval_episodes=tests)
 
 
 def main() -> None:
@@ -40,9 +82,7 @@ def main() -> None:
                 run_dir=Path(options.keep or scratch) / f"{options.task}-{seed}",
                 quiet=True,
             )
-            tests = [
-                nuqups.evaluate(run.run_dir, episode=n, eval_episodes=options.tests) for n in after
-            ]
+            tests = [score_policy(run.run_dir, n, options.tests) for n in after]
             results.append(tests)
             costs.append(run.metrics[-1]["cpu_seconds"])
             cells = [f"{t['eval_return']:.1f} ({t.get('eval_success', 0):.0%})" for t in tests]

@@ -35,8 +35,8 @@ class Plant:
 
 
 PLANTS = {
-    "servo": Plant("nuqups/Servo-v0", "angle", (-1.0, 1.0), -3.0, (20, 10, 1.5)),
-    "oven": Plant("nuqups/Oven-v0", "temp", (35.0, 55.0), -10.0, (8, 0.05, 150)),
+    "servo": Plant("nuqups/Servo-v0", "angle", (-1.0, 1.0), -3.0, (22.6, 20.4, 1.33)),
+    "oven": Plant("nuqups/Oven-v0", "temp", (35.0, 55.0), -10.0, (10.1, 0.0967, 164)),
 }
 
 

@@ -14,6 +14,7 @@ from nuqups_envs.double_pendulum import DoubleSwingUp
 from nuqups_envs.furuta import Furuta
 from nuqups_envs.pendubot import Pendubot
 from nuqups_envs.setpoints import Oven, Servo
+from scripts.benchmarks.learning import swing_up_test
 from scripts.benchmarks.pid import PID, PLANTS, setpoint_test
 
 
@@ -173,3 +174,24 @@ def test_a_tuned_pid_holds_every_setpoint_and_needs_its_integral(name, least, er
     assert score.total_reward > least and score.steady_error < error
     proportional = PID(plant, (plant.gains[0], 0, plant.gains[2]))
     assert setpoint_test(proportional, plant).steady_error > 3 * error
+
+
+class Feedback:
+    def __init__(self, gains):
+        self.gains, self.runs = np.array([gains]), 0
+
+    def reset(self):
+        self.runs += 1
+
+    def __call__(self, observation):
+        return self.gains @ observation
+
+
+def test_the_benchmark_of_a_swing_up_lasts_three_horizons_and_gives_up_after_eleven_failures():
+    env = gymnasium.make("nuqups/Pendubot-v0", gravity=0.0, deadline=0.4, max_episode_steps=10)
+    env.unwrapped.draw_start = lambda: np.array([0.0, 0.4, 0.0, 0.0])  # within 0.2 rad for 0.5 s
+    drifting, braking = Feedback([0, 0, 0, 0]), Feedback([-2, -0.5, 0, 0])
+    assert swing_up_test(env, drifting, 100, 0)["eval_success"] == 0 and drifting.runs == 11
+    env.unwrapped.draw_start = lambda: np.zeros(4)
+    result = swing_up_test(env, braking, 20, 0)
+    assert result == pytest.approx({"eval_return": 10, "eval_success": 1}, abs=0.01)
