@@ -40,6 +40,9 @@ class Controller:
         action = self.act(values)
         return action.astype(np.int64) if self.policy.space.discrete else action
 
+    def reset(self) -> None:
+        """Call before each episode: it clears the memory of a policy that has one."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Controller, (self.policy, self.parameters)
 
