@@ -2,7 +2,7 @@
 # agent may overrule that. The command line overrules both.
 defaults:
   - _self_
-  - policy: linear
+  - policy: auto
   - rule: null
   - task: mountain_car
   - agent: nuqups

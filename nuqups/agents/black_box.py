@@ -18,6 +18,7 @@ from nuqups.policies.controller import Controller
 from nuqups.policies.families import Parts, Policy
 from nuqups.problem.arrays import stream
 from nuqups.problem.episode import Episode
+from nuqups.problem.rest import rest_action
 from nuqups.problem.task import Task
 
 NEARLY_WHOLE = 0.9  # of the horizon: logs often lack their last row or two
@@ -40,9 +41,9 @@ def _zero_parts(policy: Policy) -> Parts:
     return policy.unpack(policy.pack(np.zeros(policy.size)))
 
 
-def initial_weights(policy: Policy, seed: int) -> np.ndarray:
+def initial_weights(policy: Policy, rest: np.ndarray, seed: int) -> np.ndarray:
     """The zero policy. Hidden units start apart, or no single weight would have any effect."""
-    parts = _zero_parts(policy)
+    parts = policy.unpack(policy.resting(rest, responsive=True))
     if "hidden" in parts:
         normal = stream(seed, 0, "hidden units").standard_normal(parts["hidden"].shape)
         parts["hidden"] = normal / math.sqrt(policy.inputs)
@@ -77,7 +78,10 @@ class BlackBoxAgent(Agent):
         valid = isinstance(reward_scale, int | float) and 0 < reward_scale < math.inf
         require(valid, f"agent.reward_scale must be a positive number, not {reward_scale!r}")
         self.task, self.policy, self.reward_scale = task, policy, reward_scale
-        self.initial = initial_weights(policy, seed)
+        self.rest = rest_action(task)
+        central = np.allclose(self.rest, task.space.action_centre)
+        require(policy.bias or central or not task.rest, "this task.rest needs policy.bias=true")
+        self.initial = initial_weights(policy, self.rest, seed)
         try:
             self.optimiser = make_optimiser(np.zeros(policy.size))
         except (TypeError, ValueError) as error:
@@ -91,7 +95,8 @@ class BlackBoxAgent(Agent):
         self._asked: np.ndarray | None = None
 
     def _controller(self, offsets: np.ndarray) -> Controller:
-        return Controller(self.policy, self.policy.pack(self.initial + offsets, *self.statistics))
+        parameters = self.policy.pack(self.initial + offsets, *self.statistics)
+        return Controller(self.policy, parameters, self.rest)
 
     def _offsets(self, controller: Controller) -> np.ndarray:
         """The same law under today's statistics, since a logged trial may have had others."""
@@ -164,11 +169,16 @@ class BlackBoxAgent(Agent):
             "count": self.normaliser.count,
             "moments": self.normaliser.moments.tolist(),
             "costly": self.costly,
+            "initial": self.initial.tolist(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimiser.load_state_dict(state["optimiser"])
         self.normaliser.count, self.normaliser.moments = state["count"], np.array(state["moments"])
+        if "initial" in state:
+            self.initial = np.array(state["initial"])
+        elif self.policy.bias:  # format 1 searched from a bias of zero
+            self.initial[-self.policy.outputs :] = 0.0
         self.costly = state.get("costly", False)
         self.statistics, self._asked = self.normaliser.statistics(), None
 

@@ -20,6 +20,7 @@ from nuqups.policies.controller import Controller
 from nuqups.policies.families import Policy
 from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.episode import Episode
+from nuqups.problem.rest import rest_action
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
 from nuqups.propagation.base import ClosedLoop, Propagator
@@ -63,15 +64,21 @@ class ModelBasedAgent(Agent):
         propagator.check(task, policy, self.device)
         self.told = 0
         self.episodes: list[tuple[Tensor, Tensor]] = []
-        self.parameters = policy.pack(self._tensor(np.zeros(policy.size)))
+        self.logged: list[Tensor] = []  # the actions of episodes that it did not ask for
+        self.parameters = self._tensor(policy.resting(self.rest))
         self.bold = self.parameters  # for the next trial; mostly the recommendation itself
         self.dynamics: LearnedDynamics | None = None
 
+    @property
+    def rest(self) -> np.ndarray:
+        return rest_action(self.task, [actions.cpu().numpy() for actions in self.logged])
+
     def ask(self) -> Trial:
         if self.dynamics is not None:
-            return Trial(Controller(self.policy, self.bold.cpu().numpy()))
+            return Trial(Controller(self.policy, self.bold.cpu().numpy(), self.rest))
         rng = stream(self.seed, self.told + 1, "exploration")
-        return Trial(self.recommend(), first_excitation(self.task, rng))
+        idle = self.recommend()
+        return Trial(idle, first_excitation(self.task, idle, rng))
 
     def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
         return self.observe(trial, episode) | self.learn()
@@ -82,7 +89,10 @@ class ModelBasedAgent(Agent):
         if episode.observations is None or episode.actions is None or not len(episode.actions):
             return {}
         self.episodes.append((self._tensor(episode.observations), self._tensor(episode.actions)))
+        if trial is None:
+            self.logged.append(self._tensor(episode.actions))
         if self.dynamics is None:
+            self.parameters = self.bold = self._tensor(self.policy.resting(self.rest))
             return {}
         metrics = prediction_errors(
             self.dynamics, Transitions.of(self.task.space, self.episodes[-1:])
@@ -140,7 +150,7 @@ class ModelBasedAgent(Agent):
         )
 
     def recommend(self) -> Controller:
-        return Controller(self.policy, self.parameters.cpu().numpy())
+        return Controller(self.policy, self.parameters.cpu().numpy(), self.rest)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -149,11 +159,13 @@ class ModelBasedAgent(Agent):
             "parameters": self.parameters,
             "dynamics": None if self.dynamics is None else self.dynamics.state_dict(),
             "bold": self.bold,
+            "logged": list(self.logged),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.told, self.bold = state["told"], state["bold"].to(self.device)
         self.episodes = [(x.to(self.device), u.to(self.device)) for x, u in state["episodes"]]
+        self.logged = list(state.get("logged", []))
         self.parameters = state["parameters"].to(self.device)
         self.dynamics = state["dynamics"] and LearnedDynamics.from_state_dict(
             self.task.space, state["dynamics"], self.device

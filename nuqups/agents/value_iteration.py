@@ -63,7 +63,7 @@ class LinPVI(PVI):
         for key in settings:
             require_choice("setting of agent=linpvi", key, inspect.signature(PVI).parameters)
         super().__init__(task, policy, **settings)
-        self.family, self.fitted = policy, policy.pack(self.parameters.new_zeros(policy.size))
+        self.family, self.fitted = policy, self._tensor(policy.resting(self.rest))
 
     def learn(self) -> Metrics:
         metrics = super().learn()
@@ -76,7 +76,7 @@ class LinPVI(PVI):
         return metrics | judge.report(self.fitted)
 
     def recommend(self) -> Controller:
-        return Controller(self.family, self.fitted.cpu().numpy())
+        return Controller(self.family, self.fitted.cpu().numpy(), self.rest)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"fitted": self.fitted}

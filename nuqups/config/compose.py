@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from nuqups.config.choices import packaged
+from nuqups.config.default_policy import with_default_policy
 from nuqups.config.tasks import task_choice
 from nuqups.errors import InputError, require, require_choice
 from nuqups.runs.settings import GROUPS, KEYS, Settings
@@ -64,7 +65,8 @@ def plain(config: DictConfig, choices: Mapping[str, Any]) -> Settings:
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     settings = cast(Settings, OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
     del settings["run_name"]
-    return {"choices": {group: choices.get(group) for group in GROUPS}, **settings}
+    names = {group: choices.get(group) for group in GROUPS}
+    return with_default_policy({"choices": names, **settings})
 
 
 def compose(overrides: Sequence[str], task: str = "") -> Settings:

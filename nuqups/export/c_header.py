@@ -1,4 +1,4 @@
-"""A C99 header that needs only <math.h>, allocates nothing, and compiles as C++ too."""
+"""A C99 header that needs only standard headers, allocates nothing, and compiles as C++ too."""
 
 import re
 import textwrap
@@ -8,7 +8,7 @@ from string import Template
 import numpy as np
 
 from nuqups.errors import require
-from nuqups.export.graph import rest_action, single_limits, trace
+from nuqups.export.graph import single_limits, trace
 from nuqups.policies.controller import Controller
 from nuqups.policies.graph import Step
 
@@ -41,7 +41,9 @@ HEADER = Template("""\
 #ifndef ${NAME}_POLICY_H
 #define ${NAME}_POLICY_H
 
+#include <float.h>
 #include <math.h>
+#include <stdint.h>
 
 #define ${NAME}_OBSERVATIONS $D
 #define ${NAME}_ACTIONS $F
@@ -57,10 +59,29 @@ $limits
 #endif
 $rest
 
-/* Puts each action inside its limits. After a fault, they take the allowed value nearest to 0. */
+#if defined(${NAME}_SINGLE) || DBL_MANT_DIG == 24
+typedef uint32_t ${name}_bits;
+#define ${NAME}_INFINITY_BITS UINT32_C(0x7f800000)
+#else
+typedef uint64_t ${name}_bits;
+#define ${NAME}_INFINITY_BITS UINT64_C(0x7ff0000000000000)
+#endif
+
+/* A number's bits without its sign: those of a NaN exceed those of infinity. They are read from
+ * memory, because -ffast-math and -Ofast let the compiler drop isnan and isfinite. */
+static inline ${name}_bits ${name}_magnitude(const ${name}_real *number) {
+  const volatile unsigned char *bytes = (const volatile unsigned char *)number;
+  ${name}_bits bits = 0;
+  unsigned i;
+  for (i = 0; i < sizeof bits; i++) ((unsigned char *)&bits)[i] = bytes[i];
+  return bits << 1 >> 1;
+}
+
+/* Puts each action inside its limits. After a fault, they take their rest values. */
 static inline int ${name}_limit(${name}_real *action, int fault) {
   int i;
-  for (i = 0; i < $F; i++) if (isnan(action[i])) fault = 1;
+  for (i = 0; i < $F && !fault; i++)
+    if (${name}_magnitude(action + i) > ${NAME}_INFINITY_BITS) fault = 1;
   for (i = 0; i < $F; i++) {
     if (fault) action[i] = ${name}_rest[i];
     if (action[i] < ${name}_low[i]) action[i] = ${name}_low[i];
@@ -73,12 +94,14 @@ static inline int ${name}_limit(${name}_real *action, int fault) {
 static inline int ${name}_policy(const ${name}_real *observation, ${name}_real *action) {
 $declarations
   ${name}_real t = 0;
-  int i, j = 0, fault = 0;
-  for (i = 0; i < $D; i++) if (!isfinite(observation[i])) fault = 1;
+  int i, j = 0;
+  for (i = 0; i < $D; i++)
+    if (${name}_magnitude(observation + i) >= ${NAME}_INFINITY_BITS)
+      return ${name}_limit(action, 1);
 $body
   (void)t;
   (void)j;
-  return ${name}_limit(action, fault);
+  return ${name}_limit(action, 0);
 }
 $trial
 #endif
@@ -137,7 +160,7 @@ def c_header(
         D=len(space.observations),
         limits=limits(low, high),
         single_limits=limits(*single_limits(low, high)),
-        rest=_table(real, f"{name}_rest", rest_action(controller.policy)),
+        rest=_table(real, f"{name}_rest", controller.rest),
         declarations=_indent([*tables, *variables]),
         body=_indent([*body, _statements(last, "action", names)]),
         trial=trial,

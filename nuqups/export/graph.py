@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from nuqups.policies.base import Policy
-from nuqups.policies.controller import Controller
+from nuqups.policies.controller import Controller, require_known
 from nuqups.policies.graph import Graph, Step, Value
 from nuqups.problem.space import Space
 
@@ -11,14 +10,10 @@ from nuqups.problem.space import Space
 def trace(controller: Controller) -> list[Step]:
     """The steps from the value named `observation`; the last one gives the action."""
     graph, policy, space = Graph(), controller.policy, controller.policy.space
+    require_known(policy)
     action = policy.export(graph, controller.parameters, _state(graph, space))
-    graph.add("limit", action, space.low, space.high, rest_action(policy))
+    graph.add("limit", action, space.low, space.high, controller.rest)
     return graph.steps
-
-
-def rest_action(policy: Policy) -> np.ndarray:
-    """What stands in for an action that is not a number: the one nearest to zero."""
-    return np.clip(0.0, policy.space.low, policy.space.high)
 
 
 def _state(graph: Graph, space: Space) -> Value:

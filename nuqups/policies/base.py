@@ -26,6 +26,7 @@ Parts = dict[str, Array]
 
 RIDGE = 1e-6
 ROW_PARTS = frozenset({"bias", "shift", "scale", "log_widths", "hidden_bias", "mix"})
+LEAD = 0.01  # of the drive for the resting choice of a discrete action
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Policy:
     """action = squash(basis(features) @ readout + bias), scaled to the limits."""
 
     space: Space
-    squash: str = "sine"
+    squash: str = "tanh"
     bias: bool = True
 
     kind: ClassVar[str]
@@ -138,6 +139,26 @@ class Policy:
 
     def __call__(self, parameters: Array, state: Array) -> Array:
         return self.bind(parameters)(state)
+
+    def resting(self, rest: np.ndarray, *, responsive: bool = False) -> np.ndarray:
+        """The zero policy's parameters: the action `rest` everywhere, or without a bias the middle.
+
+        A squash is flat at the action's limits. `responsive` stays where small steps still count.
+        """
+        parts = self.unpack(self.pack(np.zeros(self.size)))
+        if self.bias:
+            parts["bias"] = self._resting_drive(rest, responsive)
+        return self.join(parts)
+
+    def _resting_drive(self, rest: np.ndarray, responsive: bool) -> np.ndarray:
+        space, squash = self.space, SQUASHES[self.squash]
+        if space.discrete:
+            choice = rest[0] - space.low[0]  # ties go to the first
+            return LEAD * (choice > 0) * ((np.arange(self.outputs) == choice) | (self.outputs == 1))
+        unit = space.unit_action(rest)
+        if responsive:
+            unit = unit.clip(-squash.responsive, squash.responsive)
+        return np.tile(squash.inverse(unit), self.outputs // len(rest))
 
     def start(self, states: Tensor, rng: np.random.Generator) -> Parts:
         """Normalisation and basis functions that suit (N, D) states, with a readout of zeros."""

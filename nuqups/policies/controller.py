@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from nuqups.errors import require, require_choice
 from nuqups.policies.families import POLICIES, Policy
+from nuqups.problem.rest import nearest_zero
 from nuqups.problem.space import Space
 
 
@@ -19,16 +20,40 @@ def make_policy(space: Space, kind: str, **options: Any) -> Policy:
     return POLICIES[kind](space, **options)
 
 
-class Controller:
-    """Maps observations to actions in NumPy: (D,) -> (F,) or (B, D) -> (B, F)."""
+def require_known(policy: Policy) -> None:
+    """A subclass would be stored or exported as its parent, and so act differently."""
+    require(
+        POLICIES.get(getattr(policy, "kind", "")) is type(policy),
+        f"{type(policy).__name__} is not one of nuqups' policies, so it cannot be stored or "
+        "exported; write your own law as a torch.nn.Module, and give that as the policy",
+    )
 
-    def __init__(self, policy: Policy, parameters: ArrayLike) -> None:
+
+class Controller:
+    """Maps observations to actions in NumPy: (D,) -> (F,) or (B, D) -> (B, F).
+
+    Args:
+        policy: The family, with the names and limits in `policy.space`.
+        parameters: Its parameter vector.
+        rest: The (F,) action that an export gives after a fault; by default the nearest to 0.
+
+    Example:
+        >>> policy = nuqups.load_policy("runs/car")
+        >>> action = policy([-0.5, 0.0])
+    """
+
+    def __init__(
+        self, policy: Policy, parameters: ArrayLike, rest: ArrayLike | None = None
+    ) -> None:
         self.policy = policy
         self.parameters = np.array(parameters, dtype=np.float64)
         expected = (policy.size + 2 * policy.inputs,)
         require(self.parameters.shape == expected, f"the policy takes {expected[0]} parameters")
         require(np.isfinite(self.parameters).all(), "the policy's parameters must be finite")
         law, space = policy.bind(self.parameters), policy.space
+        self.rest = np.array(nearest_zero(space) if rest is None else rest, dtype=np.float64)
+        valid = self.rest.shape == (len(space.actions),) and np.isfinite(self.rest).all()
+        require(valid, f"the rest action needs a number for each of {list(space.actions)}")
         # The same as calling it but without the checks, for inner loops.
         self.act = law if space.observes_state else lambda values: law(space.state(values))
 
@@ -44,14 +69,20 @@ class Controller:
         """Call before each episode: it clears the memory of a policy that has one."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Controller, (self.policy, self.parameters)
+        return Controller, (self.policy, self.parameters, self.rest)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that survive JSON."""
+        require_known(self.policy)
         policy = {"kind": self.policy.kind, **asdict(self.policy)}
-        return {"policy": policy, "parameters": self.parameters.tolist()}
+        return {
+            "policy": policy,
+            "parameters": self.parameters.tolist(),
+            "rest": self.rest.tolist(),
+        }
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Controller":
         options = dict(values["policy"])
-        return cls(make_policy(Space(**options.pop("space")), **options), values["parameters"])
+        policy = make_policy(Space(**options.pop("space")), **options)
+        return cls(policy, values["parameters"], values.get("rest"))

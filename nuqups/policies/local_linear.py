@@ -15,7 +15,6 @@ from nuqups.problem.arrays import Array, library, softmax
 class LocalLinear(RBF):
     """A linear law at each centre, blended by normalised Gaussian bumps."""
 
-    squash: str = "tanh"  # a sine would turn strong feedback around
     units: int = 20
     kind = "local_linear"
 

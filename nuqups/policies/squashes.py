@@ -11,12 +11,16 @@ from nuqups.problem.arrays import Array, library
 
 class Squash(ABC):
     slope = 1.0  # at a drive of 0
+    responsive = 0.9  # the unit action beyond which the drive has little effect
 
     @abstractmethod
     def __call__(self, drive: Array) -> Array: ...
 
     @abstractmethod
     def export(self, graph: Graph, drive: Value) -> Value: ...
+
+    @abstractmethod
+    def inverse(self, unit: np.ndarray) -> np.ndarray: ...
 
     def from_tanh(self, drive: Tensor) -> tuple[Tensor, Tensor]:
         """The drive that acts about as `drive` does under tanh, and its derivative."""
@@ -30,6 +34,9 @@ class Tanh(Squash):
     def export(self, graph: Graph, drive: Value) -> Value:
         return graph.add("tanh", drive)
 
+    def inverse(self, unit: np.ndarray) -> np.ndarray:
+        return np.arctanh(unit.clip(-1 + 1e-12, 1 - 1e-12))
+
     def from_tanh(self, drive: Tensor) -> tuple[Tensor, Tensor]:
         return drive, drive.new_ones(())
 
@@ -37,11 +44,16 @@ class Tanh(Squash):
 class Clip(Squash):
     """The action's limits do the squashing."""
 
+    responsive = np.inf
+
     def __call__(self, drive: Array) -> Array:
         return drive
 
     def export(self, graph: Graph, drive: Value) -> Value:
         return drive
+
+    def inverse(self, unit: np.ndarray) -> np.ndarray:
+        return unit
 
 
 class Sine(Squash):
@@ -52,6 +64,9 @@ class Sine(Squash):
 
     def export(self, graph: Graph, drive: Value) -> Value:
         return graph.add("sin", drive)
+
+    def inverse(self, unit: np.ndarray) -> np.ndarray:
+        return np.arcsin(unit.clip(-1, 1))
 
 
 class Sine98(Squash):
@@ -66,6 +81,9 @@ class Sine98(Squash):
     def export(self, graph: Graph, drive: Value) -> Value:
         sines = graph.add("sin", graph.join(drive, graph.rescale(drive, 3.0)))
         return graph.affine(sines, np.kron([[9 / 8], [1 / 8]], np.eye(drive.size)))
+
+    def inverse(self, unit: np.ndarray) -> np.ndarray:
+        return np.arcsin(2 * np.sin(np.arcsin(unit.clip(-1, 1)) / 3))
 
 
 SQUASHES: dict[str, Squash] = {"sine": Sine(), "sine98": Sine98(), "tanh": Tanh(), "clip": Clip()}

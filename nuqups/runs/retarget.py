@@ -23,6 +23,9 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
     old = Journal(source)
     require_vacant(folder)
     settings = _changed(old.config, changes)
+    if old.learned and (rest := old.policy().get("rest")):
+        # Here every episode is a log, and their mean action would take the old rest's place.
+        settings["task"]["rest"] = dict(zip(settings["task"]["actions"], rest, strict=True))
     with process_settings(settings):
         task, agent = build_learner(settings)
         require(

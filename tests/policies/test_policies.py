@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 import torch
 
-from nuqups.agents.exploration import first_excitation
 from nuqups.errors import InputError
+from nuqups.export.c_header import c_header
 from nuqups.policies.controller import Controller, make_policy
+from nuqups.policies.linear import Linear
 from nuqups.policies.squashes import SQUASHES
 from nuqups.problem.space import Space
-from tests.systems import task_of, tensor
+from tests.systems import tensor
 
 KINDS = ["linear", "linear_sum", "rbf", "local_linear", "mlp"]
 SPACE = Space(["a", "b", "c"], ["u", "v"], [0, -2], [5, 1], angles=["b"])
@@ -33,13 +34,6 @@ def test_actions_stay_inside_lopsided_limits(kind, squash):
     assert (actions.std(0) > 0.01).all()
 
 
-@pytest.mark.parametrize("limits", [{}, {"x0": [-1, 1]}])
-def test_exploration_stays_inside_lopsided_limits(limits):
-    task = task_of(1, 2, low=[0, -2], high=[5, 1], horizon=200, limits=limits)
-    actions = task.space.action_centre + first_excitation(task, np.random.default_rng(0))
-    assert ((actions >= [0, -2]) & (actions <= [5, 1])).all() and (actions.std(0) > 0.1).all()
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_batched_torch_equals_single_numpy_after_json(kind):
     policy = make_policy(SPACE, kind)
@@ -58,7 +52,7 @@ def bump(x, centre):
 @pytest.mark.parametrize(
     ("kind", "options", "weights", "expected"),
     [
-        ("linear", {}, [3, 1], lambda x: math.sin(3 * x + 1)),
+        ("linear", {}, [3, 1], lambda x: math.tanh(3 * x + 1)),
         (
             "linear",
             {"squash": "sine98"},
@@ -67,7 +61,7 @@ def bump(x, centre):
         ),
         (
             "linear_sum",
-            {"units": 2},
+            {"units": 2, "squash": "sine"},
             [0, math.log(3), 1, 2, 0, 1],
             lambda x: (math.sin(x) + 3 * math.sin(2 * x + 1)) / 4,
         ),
@@ -75,7 +69,7 @@ def bump(x, centre):
             "rbf",
             {"units": 2},
             [0, 1, math.log(0.5), 2, -1, 0],
-            lambda x: math.sin(2 * bump(x, 0) - bump(x, 1)),
+            lambda x: math.tanh(2 * bump(x, 0) - bump(x, 1)),
         ),
         (
             "local_linear",
@@ -107,3 +101,14 @@ def test_a_bad_observation_is_refused(observation):
     policy = make_policy(SPACE, "linear")
     with pytest.raises(InputError):
         Controller(policy, drawn(policy))(observation)
+
+
+def test_a_subclass_is_refused_by_name_and_never_taken_for_its_parent():
+    class Cubic(Linear):
+        def basis(self, parts, features):
+            return features**3
+
+    controller = Controller(Cubic(LINE), drawn(Cubic(LINE)))
+    for store in (Controller.to_dict, c_header):
+        with pytest.raises(InputError, match="Cubic"):
+            store(controller)

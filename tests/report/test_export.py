@@ -35,15 +35,17 @@ def controller(case):
     return Controller(policy, policy.pack(rng.normal(0, 0.5, policy.size), shift, scale))
 
 
-def compiled(header, folder, real=np.float64, call="nuqups_policy(x, u)"):
+def compiled(header, folder, real=np.float64, call="nuqups_policy(x, u)", options=()):
     (folder / "policy.h").write_text(header)
     source = (
         f"int act(int step, const nuqups_real *x, nuqups_real *u) {{ (void)step; return {call}; }}"
     )
     (folder / "act.c").write_text(f'#include "policy.h"\n{source}\n')
     library, flags = folder / f"{real.__name__}.so", ["-DNUQUPS_SINGLE"] * (real is np.float32)
-    command = ["cc", "-std=c99", *STRICT, *flags, "-shared", "-fPIC", folder / "act.c", "-lm"]
-    subprocess.run([*command, "-o", library], check=True)
+    command = ["cc", "-std=c99", *STRICT, *flags, *options, "-fPIC", "-c", folder / "act.c"]
+    # Linked apart: a library linked with -ffast-math would change this process's arithmetic.
+    subprocess.run([*command, "-o", folder / "act.o"], check=True)
+    subprocess.run(["cc", "-shared", folder / "act.o", "-lm", "-o", library], check=True)
     act = ctypes.CDLL(str(library)).act
 
     def run(observations, size):
@@ -78,6 +80,20 @@ def test_exports_match_the_policy_and_keep_its_limits(case, tmp_path):
             np.isfinite(exact).all() and (exact >= space.low).all() and (exact <= space.high).all()
         )
         assert not exact[-2:].any()
+
+
+@pytest.mark.parametrize("real", [np.float64, np.float32])
+@pytest.mark.parametrize("options", [["-O2", "-ffast-math"], ["-Ofast"]])
+def test_a_fault_gives_the_rest_action_under_fast_maths(options, real, tmp_path):
+    policy = make_policy(Space(["x", "y"], ["u"], [0], [100]), "mlp", units=1)
+    # The scales overflow a large observation, and the hidden unit takes infinity from infinity.
+    law = Controller(policy, policy.pack(np.array([4.0, -2, 0, 1, 0]), scale=1e-3), rest=[22])
+    most = np.finfo(real).max / 2
+    seen = np.array([[0, 0], [np.nan, 0], [0, -np.nan], [np.inf, 0], [0, -np.inf], [most, most]])
+    actions, faults = compiled(c_header(law), tmp_path, real, options=options)(seen, 1)
+    assert faults[:5] == [0, 1, 1, 1, 1] and actions[:5, 0].tolist() == [50, 22, 22, 22, 22]
+    assert actions[5] == 22 if faults[5] else 0 <= actions[5] <= 100
+    assert in_onnx(onnx_model(law), seen[:5]).tolist() == actions[:5].tolist()
 
 
 def test_two_headers_share_one_cpp_file(tmp_path):

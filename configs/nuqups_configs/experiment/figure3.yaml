@@ -3,6 +3,7 @@
 defaults:
   - /rule@study.rules.gauss: gauss
   - override /task: mountain_car
+  - override /policy: linear
   - override /agent: particles  # so that the model and the policy favour neither side
 
 episodes: 6

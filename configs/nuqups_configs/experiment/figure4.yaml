@@ -4,6 +4,7 @@ defaults:
   - /rule@study.rules.gauss: gauss
   - /rule@study.rules.lattice: lattice
   - override /task: mountain_car
+  - override /policy: linear
   - override /agent: particles  # so that the model and the policy favour neither side
 
 episodes: 6

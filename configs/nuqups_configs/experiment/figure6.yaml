@@ -2,6 +2,7 @@
 # One policy for the mountain car's whole start region, against PILCO, PVI and linPVI.
 defaults:
   - override /task: mountain_car
+  - override /policy: linear
 
 episodes: 6
 eval_episodes: 200

@@ -1,3 +1,3 @@
 kind: linear
-squash: null  # sine, sine98, tanh or clip
+squash: null  # tanh, clip, sine or sine98
 bias: null

@@ -1,4 +1,4 @@
 kind: rbf
-squash: null  # sine, sine98, tanh or clip
+squash: null  # tanh, clip, sine or sine98
 bias: null
 units: null

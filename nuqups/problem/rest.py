@@ -1,0 +1,20 @@
+"""The action that leaves a system at ease."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nuqups.problem.space import Space
+from nuqups.problem.task import Task
+
+
+def nearest_zero(space: Space) -> np.ndarray:
+    return np.clip(0.0, space.low, space.high)
+
+
+def rest_action(task: Task, logged: Sequence[np.ndarray] = ()) -> np.ndarray:
+    """(F,): `task.rest`, else the mean of the (T, F) logged actions, else the nearest to 0."""
+    space = task.space
+    usual = np.concatenate(logged).mean(0) if logged else nearest_zero(space)
+    rest = [task.rest.get(name, value) for name, value in zip(space.actions, usual, strict=True)]
+    return np.clip(np.round(rest) if space.discrete else rest, space.low, space.high).astype(float)
