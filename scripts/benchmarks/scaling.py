@@ -40,7 +40,7 @@ def swing(device: str) -> ClosedLoop:
     pull = actions[:, 0] - 4 * states[:, 0].sin() - 0.2 * states[:, 1]
     changes = 0.1 * torch.stack([states[:, 1], pull], -1) + noise
     data = Transitions(states.to(device), actions.to(device), changes.to(device))
-    return ClosedLoop(task, fit_dynamics(task, data), Linear(task.space))
+    return ClosedLoop(task, fit_dynamics(task, data), Linear(task.space, "sine"))
 
 
 def measure(nodes: int, device: str) -> tuple[float, float, float, float]:

@@ -34,7 +34,7 @@ def random_transitions() -> tuple[Task, Transitions]:
     settings, rng = compose(["task=cart_pole_10hz"])["task"], np.random.default_rng(0)
     env = make_environment(settings["env"], settings["env_options"])
     task = build_task(describe(env, given(settings)))
-    policy, episodes = Linear(task.space), []
+    policy, episodes = Linear(task.space, "sine"), []
     idle = Controller(policy, policy.pack(np.zeros(policy.size)))
     for seed in range(EPISODES):
         episode = rollout(env, task, Trial(idle, rng.uniform(-10, 10, (task.horizon, 1))), seed)
