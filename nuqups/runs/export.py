@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nuqups.export.c_header import c_header
+from nuqups.exports.c_header import c_header
 from nuqups.runs.folder import write_atomically
 from nuqups.runs.stored import load_policy
 
@@ -18,7 +18,7 @@ def export_run(
         if path.suffix == ".h":
             content = c_header(controller, str(name))
         else:
-            from nuqups.export.onnx_model import onnx_model
+            from nuqups.exports.onnx_model import onnx_model
 
             content = onnx_model(controller)
         path.parent.mkdir(parents=True, exist_ok=True)

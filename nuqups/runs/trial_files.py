@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 
 from nuqups.agents.base import Trial
-from nuqups.export.c_header import c_header
+from nuqups.exports.c_header import c_header
 from nuqups.runs.logs import parameter_names
 from nuqups.runs.trials import EXCITATION, HEADER, PARAMETERS, TRIAL
 

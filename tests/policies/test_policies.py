@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from nuqups.errors import InputError
-from nuqups.export.c_header import c_header
+from nuqups.exports.c_header import c_header
 from nuqups.policies.controller import Controller, make_policy
 from nuqups.policies.linear import Linear
 from nuqups.policies.squashes import SQUASHES

@@ -8,8 +8,8 @@ import onnxruntime
 import pytest
 
 import nuqups
-from nuqups.export.c_header import c_header
-from nuqups.export.onnx_model import onnx_model
+from nuqups.exports.c_header import c_header
+from nuqups.exports.onnx_model import onnx_model
 from nuqups.policies.controller import Controller, make_policy
 from nuqups.policies.families import POLICIES
 from nuqups.policies.squashes import SQUASHES

@@ -41,7 +41,7 @@ TASK = make_task(
     target={"x": 0.6},
     widths={"x": 0.25, "v": 1},
 )
-POLICY = make_policy(TASK.space, "linear")
+POLICY = make_policy(TASK.space, "linear", squash="sine")
 PARAMETERS = POLICY.pack(torch.tensor([2.2, 0.8, 1.2], dtype=torch.float64))
 LOOP = ClosedLoop(TASK, Hill([0.02, 0.05]), POLICY)
 CPU = torch.device("cpu")

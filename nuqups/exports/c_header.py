@@ -8,7 +8,7 @@ from string import Template
 import numpy as np
 
 from nuqups.errors import require
-from nuqups.export.graph import single_limits, trace
+from nuqups.exports.graph import single_limits, trace
 from nuqups.policies.controller import Controller
 from nuqups.policies.graph import Step
 

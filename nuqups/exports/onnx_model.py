@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from nuqups.export.graph import single_limits, trace
+from nuqups.exports.graph import single_limits, trace
 from nuqups.policies.controller import Controller
 from nuqups.policies.graph import Step
 
