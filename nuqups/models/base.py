@@ -1,14 +1,32 @@
 """The seam between models and everything that predicts with them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
+
+from nuqups.problem.task import Task
+
+Trajectory = tuple[Tensor, Tensor]  # (T + 1, observations) and (T, actions)
 
 
 class Dynamics(ABC):
-    """States are (..., D) and actions (..., F), in physical units."""
+    """A fitted model. States are (..., D) and actions (..., F), in physical units and float64.
 
-    sensor_sd: Tensor  # (D,): noise on what the policy sees; it also fixes the device
+    A subclass gives `__call__`, and `sensor_sd`: the (D,) noise on what the policy sees, whose
+    device is the model's.
+
+    Example:
+        >>> class Leaky(nuqups.Dynamics):
+        ...     sensor_sd = torch.zeros(1, dtype=torch.float64)
+        ...
+        ...     def __call__(self, state, action):
+        ...         return 0.9 * state + 0.1 * action, torch.full_like(state, 1e-4)
+    """
+
+    sensor_sd: Tensor
 
     @abstractmethod
     def __call__(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -16,6 +34,36 @@ class Dynamics(ABC):
 
     def mean(self, state: Tensor, action: Tensor) -> Tensor:
         return self(state, action)[0]
+
+    def pruned(self) -> "Dynamics":
+        """Nearly the same predictions, as cheaply as they can be had: what a search works on."""
+        return self
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """Tensors and plain values for `Model.load`, or None to be fitted again instead."""
+        return None
+
+
+class Model(ABC):
+    """A way to learn dynamics from episodes. A subclass needs only `fit`.
+
+    Example:
+        >>> class Known(nuqups.Model):
+        ...     def fit(self, task, episodes):
+        ...         return Leaky()
+        >>> nuqups.train(task="mountain_car", model=Known())
+    """
+
+    @abstractmethod
+    def fit(self, task: Task, episodes: Sequence[Trajectory]) -> Dynamics:
+        """Learn from (observations, actions) pairs, each with one more observation than actions."""
+
+    def load(self, task: Task, state: dict[str, Any], device: torch.device) -> Dynamics:
+        """The dynamics that gave this `state_dict`."""
+        raise NotImplementedError(f"{type(self).__name__} stores a state, but has no `load`")
+
+    def check(self, task: Task) -> None:  # noqa: B027
+        """Raise an InputError now if this task is not supported."""
 
 
 class MeanDynamics(Dynamics):
@@ -25,4 +73,5 @@ class MeanDynamics(Dynamics):
         self.model, self.variance, self.sensor_sd = model, variance, model.sensor_sd
 
     def __call__(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        return self.model.mean(state, action), self.variance.expand_as(state)
+        mean = self.model.mean(state, action)
+        return mean, self.variance.expand_as(mean)

@@ -1,101 +1,90 @@
-"""Independent SE-ARD Gaussian processes, fitted with GPyTorch on inputs and targets of size 1."""
+"""`model=gp`: Gaussian processes for the changes of state, with any kernel and prior."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-import gpytorch
-import numpy as np
-import scipy.optimize
 import torch
-from gpytorch.distributions import MultivariateNormal
-from torch import Tensor
+from gpytorch.kernels import Kernel
 
-# Log-normal priors as (median, sd of the log), then hard bounds. Mechanical systems are close to
-# low-order polynomials, which an SE kernel imitates with long lengthscales and a large signal.
-LENGTHSCALE = (6.0, 1.5), (0.05, 1e3)
-SIGNAL_VARIANCE = (8.0, 2.0), (1e-3, 1e3)
-NOISE_VARIANCE = (1e-3, 3.0), (1e-6, 2.0)
-MAX_ITERATIONS = 60
-
-
-@contextmanager
-def exact_solves() -> Iterator[None]:
-    """Cholesky at every size, whatever other libraries have set for the process."""
-    with gpytorch.settings.fast_computations(False, False, False):
-        yield
+from nuqups.errors import InputError, require
+from nuqups.models.base import Model, Trajectory
+from nuqups.models.exact_gp import KernelForEach
+from nuqups.models.learned import LearnedDynamics, fit_dynamics, input_count
+from nuqups.models.prior import NextState, NominalModel
+from nuqups.models.transitions import Transitions
+from nuqups.problem.task import Task
 
 
-class GaussianProcess(gpytorch.models.ExactGP):
-    """One zero-mean GP for each column of `targets`. Raw parameters are logarithms."""
+@dataclass(frozen=True)
+class GPModel(Model):
+    """One Gaussian process for the change of each state.
 
-    def __init__(self, inputs: Tensor, targets: Tensor) -> None:
-        batch = torch.Size([targets.shape[1]])
+    Args:
+        kernel: Any GPyTorch kernel without a batch shape; by default SE with a lengthscale for
+            each input. Each output fits a copy, with an output scale. Its inputs are standardised:
+            the states with each angle's sine in its place, the cosines, the actions, and the
+            squares of declared angular velocities.
+        prior: A nominal model `prior(state, action) -> next state` on float64 tensors (B, D) and
+            (B, F). The GPs learn what it gets wrong. A module's parameters are fitted too, on a
+            copy.
 
-        def logarithmic() -> gpytorch.constraints.Positive:
-            return gpytorch.constraints.Positive(transform=torch.exp, inv_transform=torch.log)
+    Example:
+        >>> model = nuqups.GPModel(kernel=gpytorch.kernels.MaternKernel(nu=2.5, ard_num_dims=3))
+        >>> nuqups.train(task="mountain_car", model=model)
+    """
 
-        with torch.device(inputs.device):
-            likelihood = gpytorch.likelihoods.GaussianLikelihood(
-                batch_shape=batch, noise_constraint=logarithmic()
-            )
-            super().__init__(inputs, targets.T, likelihood)
-            shape = gpytorch.kernels.RBFKernel(
-                ard_num_dims=inputs.shape[1],
-                batch_shape=batch,
-                lengthscale_constraint=logarithmic(),
-            )
-            self.kernel = gpytorch.kernels.ScaleKernel(
-                shape, batch_shape=batch, outputscale_constraint=logarithmic()
-            )
-        self.to(inputs)
-        for parameter, ((median, _), _) in self.hyperparameters():
-            parameter.data.fill_(math.log(median))
+    kernel: Kernel | None = None
+    prior: NextState | None = None
 
-    def hyperparameters(self) -> list[tuple[Tensor, tuple[tuple[float, float], ...]]]:
-        return [
-            (self.kernel.base_kernel.raw_lengthscale, LENGTHSCALE),
-            (self.kernel.raw_outputscale, SIGNAL_VARIANCE),
-            (self.likelihood.raw_noise, NOISE_VARIANCE),
-        ]
+    def __post_init__(self) -> None:
+        kernel, prior = self.kernel, self.prior
+        require(isinstance(kernel, Kernel | None), f"kernel is no GPyTorch kernel: {kernel!r}")
+        require(prior is None or callable(prior), f"prior is no function or module: {prior!r}")
 
-    def forward(self, inputs: Tensor) -> MultivariateNormal:
-        covariance = self.kernel(inputs)
-        return MultivariateNormal(inputs.new_zeros(covariance.shape[:-1]), covariance)
+    def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
+        data = Transitions.of(task.space, episodes)
+        return fit_dynamics(task, data, self.kernel, self._prior(task, data.states.device))
 
-    def posterior(self, inputs: Tensor) -> MultivariateNormal:
-        """The latent functions at `inputs` (B, I), with batch shape (outputs,)."""
-        with exact_solves(), torch.device(inputs.device):
-            return self.eval()(inputs)
+    def load(self, task: Task, state: dict[str, Any], device: torch.device) -> LearnedDynamics:
+        prior = self._prior(task, device)
+        if prior is not None:
+            prior = replace(prior, parameters={n: p.to(device) for n, p in state["prior"].items()})
+        return LearnedDynamics.from_state_dict(task.space, state, device, self.kernel, prior)
 
-    def fit(self) -> "GaussianProcess":
-        """Maximise the marginal likelihood times the priors."""
-        self.train()
-        parameters = [parameter for parameter, _ in self.hyperparameters()]
-        (inputs,), targets = self.train_inputs, self.train_targets
+    def _prior(self, task: Task, device: torch.device) -> NominalModel | None:
+        return None if self.prior is None else NominalModel.of(task.space, self.prior, device)
 
-        def assign(values: np.ndarray) -> None:
-            torch.nn.utils.vector_to_parameters(inputs.new_tensor(values), parameters)
+    def check(self, task: Task) -> None:
+        """A fault in the user's code must show now, not after an episode on the rig."""
+        if self.kernel is not None:
+            _try_kernel(self.kernel, input_count(task))
+        if (prior := self._prior(task, torch.device("cpu"))) is not None:
+            _try_prior(prior, task)
 
-        def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-            assign(values)
-            loss = -self.likelihood(self(inputs)).log_prob(targets).sum()
-            for parameter, ((median, sd), _) in self.hyperparameters():
-                loss = loss + 0.5 * ((parameter - math.log(median)) / sd).square().sum()
-            slopes = torch.cat([g.flatten() for g in torch.autograd.grad(loss, parameters)])
-            return loss.item(), slopes.cpu().numpy()
 
-        bounds = [np.log(b) for p, (_, b) in self.hyperparameters() for _ in range(p.numel())]
-        start = torch.nn.utils.parameters_to_vector(parameters).detach().cpu().numpy()
-        # SciPy's L-BFGS-B keeps the bounds, and spares the second that torch.optim takes to load.
-        with exact_solves(), torch.enable_grad(), torch.device(inputs.device):
-            result = scipy.optimize.minimize(
-                loss_and_gradient,
-                start,
-                jac=True,
-                method="L-BFGS-B",
-                bounds=bounds,
-                options={"maxiter": MAX_ITERATIONS, "ftol": 1e-4, "maxcor": 30},
-            )
-        assign(result.x)
-        return self.eval()
+def _try_kernel(kernel: Kernel, inputs: int) -> None:
+    wanted = f"the kernel must take {inputs} inputs on this task, and have no batch_shape"
+    require(not kernel.batch_shape, f"{wanted}: each output gets its own copy")
+    points = torch.linspace(-1, 1, 3 * inputs, dtype=torch.float64).view(3, inputs)
+    try:
+        shape = KernelForEach(kernel, 1).to(points).forward(points, points[:2]).shape
+    except (RuntimeError, IndexError, ValueError) as error:
+        raise InputError(f"{wanted}, but {type(kernel).__name__} raised: {error}") from error
+    require(shape == (1, 3, 2), f"{wanted}, and give one value for each pair of points")
+
+
+def _try_prior(prior: NominalModel, task: Task) -> None:
+    space, (start, _) = task.space, task.objective()
+    state = torch.tensor([start.mean] * 7, dtype=torch.float64, requires_grad=True)
+    action = torch.tensor([space.action_centre] * 7, dtype=torch.float64)
+    wanted = f"the prior must map float64 torch states (B, {len(space.states)}) and actions "
+    wanted += f"(B, {len(space.actions)}) to the next states"
+    try:
+        following = prior.next_state(state, action)
+    except Exception as error:
+        raise InputError(f"{wanted}, but it raised {type(error).__name__}: {error}") from error
+    shape = tuple(getattr(following, "shape", ()))
+    valid = isinstance(following, torch.Tensor) and shape == state.shape
+    require(valid, f"{wanted}; for 7 states it gave {type(following).__name__} {shape}")
+    require(following.isfinite().all(), f"{wanted}; at the start it gave a NaN or an infinity")

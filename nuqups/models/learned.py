@@ -1,15 +1,17 @@
 """Dynamics learned from transitions: GPs for the changes, and positions from their velocities."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
+from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from nuqups.models.base import Dynamics
-from nuqups.models.gp import GaussianProcess
-from nuqups.models.predictor import Predictor, freeze
+from nuqups.models.exact_gp import GaussianProcess, KernelForEach
+from nuqups.models.predictor import KernelPredictor, Predictor, freeze
+from nuqups.models.prior import Prior
 from nuqups.models.transitions import Transitions
 from nuqups.problem.space import Space, embed, embedded_spread
 from nuqups.problem.task import Task
@@ -30,7 +32,8 @@ class LearnedDynamics(Dynamics):
     """next = state @ carry + inputs @ linear + gp(inputs) @ mixing + offset + process noise,
 
     where inputs = (raw_inputs(state @ midway, action) - shift) / scale. What accelerates a body
-    during a step is closest to its value half-way, so the GPs see the positions there.
+    during a step is closest to its value half-way, so the GPs see the positions there. A prior
+    adds the change that it predicts, and the rest then models what it gets wrong.
     """
 
     space: Space
@@ -38,13 +41,14 @@ class LearnedDynamics(Dynamics):
     spins: Tensor  # (D, S): picks the velocities of angles
     shift: Tensor  # (I,)
     scale: Tensor  # (I,)
-    gp: Predictor
+    gp: Predictor | KernelPredictor
     carry: Tensor  # (D, D)
     linear: Tensor  # (I, D)
     mixing: Tensor  # (E, D)
     offset: Tensor  # (D,)
     process_variance: Tensor  # (D,)
     sensor_sd: Tensor  # (D,)
+    prior: Prior | None = None
 
     def inputs(self, state: Tensor, action: Tensor) -> Tensor:
         """(B, I) from states and actions of any batch shape."""
@@ -55,56 +59,92 @@ class LearnedDynamics(Dynamics):
         inputs = self.inputs(state, action)
         change, variance = self.gp(inputs)
         variance = torch.addmm(self.process_variance, variance, self.mixing.square())
-        return self._next(state, inputs, change), variance.view(state.shape)
+        mean, variance = self._next(state, inputs, change), variance.view(state.shape)
+        if self.prior is None:
+            return mean, variance
+        prior_change, prior_variance = self.prior(state, action)
+        return mean + prior_change, variance + prior_variance
 
     def mean(self, state: Tensor, action: Tensor) -> Tensor:
         inputs = self.inputs(state, action)
-        return self._next(state, inputs, self.gp.mean(inputs))
+        mean = self._next(state, inputs, self.gp.mean(inputs))
+        return mean if self.prior is None else mean + self.prior.change(state, action)
 
     def _next(self, state: Tensor, inputs: Tensor, change: Tensor) -> Tensor:
         moved = torch.addmm(self.offset, inputs, self.linear).addmm(change, self.mixing)
         return state @ self.carry + moved.view(state.shape)
 
+    def pruned(self) -> "LearnedDynamics":
+        return replace(self, gp=self.gp.pruned())
+
     def state_dict(self) -> dict[str, Any]:
-        return _tensors(self) | {"gp": _tensors(self.gp)}
+        state = _tensors(self) | {"gp": _tensors(self.gp)}
+        if isinstance(self.gp, KernelPredictor):
+            state["kernel"] = dict(self.gp.kernel.state_dict())
+        return state if self.prior is None else state | {"prior": self.prior.state_dict()}
 
     @classmethod
     def from_state_dict(
-        cls, space: Space, state: dict[str, Any], device: torch.device
+        cls,
+        space: Space,
+        state: dict[str, Any],
+        device: torch.device | str,
+        kernel: Kernel | None = None,
+        prior: Prior | None = None,
     ) -> "LearnedDynamics":
-        gp = Predictor(**{name: value.to(device) for name, value in state["gp"].items()})
-        return cls(space, gp=gp, **{k: value.to(device) for k, value in state.items() if k != "gp"})
+        """`kernel` is of the kind that was fitted, and `prior` is already loaded."""
+        parts = {name: value.to(device) for name, value in state["gp"].items()}
+        gp: Predictor | KernelPredictor
+        if kernel is None:
+            gp = Predictor(**parts)
+        else:
+            kernels = KernelForEach(kernel, len(parts["noise"])).to(parts["noise"])
+            kernels.load_state_dict(state["kernel"])
+            gp = KernelPredictor(kernels.requires_grad_(False).eval(), **parts)
+        tensors = {k: value.to(device) for k, value in state.items() if isinstance(value, Tensor)}
+        return cls(space, gp=gp, prior=prior, **tensors)
 
 
-def _tensors(record: Any) -> dict[str, Tensor]:
+def _tensors(record: Any) -> dict[str, Any]:
     values = {entry.name: getattr(record, entry.name) for entry in fields(record)}
     return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
 
-def fit_dynamics(task: Task, data: Transitions, rows: Tensor | None = None) -> LearnedDynamics:
-    """`rows` are `data.representative`'s, for a caller that has them."""
+def input_count(task: Task) -> int:
+    """How many inputs the kernel has."""
+    space = task.space
+    spins = sum(space.is_angle[space.index(position)] for position in task.velocities)
+    return len(space.states) + sum(space.is_angle) + len(space.actions) + spins
+
+
+def fit_dynamics(
+    task: Task, data: Transitions, kernel: Kernel | None = None, prior: Prior | None = None
+) -> LearnedDynamics:
     space, size = task.space, data.states.shape[1]
     velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}
     identity = torch.eye(size, dtype=data.states.dtype, device=data.states.device)
     midway = identity.clone()
     for position, velocity in velocity_of.items():
-        (step, blend, *_), _, _ = _integrator(data, position, velocity, data.states[:, :0])
+        (step, blend, *_), _, _ = integrator(data, position, velocity, data.states[:, :0])
         midway[velocity, position] = min(blend, step - blend).clamp_min(0)  # 0 for Euler steps
     spins = identity[:, [v for p, v in velocity_of.items() if space.is_angle[p]]]
 
     # Scales and hyperparameters come from a bounded sample; the posterior uses every row.
-    rows = data.representative(space) if rows is None else rows
+    rows = data.representative(space)
     raw = raw_inputs(space, data.states @ midway, data.actions, spins)
     shift, scale = raw[rows].mean(0), embedded_spread(raw[rows], space.is_angle)
     inputs = (raw - shift) / scale
+    if prior is not None:
+        prior = prior.fitted(data.select(rows), inputs[rows], kernel)
+        data = replace(data, changes=prior.residuals(data))
 
     # changes = states @ (carry - I) + inputs @ linear + offset + surprises @ blending
     carry, blending = identity.clone(), identity.clone()
     linear, offset = raw.new_zeros(raw.shape[1], size), raw.new_zeros(size)
     surprises, noise = data.changes.clone(), raw.new_zeros(size)
     for position, velocity in velocity_of.items():
-        weights, surprises[:, position], noise[position] = _integrator(
-            data, position, velocity, inputs
+        weights, surprises[:, position], noise[position] = integrator(
+            data, position, velocity, inputs, of_residuals=prior is not None
         )
         carry[velocity, position], blending[velocity, position] = weights[:2]
         offset[position], linear[:, position] = weights[2], weights[3:]
@@ -113,7 +153,7 @@ def fit_dynamics(task: Task, data: Transitions, rows: Tensor | None = None) -> L
     worthwhile = magnitude > NEGLIGIBLE * data.changes[rows].square().mean(0).sqrt()
     modelled = worthwhile.nonzero().squeeze(-1).tolist() or [0]
     targets = surprises[:, modelled] / magnitude[modelled].clamp_min(1e-100)
-    gp = freeze(GaussianProcess(inputs[rows], targets[rows]).fit(), inputs, targets)
+    gp = freeze(GaussianProcess(inputs[rows], targets[rows], kernel).fit(), inputs, targets)
     # What the integration rule misses is often just sensor noise; then a GP would only cost time.
     useful = [k for k, i in enumerate(modelled) if i not in velocity_of or gp.noise[k] < MAX_NOISE]
     useful = useful or [0]
@@ -139,26 +179,28 @@ def fit_dynamics(task: Task, data: Transitions, rows: Tensor | None = None) -> L
         offset,
         process_variance,
         sensor_sd,
+        prior,
     )
 
 
-def _integrator(
-    data: Transitions, position: int, velocity: int, inputs: Tensor
+def integrator(
+    data: Transitions, position: int, velocity: int, inputs: Tensor, of_residuals: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Regress a position's change on (velocity, its change, 1, inputs): weights, residuals, noise.
 
     The time step is learned too. The information criterion chooses between the trapezoid rule,
-    any other blend of the two velocities, and a linear correction on top.
+    any other blend of the two velocities, and a linear correction on top. What a prior misses of
+    a position is at its simplest a share of what it misses of the velocity.
     """
     moved, speed_up = data.changes[:, position], data.changes[:, velocity]
     design = torch.cat(
         [torch.stack([data.states[:, velocity], speed_up, torch.ones_like(moved)], -1), inputs], -1
     )
     everything = torch.eye(design.shape[1], dtype=moved.dtype, device=moved.device)
-    trapezoid = everything[:, :1] + 0.5 * everything[:, 1:2]
+    simplest = (0 if of_residuals else 1) * everything[:, :1] + 0.5 * everything[:, 1:2]
     count = len(moved)
     fits: list[tuple[float, tuple[Tensor, Tensor, Tensor]]] = []
-    for terms in (trapezoid, everything[:, :2], everything):
+    for terms in (simplest, everything[:, :2], everything):
         unknowns = terms.shape[1]
         if fits and count < 2 * unknowns + 2:
             break

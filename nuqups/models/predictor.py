@@ -1,6 +1,7 @@
 """A fitted GP's posterior as a few frozen matrices, batched over outputs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -8,15 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nuqups.models.gp import GaussianProcess
+from nuqups.models.exact_gp import GaussianProcess, KernelForEach
 
 CPU_CHUNK, GPU_CHUNK = 2**17, 2**26  # kernel values at a time: a CPU's cache, a GPU's width
 PRUNING = 0.1  # times the tolerance for inducing points
 FAINT = 0.01  # the most that pruning's lower rank adds to a variance, as a share of it
 
+Covariance = Callable[[Tensor, Tensor], Tensor]  # (E, A, I), (E, B, I) -> (E, A, B)
+
 
 def _squared_exponential(left: Tensor, right: Tensor) -> Tensor:
-    """Of points that are already divided by the lengthscales: (E, A, I), (E, B, I) -> (E, A, B)."""
+    """The `Covariance` of points that are already divided by the lengthscales."""
     own = left.square().sum(-1, keepdim=True) + right.square().sum(-1).unsqueeze(-2)
     return torch.baddbmm(own, left, right.mT, beta=-0.5).exp_()
 
@@ -50,7 +53,7 @@ class Predictor:
         if rows.shape[1] == points.shape[1]:
             return self
         kept = points.take_along_dim(rows, -2)
-        whiten = _whitener(kept, PRUNING * ratio)
+        whiten = _whitener(_squared_exponential, kept, PRUNING * ratio)
         shares = whiten.mT @ _squared_exponential(kept, points)
         axes, sizes, _ = torch.linalg.svd(shares @ self.root, full_matrices=False)
         rank = int((sizes.square() > FAINT * self.signal[:, None]).sum(-1).max().clamp_min(1))
@@ -112,22 +115,55 @@ class _Predict(torch.autograd.Function):
         return (incoming.unsqueeze(-1) * ctx.slopes).sum((0, 1)), None, None
 
 
+@dataclass(frozen=True)
+class KernelPredictor:
+    """`Predictor` for any kernel, through that kernel's own code and so more slowly."""
+
+    kernel: KernelForEach
+    noise: Tensor  # (E,), variances
+    centres: Tensor  # (M, I)
+    weights: Tensor  # (E, M, 1)
+    root: Tensor  # (E, M, M)
+
+    def __call__(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        cross = self.kernel.forward(inputs, self.centres)
+        variance = self.kernel.forward(inputs, inputs, diag=True)
+        variance = variance - (cross @ self.root).square().sum(-1)
+        return (cross @ self.weights).squeeze(-1).T, variance.clamp_min(0).T
+
+    def mean(self, inputs: Tensor) -> Tensor:
+        return (self.kernel.forward(inputs, self.centres) @ self.weights).squeeze(-1).T
+
+    def select(self, outputs: list[int]) -> "KernelPredictor":
+        kernel = KernelForEach(self.kernel.kernels[0], len(outputs))
+        kernel.kernels = torch.nn.ModuleList(self.kernel.kernels[i] for i in outputs)
+        noise, weights, root = (part[outputs] for part in (self.noise, self.weights, self.root))
+        return KernelPredictor(kernel, noise, self.centres, weights, root)
+
+    def pruned(self) -> "KernelPredictor":
+        return self
+
+
 @torch.no_grad()
-def freeze(model: GaussianProcess, inputs: Tensor, targets: Tensor) -> Predictor:
+def freeze(model: GaussianProcess, inputs: Tensor, targets: Tensor) -> Predictor | KernelPredictor:
     """Condition the model's hyperparameters on (N, I) inputs and (N, E) targets.
 
     If these are more than the model was fitted on, its own inputs serve as inducing points.
     """
-    lengthscales = model.kernel.base_kernel.lengthscale
-    signal, noise = model.kernel.outputscale, model.likelihood.noise.squeeze(-1)
-    ratio = (noise / signal)[:, None, None]
+    noise = model.likelihood.noise.squeeze(-1)
     (centres,), values = model.train_inputs, targets.T.unsqueeze(-1)
+    if isinstance(model.kernel, KernelForEach):
+        kernel = model.kernel.requires_grad_(False)
+        weights, root = _solve(kernel.forward, centres, inputs, values, noise[:, None, None])
+        return KernelPredictor(kernel, noise, centres, weights, root)
+    lengthscales, signal = model.kernel.base_kernel.lengthscale, model.kernel.outputscale
+    ratio = (noise / signal)[:, None, None]
     if len(centres) == len(inputs):
         centres = centres.repeat(len(signal), 1, 1)
-        weights, root = _exact(inputs / lengthscales, values, ratio)
     else:
         centres = centres[_informative(centres / lengthscales, ratio)]
-        weights, root = _inducing(centres / lengthscales, inputs / lengthscales, values, ratio)
+    points = inputs / lengthscales
+    weights, root = _solve(_squared_exponential, centres / lengthscales, points, values, ratio)
     root = (root * signal.sqrt()[:, None, None]).contiguous()
     return Predictor(lengthscales, signal, noise, centres, weights, root)
 
@@ -142,24 +178,26 @@ def _inverse_root(matrix: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(factor, _identity(matrix), upper=False).mT
 
 
-def _whitener(centres: Tensor, ratio: Tensor) -> Tensor:
+def _whitener(kernel: Covariance, centres: Tensor, ratio: Tensor) -> Tensor:
     jitter = (1e-3 * ratio).clamp_min(1e-12) * _identity(centres)
-    return _inverse_root(_squared_exponential(centres, centres) + jitter)
+    return _inverse_root(kernel(centres, centres) + jitter)
 
 
-def _exact(points: Tensor, targets: Tensor, ratio: Tensor) -> tuple[Tensor, Tensor]:
-    root = _inverse_root(_squared_exponential(points, points) + ratio * _identity(points))
-    return root @ (root.mT @ targets), root
-
-
-def _inducing(
-    centres: Tensor, points: Tensor, targets: Tensor, ratio: Tensor
+def _solve(
+    kernel: Covariance, centres: Tensor, points: Tensor, targets: Tensor, ratio: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The projected-process posterior: every row counts, in time linear in their number."""
-    whiten = _whitener(centres, ratio)
+    """The weights and the root, for a noise of `ratio` in the kernel's units.
+
+    With fewer centres than points it is the projected-process posterior: every row counts, in
+    time linear in their number.
+    """
+    if centres.shape[-2] == points.shape[-2]:
+        root = _inverse_root(kernel(points, points) + ratio * _identity(points))
+        return root @ (root.mT @ targets), root
+    whiten = _whitener(kernel, centres, ratio)
     gram, moment = torch.zeros_like(whiten), torch.zeros_like(whiten[..., :1])
     for chunk, values in zip(points.split(2048, -2), targets.split(2048, -2), strict=True):
-        features = _squared_exponential(chunk, centres) @ whiten
+        features = kernel(chunk, centres) @ whiten
         gram += features.mT @ features
         moment += features.mT @ values
     energy, axes = torch.linalg.eigh(gram)

@@ -31,6 +31,9 @@ class Transitions:
             torch.cat([space.difference(path[1:], path[:-1]) for path in paths]),
         )
 
+    def select(self, rows: Tensor) -> "Transitions":
+        return Transitions(self.states[rows], self.actions[rows], self.changes[rows])
+
     def representative(self, space: Space) -> Tensor:
         """At most MAX_CENTRES rows that cover all the others, however long the system sat still."""
         if len(self) <= MAX_CENTRES:

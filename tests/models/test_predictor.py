@@ -6,7 +6,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 from nuqups.models import predictor
-from nuqups.models.gp import GaussianProcess
+from nuqups.models.exact_gp import GaussianProcess
 from nuqups.models.predictor import freeze
 from tests.systems import task_of, tensor, transitions
 

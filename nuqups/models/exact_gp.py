@@ -1,0 +1,128 @@
+"""Independent Gaussian processes, fitted with GPyTorch on inputs and targets of size 1."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import gpytorch
+import torch
+from gpytorch.distributions import MultivariateNormal
+from gpytorch.kernels import Kernel, RBFKernel, ScaleKernel
+from torch import Tensor
+
+from nuqups.problem.lbfgs import minimise
+
+# Log-normal priors as (median, sd of the log), then hard bounds. Mechanical systems are close to
+# low-order polynomials, which an SE kernel imitates with long lengthscales and a large signal.
+LENGTHSCALE = (6.0, 1.5), (0.05, 1e3)
+SIGNAL_VARIANCE = (8.0, 2.0), (1e-3, 1e3)
+NOISE_VARIANCE = (1e-3, 3.0), (1e-6, 2.0)
+MAX_ITERATIONS = 60
+RAW_REACH = 10.0  # keeps a softplus from 0, and the kernel matrix from being singular
+
+
+@contextmanager
+def exact_solves() -> Iterator[None]:
+    """Cholesky at every size, whatever other libraries have set for the process."""
+    with gpytorch.settings.fast_computations(False, False, False):
+        yield
+
+
+def _logarithmic() -> gpytorch.constraints.Positive:
+    return gpytorch.constraints.Positive(transform=torch.exp, inv_transform=torch.log)
+
+
+class KernelForEach(Kernel):
+    """Copies of any kernel as one batch, each with its own hyperparameters and output scale."""
+
+    def __init__(self, kernel: Kernel, outputs: int) -> None:
+        super().__init__(batch_shape=torch.Size([outputs]))
+        scaled = kernel if isinstance(kernel, ScaleKernel) else ScaleKernel(kernel)
+        self.kernels = torch.nn.ModuleList(copy.deepcopy(scaled) for _ in range(outputs))
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
+        lefts, rights = (x.expand(len(self.kernels), -1, -1) for x in (x1, x2))
+        with gpytorch.settings.lazily_evaluate_kernels(False):
+            triples = zip(self.kernels, lefts, rights, strict=True)
+            return torch.stack([kernel(a, b, diag=diag).to_dense() for kernel, a, b in triples])
+
+
+class GaussianProcess(gpytorch.models.ExactGP):
+    """One zero-mean GP for each column of `targets`, by default with an SE-ARD kernel."""
+
+    def __init__(self, inputs: Tensor, targets: Tensor, kernel: Kernel | None = None) -> None:
+        batch = torch.Size([targets.shape[1]])
+        with torch.device(inputs.device):
+            likelihood = gpytorch.likelihoods.GaussianLikelihood(
+                batch_shape=batch, noise_constraint=_logarithmic()
+            )
+            super().__init__(inputs, targets.T, likelihood)
+            # Our own raw parameters are logarithms. A user's kernel brings its own priors.
+            self.log_priors = {"likelihood.noise_covar.raw_noise": NOISE_VARIANCE}
+            if kernel is None:
+                shape = RBFKernel(
+                    ard_num_dims=inputs.shape[1],
+                    batch_shape=batch,
+                    lengthscale_constraint=_logarithmic(),
+                )
+                self.kernel = ScaleKernel(
+                    shape, batch_shape=batch, outputscale_constraint=_logarithmic()
+                )
+                self.log_priors["kernel.raw_outputscale"] = SIGNAL_VARIANCE
+                self.log_priors["kernel.base_kernel.raw_lengthscale"] = LENGTHSCALE
+            else:
+                self.kernel = KernelForEach(kernel, len(targets.T))
+        self.to(inputs)
+        for name, ((median, _), _) in self.log_priors.items():
+            self.get_parameter(name).data.fill_(math.log(median))
+
+    def forward(self, inputs: Tensor) -> MultivariateNormal:
+        covariance = self.kernel(inputs)
+        return MultivariateNormal(inputs.new_zeros(covariance.shape[:-1]), covariance)
+
+    def posterior(self, inputs: Tensor) -> MultivariateNormal:
+        """The latent functions at `inputs` (B, I), with batch shape (outputs,)."""
+        with exact_solves(), torch.device(inputs.device):
+            return self.eval()(inputs)
+
+    def fit(
+        self, residuals: Callable[[], Tensor] | None = None, of_mean: Sequence[Tensor] = ()
+    ) -> "GaussianProcess":
+        """Maximise the marginal likelihood times the priors.
+
+        A mean function is fitted too through `residuals`, which gives the (N, E) targets from its
+        parameters `of_mean`. Those have a standard normal prior.
+        """
+        self.train()
+        (inputs,) = self.train_inputs
+
+        def loss() -> Tensor:
+            targets = self.train_targets if residuals is None else residuals().T
+            total = -self.likelihood(self(inputs)).log_prob(targets).sum()
+            for name, ((median, sd), _) in self.log_priors.items():
+                gap = (self.get_parameter(name) - math.log(median)) / sd
+                total = total + 0.5 * gap.square().sum()
+            for _, module, prior, value, _ in self.named_priors():
+                total = total - prior.log_prob(value(module)).sum()
+            return total + sum(0.5 * parameter.square().sum() for parameter in of_mean)
+
+        free = {name: p for name, p in self.named_parameters() if p.requires_grad}
+        bounds = [self._bounds(name) for name, p in free.items() for _ in range(p.numel())]
+        bounds += [(None, None)] * sum(parameter.numel() for parameter in of_mean)
+        with exact_solves(), torch.device(inputs.device):
+            parameters = [*free.values(), *of_mean]
+            minimise(loss, parameters, bounds, maxiter=MAX_ITERATIONS, ftol=1e-4, maxcor=30)
+        return self.eval()
+
+    def _bounds(self, name: str) -> tuple[float | None, float | None]:
+        if name in self.log_priors:
+            low, high = self.log_priors[name][1]
+            return math.log(low), math.log(high)
+        constraint = self.constraint_for_parameter_name(name)
+        if constraint is None:
+            return None, None
+        if constraint.enforced:
+            return -RAW_REACH, 10 * RAW_REACH
+        return constraint.lower_bound.max().item(), constraint.upper_bound.min().item()
