@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.models.base import Dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.policies.families import Linear
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import make_task
-from nuqups.propagation.base import ClosedLoop
 
 
 def tensor(values):

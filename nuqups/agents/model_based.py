@@ -12,9 +12,11 @@ from torch import Tensor
 
 from nuqups.agents.base import FORECAST_LEVELS, Agent, Forecast, Metrics, Trial
 from nuqups.agents.exploration import first_excitation
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
+from nuqups.models.base import Dynamics, Model
 from nuqups.models.diagnostics import prediction_errors
-from nuqups.models.learned import LearnedDynamics, fit_dynamics
+from nuqups.models.gp import GPModel
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
 from nuqups.policies.families import Policy
@@ -23,9 +25,8 @@ from nuqups.problem.episode import Episode
 from nuqups.problem.rest import rest_action
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop, Propagator
+from nuqups.propagation.base import Propagator
 from nuqups.propagation.particles import ParticleObjective, Particles
-from nuqups.search.conditioning import conditioned
 from nuqups.search.improve import Search
 
 log = logging.getLogger(__name__)
@@ -46,9 +47,13 @@ class ModelBasedAgent(Agent):
         seed: int = 0,
         device: torch.device | str = "cpu",
         effort: float | None = None,
+        model: Model | None = None,
+        search: Search | None = None,
     ) -> None:
         self.task, self.policy, self.propagator, self.seed = task, policy, propagator, seed
-        self.device, self.effort = torch.device(device), 1.0 if effort is None else effort
+        require(effort is None or search is None, "give agent.effort or search, not both")
+        self.device, self.model = torch.device(device), model or GPModel()
+        self.search = search or (Search() if effort is None else Search(effort))
         task.objective()
         require(
             len(task.space.states) <= MAX_STATES and len(task.space.actions) <= MAX_ACTIONS,
@@ -59,15 +64,14 @@ class ModelBasedAgent(Agent):
             task.steps <= most,
             f"a model of this size predicts at most {most} steps: set task.lookahead",
         )
-        valid = isinstance(self.effort, int | float) and 0 < self.effort < math.inf
-        require(valid, f"agent.effort must be a positive number, not {effort!r}")
+        self.model.check(task)
         propagator.check(task, policy, self.device)
         self.told = 0
         self.episodes: list[tuple[Tensor, Tensor]] = []
         self.logged: list[Tensor] = []  # the actions of episodes that it did not ask for
         self.parameters = self._tensor(policy.resting(self.rest))
         self.bold = self.parameters  # for the next trial; mostly the recommendation itself
-        self.dynamics: LearnedDynamics | None = None
+        self.dynamics: Dynamics | None = None
 
     @property
     def rest(self) -> np.ndarray:
@@ -101,7 +105,7 @@ class ModelBasedAgent(Agent):
             metrics["expected_return"] = self._foresee(self.dynamics, trial, episode.observations)
         return metrics
 
-    def _foresee(self, dynamics: LearnedDynamics, trial: Trial, observations: np.ndarray) -> float:
+    def _foresee(self, dynamics: Dynamics, trial: Trial, observations: np.ndarray) -> float:
         """Keep what the model says of a trial from its real start, and give its expected return."""
         space = self.task.space
         states = space.state(observations)
@@ -122,10 +126,9 @@ class ModelBasedAgent(Agent):
         data = Transitions.of(self.task.space, self.episodes)
         rows = data.representative(self.task.space)
         try:
-            dynamics = fit_dynamics(self.task, data, rows)  # line 8
-            quick = replace(dynamics, gp=dynamics.gp.pruned())
-            loop = ClosedLoop(self.task, quick, self.policy, len(self.episodes))
-            found, bold = self.search(loop, data.states[rows], rng)
+            dynamics = self.model.fit(self.task, self.episodes)  # line 8
+            loop = ClosedLoop(self.task, dynamics.pruned(), self.policy, len(self.episodes))
+            found, bold = self.improve(loop, data.states[rows], rng)
             # Fresh nodes judge the result, so the search cannot have fitted their errors.
             objective = self.propagator.objective(loop, found, draw_seed(rng))
             metrics = objective.report(found)
@@ -141,13 +144,11 @@ class ModelBasedAgent(Agent):
             name: value * repeat if "return" in name else value for name, value in metrics.items()
         }
 
-    def search(
+    def improve(
         self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         """Lines 9 to 12: the parameters to recommend, and those to try next."""
-        return Search(conditioned(loop, seen), seen, rng, self.effort).improve(
-            self.parameters, self.propagator
-        )
+        return self.search.improve(loop, self.parameters, seen, self.propagator, rng)
 
     def recommend(self) -> Controller:
         return Controller(self.policy, self.parameters.cpu().numpy(), self.rest)
@@ -158,6 +159,7 @@ class ModelBasedAgent(Agent):
             "episodes": list(self.episodes),
             "parameters": self.parameters,
             "dynamics": None if self.dynamics is None else self.dynamics.state_dict(),
+            "refit": self.dynamics is not None,  # where the model stores nothing
             "bold": self.bold,
             "logged": list(self.logged),
         }
@@ -167,9 +169,11 @@ class ModelBasedAgent(Agent):
         self.episodes = [(x.to(self.device), u.to(self.device)) for x, u in state["episodes"]]
         self.logged = list(state.get("logged", []))
         self.parameters = state["parameters"].to(self.device)
-        self.dynamics = state["dynamics"] and LearnedDynamics.from_state_dict(
-            self.task.space, state["dynamics"], self.device
-        )
+        self.dynamics = None
+        if state["dynamics"]:
+            self.dynamics = self.model.load(self.task, state["dynamics"], self.device)
+        elif state.get("refit"):
+            self.dynamics = self.model.fit(self.task, self.episodes)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.float64, device=self.device)
@@ -182,9 +186,20 @@ def nuqups(
     seed: int = 0,
     device: torch.device | str = "cpu",
     effort: float | None = None,
+    model: Model | None = None,
+    search: Search | None = None,
 ) -> ModelBasedAgent:
-    return ModelBasedAgent(task, policy, rule, seed, device, effort)
+    return ModelBasedAgent(task, policy, rule, seed, device, effort, model, search)
 
 
-def particles(task: Task, policy: Policy, count: int = Particles.count, **settings: Any) -> Agent:
-    return ModelBasedAgent(task, policy, Particles(count), **settings)
+def particles(
+    task: Task,
+    policy: Policy,
+    count: int = Particles.count,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+    effort: float | None = None,
+    model: Model | None = None,
+    search: Search | None = None,
+) -> ModelBasedAgent:
+    return ModelBasedAgent(task, policy, Particles(count), seed, device, effort, model, search)

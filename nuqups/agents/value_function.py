@@ -8,10 +8,10 @@ import math
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.families import Greedy
 from nuqups.problem.arrays import constant, sobol
 from nuqups.problem.space import embed
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.moments.gaussian import Embedding, Gaussian
 
 NOISE = 1e-2  # of the value GP, relative to its signal variance

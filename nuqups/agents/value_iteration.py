@@ -11,12 +11,13 @@ from torch import Tensor
 from nuqups.agents.base import Metrics
 from nuqups.agents.model_based import ModelBasedAgent
 from nuqups.agents.value_function import iterate_values
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require, require_choice, require_count
+from nuqups.models.base import Model
 from nuqups.policies.controller import Controller
 from nuqups.policies.families import Greedy, Policy
 from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.memory import require_memory
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.search.ascent import climb_noisy
@@ -37,6 +38,7 @@ class PVI(ModelBasedAgent):
         levels: int = Greedy.levels,
         discount: float | None = None,
         sweeps: int = 200,
+        model: Model | None = None,
     ) -> None:
         task.objective()
         require_count("agent.support", support, least=2)
@@ -47,9 +49,9 @@ class PVI(ModelBasedAgent):
         self.greedy = Greedy(task.space, units=support, levels=levels)
         needed = 8 * 4 * support**2 * (self.greedy.outputs + 1)
         require_memory(f"agent.support={support}", needed, torch.device(device))
-        super().__init__(task, self.greedy, Particles(), seed, device)
+        super().__init__(task, self.greedy, Particles(), seed, device, model=model)
 
-    def search(
+    def improve(
         self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         found = iterate_values(loop, self.greedy, seen, self.discount, self.sweeps, draw_seed(rng))

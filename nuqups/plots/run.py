@@ -10,6 +10,7 @@ import torch
 from matplotlib.figure import Figure
 
 from nuqups.agents.base import Forecast
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require, with_defaults
 from nuqups.models.learned import fit_dynamics
 from nuqups.models.transitions import Transitions
@@ -19,7 +20,6 @@ from nuqups.plots.success import map_slice, success_figure
 from nuqups.policies.controller import Controller
 from nuqups.problem.rewards import FunctionReward
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature.success import TargetSet
 from nuqups.runs.build import process_settings, stored_task
 from nuqups.runs.folder import write_atomically

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature.lattice import MAX_GRID_DIMENSIONS
 from nuqups.propagation.quadrature.success import TargetSet, success_map
 

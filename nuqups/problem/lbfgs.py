@@ -1,4 +1,4 @@
-"""SciPy's L-BFGS-B on tensors. It keeps bounds, and spares the second that torch.optim loads for."""
+"""L-BFGS-B on tensors. It is SciPy's, which keeps bounds; torch.optim takes a second to load."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,7 +30,9 @@ def minimise(
         with torch.enable_grad():
             # The second term gives a loss without any slope a gradient of 0.
             value = loss() + 0 * sum(parameter.sum() for parameter in parameters)
-            slopes = torch.cat([slope.flatten() for slope in torch.autograd.grad(value, parameters)])
+            slopes = torch.cat(
+                [slope.flatten() for slope in torch.autograd.grad(value, parameters)]
+            )
         height = value.nan_to_num(torch.inf, torch.inf).item()
         if height < lowest:
             best, lowest = values.copy(), height

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nuqups.errors import require
 from nuqups.problem.arrays import constant
+from nuqups.problem.cubature import sigma_points
 from nuqups.problem.space import Space
 
 
@@ -19,9 +20,7 @@ class Reward:
 
     def expected(self, mean: Tensor, variance: Tensor, action: Tensor) -> Tensor:
         """The mean reward under a Gaussian with independent axes, by a rule of degree 3."""
-        size = mean.shape[-1]
-        axes = torch.diag_embed((size * variance).clamp_min(1e-300).sqrt())
-        points = mean.unsqueeze(-2) + torch.cat([axes, -axes], -2)
+        points = sigma_points(mean, torch.diag_embed(variance.clamp_min(1e-300).sqrt()))
         return self(points, action.unsqueeze(-2).expand(*points.shape[:-1], -1)).mean(-1)
 
     def cost(self, state: Tensor, action: Tensor) -> Tensor:

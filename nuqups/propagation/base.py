@@ -6,37 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nuqups.models.base import Dynamics
+from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.families import Policy
-from nuqups.problem.rewards import Reward
-from nuqups.problem.starts import Start
 from nuqups.problem.task import Task
-
-
-@dataclass(frozen=True)
-class ClosedLoop:
-    """All that a prediction needs, but for the policy's parameters."""
-
-    task: Task
-    dynamics: Dynamics
-    policy: Policy
-    episodes: int = 1  # how many the model has learned from
-
-    @property
-    def start(self) -> Start:
-        return self.task.objective()[0]
-
-    @property
-    def reward(self) -> Reward:
-        return self.task.objective()[1]
-
-    @property
-    def device(self) -> torch.device:
-        return self.dynamics.sensor_sd.device
-
-    @property
-    def size(self) -> int:
-        return len(self.task.space.states)
 
 
 @dataclass(frozen=True)
@@ -77,6 +49,15 @@ class Objective(ABC):
 
 
 class Propagator(ABC):
+    """A way to predict a policy's return. A subclass needs only `objective`.
+
+    Example:
+        >>> class Few(nuqups.Propagator):
+        ...     def objective(self, loop, around, seed):
+        ...         return nuqups.Particles(16).objective(loop, around, seed)
+        >>> nuqups.train(task="mountain_car", rule=Few())
+    """
+
     @abstractmethod
     def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:
         """An objective that is accurate for parameters near `around`."""

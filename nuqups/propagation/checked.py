@@ -6,7 +6,8 @@ import math
 import torch
 from torch import Tensor
 
-from nuqups.propagation.base import ClosedLoop, Objective
+from nuqups.closed_loop import ClosedLoop
+from nuqups.propagation.base import Objective
 from nuqups.propagation.particles import ParticleObjective
 
 log = logging.getLogger(__name__)

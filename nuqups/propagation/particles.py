@@ -6,11 +6,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require_count
 from nuqups.policies.families import Policy
 from nuqups.problem.arrays import sobol
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop, Distribution, Objective, Propagator
+from nuqups.propagation.base import Distribution, Objective, Propagator
 from nuqups.propagation.memory import require_memory
 
 
@@ -50,8 +51,8 @@ class ParticleObjective(Objective):
         loop, law = self.loop, self.loop.policy.bind(parameters)
         states, actions = [self.starts.expand(*parameters.shape[:-1], -1, -1)], []
         for sensor, process in zip(self.sensor, self.process, strict=True):
-            actions.append(law(states[-1] + sensor))
-            mean, variance = loop.dynamics(states[-1], actions[-1])
+            action, mean, variance = loop.step(law, states[-1], sensor)
+            actions.append(action)
             states.append(mean.addcmul((variance + 1e-300).sqrt(), process))
         path, applied = torch.stack(states), torch.stack(actions)
         alive = loop.task.survival(path)
@@ -70,6 +71,15 @@ class ParticleObjective(Objective):
 
 @dataclass(frozen=True)
 class Particles(Propagator):
+    """Predicts with sampled trajectories.
+
+    Args:
+        count: How many.
+
+    Example:
+        >>> nuqups.train(task="cart_pole", rule=nuqups.Particles(256))
+    """
+
     count: int = 128
 
     def __post_init__(self) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-import numpy as np
-import scipy.optimize
 import torch
 from torch import Tensor
+
+from nuqups.problem.lbfgs import minimise
 
 
 def value_and_gradient(
@@ -51,21 +51,12 @@ def climb_smooth(
     objective: Callable[[Tensor], Tensor], parameters: Tensor, size: int, steps: int, reach: float
 ) -> Tensor:
     """L-BFGS, no further than `reach` in any weight. Gives the best point that it saw."""
-    best, best_value = parameters, -np.inf
-
-    def loss(move: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best, best_value
-        point = parameters.clone()
-        point[:size] += unit * parameters.new_tensor(move)
-        value, gradient = value_and_gradient(objective, point, size)
-        if value > best_value:
-            best, best_value = point, value.item()
-        return -value.item(), -unit * gradient.cpu().numpy()
-
     unit = reach / 8  # L-BFGS-B's first step has about unit length
+    move = torch.zeros_like(parameters[:size], requires_grad=True)
+
+    def moved() -> Tensor:
+        return torch.cat([parameters[:size] + unit * move, parameters[size:]])
+
     options = {"maxfun": steps, "maxiter": steps, "maxls": 4, "ftol": 1e-4, "maxcor": 20}
-    bounds = [(-8, 8)] * size
-    scipy.optimize.minimize(
-        loss, np.zeros(size), jac=True, method="L-BFGS-B", bounds=bounds, options=options
-    )
-    return best
+    minimise(lambda: -objective(moved()), [move], [(-8, 8)] * size, **options)
+    return moved().detach()

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.rewards import Reward, SaturatingReward
-from nuqups.propagation.base import ClosedLoop
 
 MODERATE = 0.05, 20.0  # ranges of the reward for which the search's constants are tuned
 

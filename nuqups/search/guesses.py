@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.base import RIDGE
 from nuqups.problem.arrays import draw_seed, sobol, spread
-from nuqups.propagation.base import ClosedLoop
 from nuqups.search.ilqr import Planner, Plans
 from nuqups.search.lqr import balancing_laws
 

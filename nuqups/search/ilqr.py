@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import constant
-from nuqups.propagation.base import ClosedLoop
 
 STEP_SIZES = (1.0, 0.5, 0.2, 0.05)
 HORIZON_SHARES = (0.3, 0.3, 0.4, 0.6, 1.0)  # a short plan is easy, and seeds a longer one

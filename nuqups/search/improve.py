@@ -7,11 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
+from nuqups.errors import require
 from nuqups.models.base import MeanDynamics
 from nuqups.problem.arrays import draw_seed, spread
-from nuqups.propagation.base import ClosedLoop, Propagator
+from nuqups.propagation.base import Propagator
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.search.ascent import climb_noisy, climb_smooth
+from nuqups.search.conditioning import conditioned
 from nuqups.search.evolution import breed
 from nuqups.search.guesses import balancing_guesses, planned_guesses
 from nuqups.search.screening import sampled, score, screen
@@ -25,6 +28,35 @@ PROMISE = 0.05  # the share of the return by which a doubtful policy must lead t
 
 @dataclass(frozen=True)
 class Search:
+    """Finds a policy on a fitted model. A subclass may replace `improve`.
+
+    Args:
+        effort: Scales the work.
+
+    Example:
+        >>> nuqups.train(task="cart_pole", search=nuqups.Search(effort=2))
+    """
+
+    effort: float = 1.0
+
+    def __post_init__(self) -> None:
+        valid = isinstance(self.effort, int | float) and 0 < self.effort < math.inf
+        require(valid, f"agent.effort must be a positive number, not {self.effort!r}")
+
+    def improve(
+        self,
+        loop: ClosedLoop,
+        previous: Tensor,
+        seen: Tensor,
+        propagator: Propagator,
+        rng: np.random.Generator,
+    ) -> tuple[Tensor, Tensor]:
+        """The parameters to recommend, and those to try next. `seen` are (N, D) real states."""
+        return _Round(conditioned(loop, seen), seen, rng, self.effort).improve(previous, propagator)
+
+
+@dataclass(frozen=True)
+class _Round:
     loop: ClosedLoop
     seen: Tensor  # (N, D) real states, which give every quantity its scale
     rng: np.random.Generator

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nuqups.propagation.base import ClosedLoop
+from nuqups.closed_loop import ClosedLoop
 from nuqups.search.ilqr import linearise
 
 DOUBLINGS = 8  # the Riccati equation is solved for a horizon of 2^DOUBLINGS steps

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import draw_seed
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import ParticleObjective
 
 BATCH = 4096  # trajectories at a time, to bound the memory

@@ -8,11 +8,12 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
 from nuqups.problem.arrays import stream
 from nuqups.problem.starts import UniformStart
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop, Propagator
+from nuqups.propagation.base import Propagator
 from nuqups.propagation.moments.matching import MomentMatching
 from nuqups.propagation.particles import Particles
 from nuqups.propagation.quadrature.composed import Composed

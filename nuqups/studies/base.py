@@ -14,10 +14,11 @@ from torch import Tensor
 from nuqups.agents.base import Agent
 from nuqups.agents.model_based import ModelBasedAgent
 from nuqups.agents.value_iteration import PVI
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import InputError, require, require_count
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop, Propagator
+from nuqups.propagation.base import Propagator
 
 Numbers = dict[str, Any]
 MOMENTS = "moment matching"

@@ -10,8 +10,9 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import rel_entr
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
-from nuqups.propagation.base import ClosedLoop, Distribution
+from nuqups.propagation.base import Distribution
 from nuqups.propagation.moments.matching import MomentMatching
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.studies.base import MOMENTS, Learned, Numbers, Study, batches, started_at

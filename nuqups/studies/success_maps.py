@@ -7,9 +7,9 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
 from nuqups.problem.arrays import draw_seed, stream
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.moments.matching import MomentMatching
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.search.ascent import climb_smooth

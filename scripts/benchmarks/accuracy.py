@@ -17,7 +17,8 @@ from torch import Tensor
 
 import nuqups
 from nuqups.agents.model_based import ModelBasedAgent
-from nuqups.propagation.base import ClosedLoop, Objective
+from nuqups.closed_loop import ClosedLoop
+from nuqups.propagation.base import Objective
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.runs.build import build_learner

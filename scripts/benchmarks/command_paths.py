@@ -18,7 +18,7 @@ from omegaconf import OmegaConf
 from torch.utils.tensorboard import SummaryWriter
 
 import nuqups
-from nuqups.propagation.base import ClosedLoop
+from nuqups.closed_loop import ClosedLoop
 from nuqups.runs.journal import Journal
 from scripts.benchmarks import plain
 from scripts.benchmarks.core_paths import SEED, Row, learned, plain_sample

@@ -11,13 +11,13 @@ import torch
 
 from gibo.synthetic import SyntheticFunction
 from nuqups.agents.base import Agent, Trial
+from nuqups.closed_loop import ClosedLoop
 from nuqups.config.compose import compose
 from nuqups.models.learned import fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature.fixed import FixedNodes
 from nuqups.propagation.quadrature.grid import Grid
 from nuqups.runs.build import build_learner
@@ -119,7 +119,7 @@ def policy_search(factor: float) -> Row:
     loop, _, model = learned("mountain_car")
     agent, steps = learner("task=mountain_car", f"agent.effort={factor}")[1], round(50 * factor)
     seen = transitions(loop.task, random_episodes("mountain_car", 120)).states
-    ours = cpu_seconds(lambda: agent.search(loop, seen, np.random.default_rng(SEED)))
+    ours = cpu_seconds(lambda: agent.improve(loop, seen, np.random.default_rng(SEED)))
     theirs = cpu_seconds(partial(plain.search, model, loop, steps))
     return Row(f"effort {factor:g}", ours, theirs, f"{steps} Adam steps, 100 particles")
 

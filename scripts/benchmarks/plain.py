@@ -9,8 +9,8 @@ from botorch.optim import optimize_acqf
 from torch import Tensor
 
 from gibo import GradientInformation
+from nuqups.closed_loop import ClosedLoop
 from nuqups.models.transitions import Transitions
-from nuqups.propagation.base import ClosedLoop
 
 BATCH = 100  # particles at a time, since GPyTorch works on their joint covariance
 

@@ -14,11 +14,11 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.models.learned import fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.policies.families import Linear
 from nuqups.problem.task import make_task
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.search.ascent import value_and_gradient
 

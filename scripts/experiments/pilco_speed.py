@@ -13,13 +13,13 @@ import numpy as np
 import torch
 
 from nuqups.agents.base import Trial
+from nuqups.closed_loop import ClosedLoop
 from nuqups.config.compose import compose
 from nuqups.models.learned import fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
 from nuqups.policies.families import RBF, Linear
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.moments.matching import MomentMatching
 from nuqups.runs.build import build_task
 from nuqups.runs.environment import describe, make_environment

@@ -9,13 +9,13 @@ import torch
 import nuqups
 from nuqups.agents.value_function import expected_kernel, iterate_values
 from nuqups.agents.value_iteration import PVI, LinPVI, fit_actions
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import InputError
 from nuqups.models.base import Dynamics
 from nuqups.policies.controller import Controller, make_policy
 from nuqups.policies.families import Greedy
 from nuqups.problem.arrays import sobol
 from nuqups.problem.task import make_task
-from nuqups.propagation.base import ClosedLoop
 
 TASK = make_task(
     observations=["x"],

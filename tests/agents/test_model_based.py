@@ -53,7 +53,7 @@ def test_a_failed_fit_keeps_the_policy_and_the_data(monkeypatch):
     def fail(*_):
         raise torch.linalg.LinAlgError("not positive-definite")
 
-    monkeypatch.setattr(model_based, "fit_dynamics", fail)
+    monkeypatch.setattr(type(agent.model), "fit", fail)
     assert agent.tell(None, episode)["learning_failed"] == 1
     assert np.array_equal(agent.recommend().parameters, before) and len(agent.episodes) == 2
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from nuqups.agents.model_based import nuqups
+from nuqups.closed_loop import ClosedLoop
 from nuqups.models.learned import LearnedDynamics, fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import make_policy
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import Particles
 from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.search.ascent import value_and_gradient

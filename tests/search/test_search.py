@@ -5,8 +5,8 @@ import pytest
 import scipy.linalg
 import torch
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.controller import make_policy
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.search.ascent import climb_noisy, climb_smooth
@@ -81,5 +81,5 @@ def test_the_search_swings_up_a_weak_pendulum_from_any_seed():
         rng = np.random.default_rng(seed)
         seen = tensor(rng.normal([3, 0], [1.5, 3], (50, 2)))
         idle = loop.policy.pack(tensor([0.0] * loop.policy.size))
-        best, _ = Search(loop, seen, rng).improve(idle, Lattice(2500))
+        best, _ = Search().improve(loop, idle, seen, Lattice(2500), rng)
         assert ParticleObjective(loop, 64, 0).paths(best).rewards[-5:].mean() > 0.95

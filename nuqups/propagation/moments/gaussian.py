@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from nuqups.problem.cubature import sigma_points
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -89,7 +91,7 @@ def by_cubature(x: Gaussian, function: Callable[[Tensor], Tensor]) -> Moments:
     """For a function (B, K, n) -> (B, K, m) without a closed form: 2n points, degree 3."""
     root = x.root()
     axes = math.sqrt(x.size) * root.mT
-    values = function(x.mean.unsqueeze(-2) + torch.cat([axes, -axes], -2))
+    values = function(sigma_points(x.mean, root))
     mean = values.mean(-2)
     centred = values - mean.unsqueeze(-2)
     ahead, behind = values.chunk(2, -2)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import InputError, require, require_count
 from nuqups.models.learned import LearnedDynamics
 from nuqups.models.transitions import MAX_CENTRES
@@ -13,7 +14,7 @@ from nuqups.policies.families import Policy
 from nuqups.problem.arrays import sobol
 from nuqups.problem.starts import Start, UniformStart
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop, Distribution, Objective, Propagator
+from nuqups.propagation.base import Distribution, Objective, Propagator
 from nuqups.propagation.checked import CrossChecked
 from nuqups.propagation.memory import require_memory
 from nuqups.propagation.moments.gaussian import Gaussian
@@ -44,10 +45,11 @@ class MomentObjective(CrossChecked):
     exact_gradient = True
 
     def __init__(self, loop: ClosedLoop, starts: int, points: int, seed: int) -> None:
-        if not isinstance(loop.dynamics, LearnedDynamics):
-            raise InputError("moment matching needs a learned GP model")
+        dynamics = loop.dynamics
+        if not isinstance(dynamics, LearnedDynamics) or dynamics.prior is not None:
+            raise InputError("moment matching needs a GP model without a prior")
         self.loop, self.points, self.seed, self.name = loop, points, seed, "moment matching"
-        self.step = Step(loop.dynamics, loop.policy)
+        self.step = Step(dynamics, loop.policy)
         self.start = start_gaussians(loop.start, starts, loop.dynamics.sensor_sd)
 
     def _solve(self, parameters: Tensor) -> tuple[Tensor, list[Gaussian], Tensor]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from nuqups.problem.arrays import constant
+from nuqups.problem.cubature import chance_between
 from nuqups.problem.rewards import GaussianReward, Reward, TipReward
 from nuqups.problem.task import Task
 from nuqups.propagation.moments.gaussian import Embedding, Gaussian, by_cubature, saturating
@@ -40,6 +41,5 @@ def chance_inside(task: Task, mean: Tensor, variance: Tensor) -> Tensor:
     for name, (low, high) in task.limits.items():
         index = task.space.index(name)
         centre, sd = mean[..., index], variance[..., index].clamp_min(1e-18).sqrt()
-        below = torch.special.ndtr
-        chance = chance * (below((high - centre) / sd) - below((low - centre) / sd))
+        chance = chance * chance_between(low, high, centre, sd)
     return chance

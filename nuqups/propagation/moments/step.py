@@ -5,7 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from nuqups.errors import InputError
 from nuqups.models.learned import LearnedDynamics
+from nuqups.models.predictor import Predictor
 from nuqups.policies.families import Policy
 from nuqups.propagation.moments.gaussian import Embedding, Gaussian, squares
 from nuqups.propagation.moments.gp import KernelMoments
@@ -24,6 +26,8 @@ class Step:
     """
 
     def __init__(self, dynamics: LearnedDynamics, policy: Policy) -> None:
+        if not isinstance(dynamics.gp, Predictor):
+            raise InputError("moment matching needs the SE kernel")
         self.dynamics, self.policy, self.gp = dynamics, policy, KernelMoments(dynamics.gp)
         space, size = dynamics.space, len(dynamics.carry)
         identity = torch.eye(size).to(dynamics.carry)

@@ -10,11 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import InputError, require, require_choice, require_count
 from nuqups.policies.families import Policy
 from nuqups.problem.arrays import sobol
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop, Propagator
+from nuqups.propagation.base import Propagator
 from nuqups.propagation.memory import require_memory
 from nuqups.propagation.quadrature.cell_rules import CellRule, gauss_legendre, stroud_cn_3_1
 from nuqups.propagation.quadrature.density import MAX_WIDTH, DensityColumns

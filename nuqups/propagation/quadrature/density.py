@@ -7,7 +7,8 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from nuqups.propagation.base import ClosedLoop
+from nuqups.closed_loop import ClosedLoop
+from nuqups.problem.cubature import chance_between
 from nuqups.propagation.checked import CrossChecked
 from nuqups.propagation.quadrature.fixed import FixedNodes
 from nuqups.propagation.quadrature.partition import Partition, Visits
@@ -80,9 +81,9 @@ class DensityColumns(CrossChecked, FixedNodes):
             logs.addcmul_(gaps.square(), -0.5 / sd[:, axis, None].square())
         # What falls outside the box is lost. So is the rim of a Gaussian too wide for its column:
         # normalising would make the model look surer than it is.
-        below = torch.special.ndtr((self.box.unsqueeze(1) - mean) / sd)
+        inside = chance_between(self.box[0], self.box[1], mean, sd)
         within = torch.erf(self.reach[nearest] / (2**0.5 * sd)) / math.erf(REACH / 2**0.5)
-        sums = mass * ((below[1] - below[0]) * within.clamp_max(1)).prod(-1)
+        sums = mass * (inside * within.clamp_max(1)).prod(-1)
         return near, torch.threshold(logs.softmax(-1), NEGLIGIBLE, 0) * sums.unsqueeze(-1)
 
     def report(self, parameters: Tensor) -> dict[str, float]:

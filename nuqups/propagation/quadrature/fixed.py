@@ -1,15 +1,15 @@
 """Quadrature on nodes that stay put: one Φ serves every time step (equations 9 and 10)."""
 
-import math
 from abc import abstractmethod
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop, Prediction
 from nuqups.policies.families import Policy
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop, Distribution, Objective
+from nuqups.propagation.base import Distribution, Objective
 from nuqups.propagation.quadrature.table import Rows, at_nodes
 from nuqups.propagation.quadrature.transition import Transition
 
@@ -35,7 +35,6 @@ class FixedNodes(Objective):
         self.alive = loop.task.survival(nodes)
         self.phi = Transition(start, width, loop.task.steps)
         self.dynamics = at_nodes(loop.dynamics, loop.task.space, nodes)
-        self.sensor_errors = (simplex(loop.size, nodes) * loop.dynamics.sensor_sd).unsqueeze(1)
         # Lost mass earns the worst reward there is, so that a search gains nothing by losing it.
         self.worst = loop.reward(nodes, loop.policy(around, nodes)).min().clamp_max(0).detach()
         left = torch.arange(loop.task.steps, -1, -1, dtype=nodes.dtype, device=nodes.device)
@@ -46,16 +45,13 @@ class FixedNodes(Objective):
     def columns(self, mean: Tensor, variance: Tensor, mass: Tensor) -> tuple[Tensor, Tensor]:
         """Spread (B, D) Gaussians of (B,) mass over the nodes: Φ's (B, width) targets, values."""
 
-    def predictions(self, parameters: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        """Some nodes' next mean and variance, sensor noise included, and their mean action."""
-        actions = self.loop.policy(parameters, self.nodes[rows] + self.sensor_errors)
-        means, variances = self.dynamics(rows, actions)
-        mean = means.mean(0)
-        return mean, (variances + (means - mean).square()).mean(0), actions.mean(0)
+    def predictions(self, parameters: Tensor, rows: Rows) -> Prediction:
+        law = self.loop.policy.bind(parameters)
+        return self.loop.averaged_step(law, self.nodes[rows], lambda _, u: self.dynamics(rows, u))
 
     def _step(self, parameters: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """Some nodes' columns, and (2, B): the reward that each earns and the mass it loses."""
-        (mean, variance, action), alive = self.predictions(parameters, rows), self.alive[rows]
+        (action, mean, variance), alive = self.predictions(parameters, rows), self.alive[rows]
         targets, values = self.columns(mean, variance, alive)
         reward = self.loop.reward.expected(mean, variance, action)
         return targets, values, torch.stack([reward * alive, alive - values.sum(-1)])
@@ -106,9 +102,3 @@ class FixedNodes(Objective):
 def bytes_per_node(task: Task, policy: Policy, width: int) -> int:
     """Masses and worths, Φ, the table of predictions, and the policy's basis."""
     return 8 * (4 * task.steps + 3 * width + 24 * len(task.space.states) + 3 * policy.basis_size)
-
-
-def simplex(size: int, like: Tensor) -> Tensor:
-    """size + 1 points with mean 0 and unit covariance: the smallest rule of degree 2."""
-    ranks = torch.arange(size + 1, dtype=like.dtype, device=like.device)
-    return math.sqrt(2) * torch.cos(math.pi * (ranks[:, None] + 0.5) * ranks[1:] / (size + 1))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import sobol
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.checked import CrossChecked
 from nuqups.propagation.particles import ParticleObjective, Paths
 from nuqups.propagation.quadrature.fixed import FixedNodes

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require, require_count
 from nuqups.policies.families import Policy
 from nuqups.problem.task import Task
-from nuqups.propagation.base import ClosedLoop, Objective, Propagator
+from nuqups.propagation.base import Objective, Propagator
 from nuqups.propagation.memory import require_memory
 from nuqups.propagation.particles import bytes_for_gradient
 from nuqups.propagation.quadrature.fixed import bytes_per_node
@@ -24,7 +25,16 @@ MIN_NODES = 100
 
 @dataclass(frozen=True)
 class Lattice(Propagator):
-    nodes: int | None = None  # in all up to two dimensions, and for each time step above
+    """Predicts by quadrature on regular nodes.
+
+    Args:
+        nodes: The budget: in all up to two states, and for each time step above.
+
+    Example:
+        >>> nuqups.train(task="mountain_car", rule=nuqups.Lattice(nodes=4000))
+    """
+
+    nodes: int | None = None
 
     def __post_init__(self) -> None:
         if self.nodes is not None:

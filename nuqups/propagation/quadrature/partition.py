@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import draw_seed, sobol
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature.cell_rules import CellRule
-from nuqups.propagation.quadrature.fixed import simplex
 
 ROUNDS = 64  # groups of rollouts, taken in turn
 MARGIN = 0.2  # of the visited range, on each side
@@ -51,14 +50,10 @@ def visit(loop: ClosedLoop, around: Tensor, noise: float, each: int, seed: int) 
         target = state.new_tensor(task.space.vector(task.target, 0.0))
         state = torch.cat([state, target.expand_as(state)], 1)
     law, means, sds, running = loop.policy.bind(parameters), [], [], []
-    sensor_errors = (simplex(loop.size, state) * loop.dynamics.sensor_sd)[:, None, None]
     alive = torch.ones_like(state[..., 0], dtype=torch.bool)
     for _ in range(task.steps):
         alive = alive & (task.survival(state) > 0.01)
-        # Sensor noise reaches the next state through the policy, and widens each column of Φ.
-        seen = state + sensor_errors
-        states, variances = loop.dynamics(state.expand_as(seen), law(seen))
-        state, variance = states.mean(0), variances.mean(0) + states.var(0, correction=0)
+        _, state, variance = loop.averaged_step(law, state)
         means.append(state)
         sds.append(variance.sqrt())
         running.append(alive & (state + variance).isfinite().all(-1))

@@ -16,8 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import constant, sobol
-from nuqups.propagation.base import ClosedLoop, Distribution, Objective
+from nuqups.propagation.base import Distribution, Objective
 from nuqups.propagation.quadrature.thinning import allot, land
 
 FINEST = 2.0**-10  # spacing, in standard deviations of the whole distribution
@@ -43,8 +44,7 @@ class Reached(Objective):
         states = self.starts
         mass = loop.task.survival(states) / len(states)
         for sensor, offset, levels in zip(self.sensor, self.offsets, self.levels, strict=True):
-            action = law(states + sensor)
-            mean, variance = loop.dynamics(states, action)
+            action, mean, variance = loop.step(law, states, sensor)
             earned = mass @ loop.reward.expected(mean, variance, action)
             if loop.task.limits:  # only then do the parcels become unequal
                 sources, mass = allot(mass, offset[0])

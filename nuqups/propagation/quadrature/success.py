@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
 from nuqups.problem.arrays import constant
+from nuqups.problem.cubature import chance_between
 from nuqups.problem.rewards import FunctionReward
 from nuqups.problem.space import Space
 from nuqups.problem.starts import UniformStart
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.grid import Grid
 from nuqups.propagation.quadrature.lattice import MAX_GRID_DIMENSIONS
@@ -50,8 +51,7 @@ class TargetSet:
     def chance(self, mean: Tensor, variance: Tensor) -> Tensor:
         """Under a Gaussian with independent axes."""
         (gap, radius), sd = self._gap(mean), variance.sqrt().clamp_min(1e-150)
-        below = torch.special.ndtr
-        return (below((radius - gap) / sd) - below((-radius - gap) / sd)).prod(-1)
+        return chance_between(-radius, radius, gap, sd).prod(-1)
 
 
 @torch.no_grad()
@@ -72,7 +72,7 @@ def success_map(
 
 def _pulled_back(grid: Grid, parameters: Tensor, goal: TargetSet, starts: Tensor) -> Tensor:
     """One backward pass through Φ. Mass that leaves the lattice counts as a failure."""
-    mean, variance, _ = grid.predictions(parameters, EVERY)
+    _, mean, variance = grid.predictions(parameters, EVERY)
     grid.phi.targets[:], grid.phi.values[:] = grid.columns(mean, variance, grid.alive)
     transposed = grid.phi.transposed()
     chance = grid.alive * goal.chance(mean, variance)  # the last step is exact

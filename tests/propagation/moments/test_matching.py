@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import InputError
 from nuqups.models.learned import fit_dynamics
 from nuqups.models.transitions import Transitions
@@ -12,7 +13,6 @@ from nuqups.policies.controller import make_policy
 from nuqups.problem.arrays import sobol
 from nuqups.problem.starts import GaussianStart, UniformStart
 from nuqups.problem.task import make_task
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.moments.gaussian import Gaussian, by_cubature, sines, squares
 from nuqups.propagation.moments.matching import MomentMatching, start_gaussians
 from nuqups.propagation.moments.policy import unit_action_moments

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import InputError
 from nuqups.models.base import Dynamics
 from nuqups.policies.controller import make_policy
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import make_task
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.cell_rules import CellRule
 from nuqups.propagation.quadrature.composed import Composed, composed, gauss, stroud
@@ -66,7 +66,7 @@ def test_the_return_and_gradient_converge_to_the_particles(rule, each):
 
 def test_the_columns_equal_dense_normalised_densities():
     objective = gauss(cells=20).objective(LOOP, PARAMETERS, 0)
-    mean, variance, _ = objective.predictions(PARAMETERS, slice(None))
+    _, mean, variance = objective.predictions(PARAMETERS, slice(None))
     rows, values = objective.columns(mean, variance, objective.alive)
     sparse = torch.zeros(len(mean), 500, dtype=torch.float64).scatter(1, rows.long(), values)
     density = torch.distributions.Normal(mean[:, None], variance.sqrt()[:, None])

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import InputError
 from nuqups.policies.families import Linear, LocalLinear
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.propagation.quadrature import transition
 from nuqups.propagation.quadrature.lattice import Lattice

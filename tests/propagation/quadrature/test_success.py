@@ -3,10 +3,10 @@ import pytest
 import scipy.stats
 import torch
 
+from nuqups.closed_loop import ClosedLoop
 from nuqups.models.base import Dynamics
 from nuqups.policies.families import Linear
 from nuqups.problem.task import make_task
-from nuqups.propagation.base import ClosedLoop
 from nuqups.propagation.quadrature import success
 from nuqups.propagation.quadrature.success import TargetSet, sampled_success, success_map
 
