@@ -26,7 +26,10 @@ hydra:
     dir: .
   sweep:
     dir: ${run_dir}
-    subdir: ${hydra.job.override_dirname}
+    subdir: ${job_name:${hydra.job.override_dirname}}
+  callbacks:
+    links:
+      _target_: nuqups.config.sweep_folders.RemoveLinks
   job:
     chdir: false
     config:

@@ -10,11 +10,13 @@ from pathlib import Path
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from nuqups.config.choices import packaged
+from nuqups.config.cluster import outliving_crashes
 from nuqups.config.compose import compose, for_hydra, plain, short_errors
 from nuqups.config.sweep import sweep_job
+from nuqups.config.sweep_folders import job_name
 from nuqups.errors import require
 from nuqups.runs.settings import GROUPS
 
@@ -42,8 +44,9 @@ def launch(arguments: Sequence[str]) -> None:
     # Hydra reads the command line itself, and would print its own traceback for our errors.
     sys.argv = [f"{Path(sys.argv[0]).name} train", *_hydra_arguments(arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"
+    OmegaConf.register_new_resolver("job_name", job_name, replace=True)
     try:
-        with short_errors():
+        with short_errors(), outliving_crashes():
             hydra.main("pkg://nuqups_configs", "config", version_base="1.3")(job)()
     except KeyboardInterrupt as error:
         if not hasattr(error, "__notes__"):

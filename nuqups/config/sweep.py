@@ -7,6 +7,7 @@ import os
 import pkgutil
 import sys
 import threading
+import traceback
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
@@ -19,26 +20,50 @@ from nuqups.errors import InputError
 
 # Loaded once, before the forks. torch would load the last at each job's first model fit.
 SHARED_MODULES = ("nuqups.runs.train", "nuqups.runs.forecast_figure", "sympy")
+# Windows cannot fork, and on macOS the system's libraries may crash in a forked process.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
 def sweep_job(settings: Mapping[str, Any], *, isolate: bool) -> None:
     name = Path(settings["run_dir"]).name
     problem = _in_child(settings) if isolate else _attempt(settings)
     if problem:
-        print(f"[{name}] FAILED: {problem}", file=sys.stderr, flush=True)
-        raise InputError(
-            f"job {name} failed ({problem}). The same command again runs only what is missing."
-        )
+        report_failure(name, problem)
+        raise failure(name, problem)
+
+
+def report_failure(name: str, problem: str) -> None:
+    print(f"[{name}] FAILED: {problem}", file=sys.stderr, flush=True)
+
+
+def failure(name: str, problem: str) -> InputError:
+    return InputError(
+        f"job {name} failed ({problem}). The same command again runs only what is missing."
+    )
 
 
 def _attempt(settings: Mapping[str, Any]) -> str | None:
     from nuqups.runs.train import train
 
     try:
-        train(settings, again=True)
+        train(_without_unused_rule(settings), again=True)
     except (InputError, OSError) as error:
         return str(error)
+    except Exception as error:
+        traceback.print_exc()
+        return f"{type(error).__name__}: {error}"
     return None
+
+
+def _without_unused_rule(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A sweep's `rule=` reaches all of its agents, and is meant for those that take one."""
+    from nuqups.runs.build import takes_rule
+
+    if settings.get("rule") is None or takes_rule(settings):
+        return settings
+    name, choices = Path(settings["run_dir"]).name, settings["choices"]
+    print(f"[{name}] agent={choices['agent']} has no rule, and runs without one", flush=True)
+    return {**settings, "rule": None, "choices": choices | {"rule": None}}
 
 
 @cache
@@ -54,9 +79,12 @@ def _preload(agent: str) -> None:
 
 
 def _in_child(settings: Mapping[str, Any]) -> str | None:
-    """A fork costs no imports, and neither its crash nor its global state reaches later jobs."""
-    _preload(str(settings["agent"].get("_target_")))
-    context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "fork")
+    """Neither a child's crash nor its global state reaches later jobs. A fork costs no imports."""
+    if START_METHOD == "fork":
+        _preload(str(settings["agent"].get("_target_")))
+    else:  # a spawned child takes over our default, and does not know that of joblib's workers
+        multiprocessing.set_start_method(START_METHOD, force=True)
+    context: Any = multiprocessing.get_context(START_METHOD)
     answers, sender = context.Pipe(duplex=False)
     child = context.Process(target=_child, args=(dict(settings), sender))
     child.start()

@@ -13,6 +13,8 @@ from scipy.special import stdtrit
 
 from nuqups.errors import require, require_choice
 from nuqups.plots.sweep import Group, History, load_groups
+from nuqups.runs.folder import write_atomically
+from nuqups.runs.forecast_figure import encoded
 
 SOLVED = 0.9  # the share of test episodes that must succeed
 FORMATS = (".png", ".svg", ".pdf")
@@ -52,15 +54,14 @@ def table(groups: Sequence[Group], metric: str) -> str:
     """In Markdown. A row is for the last episode at which the most runs have the metric."""
     rows = [["task", "settings", "runs", "episode", f"{metric} (95%)", "solved", "failed", "CPU s"]]
     for group in groups:
-        line = curve(group.runs, metric)
+        line, failed = curve(group.runs, metric), _failures(group)
         if not len(line.episodes):
-            rows.append([group.task, group.label, f"0 of {len(group.runs)}", *["-"] * 5])
+            rows.append([group.task, group.label, f"0 of {len(group.runs)}", *"---", failed, "-"])
             continue
         last = np.flatnonzero(line.counts == line.counts.max())[-1]
         episode, count, margin = line.episodes[last], line.counts[last], line.margins[last]
         finals = [m for run in group.runs for m in run if m["episode"] == episode]
         tested = [m["eval_success"] >= SOLVED for m in finals if "eval_success" in m]
-        failed = sum("failure" in m for run in group.runs for m in run[:episode])
         rows.append(
             [
                 group.task,
@@ -69,7 +70,7 @@ def table(groups: Sequence[Group], metric: str) -> str:
                 str(episode),
                 f"{line.means[last]:.4g}" + ("" if count == 1 else f" ± {margin:.3g}"),
                 f"{sum(tested)}/{len(tested)}" if tested else "-",
-                str(failed),
+                failed,
                 f"{np.mean([m['cpu_seconds'] for m in finals]):.1f}",
             ]
         )
@@ -77,6 +78,14 @@ def table(groups: Sequence[Group], metric: str) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
+
+
+def _failures(group: Group) -> str:
+    """The episodes that broke off in the whole of its runs, and the test episodes that did."""
+    lines = [line for run in group.runs for line in run]
+    episodes = sum("failure" in line for line in lines)
+    tests = sum(line.get("eval_failures", 0) for line in lines)
+    return f"{episodes}, and {tests} in tests" if tests else str(episodes)
 
 
 def _as_text(cell: str) -> str:
@@ -100,9 +109,17 @@ def curves_figure(groups: Sequence[Group], metric: str) -> Figure:
         )
         for group in shown:
             _draw(plot, curve(group.runs, metric), labels.index(group.label))
-        names = [f"{group.label} (n={len(group.runs)})" for group in shown]
+        names = []
+        for row, group in enumerate(shown):
+            marked = _mark_failures(plot, group, row, labels.index(group.label))
+            note = f"; × failed: {_failures(group)}" if marked else ""
+            names.append(f"{group.label} (n={len(group.runs)}{note})")
         legend = plot.legend(
-            plot.lines, names, loc="upper left", bbox_to_anchor=(0, -0.18), frameon=False
+            plot.lines[: len(names)],
+            names,
+            loc="upper left",
+            bbox_to_anchor=(0, -0.18),
+            frameon=False,
         )
         for text in legend.get_texts():
             text.set_parse_math(False)
@@ -121,11 +138,21 @@ def _draw(plot: Axes, line: Curve, style: int) -> None:
     plot.fill_between(line.episodes, low, high, color=colour, alpha=0.15, lw=0)
 
 
+def _mark_failures(plot: Axes, group: Group, row: int, style: int) -> bool:
+    """Crosses along the lower edge, where an episode or one of its tests broke off."""
+    lines = (line for run in group.runs for line in run)
+    episodes = sorted({m["episode"] for m in lines if "failure" in m or "eval_failures" in m})
+    if episodes:
+        heights, edge = [0.03 * (row + 1)] * len(episodes), plot.get_xaxis_transform()
+        plot.plot(episodes, heights, f"C{style % 10}x", transform=edge)
+    return bool(episodes)
+
+
 def compare(folders: Sequence[Path], out: Path | None = None, metric: str | None = None) -> str:
     """Draw the curves to `out`, by default in the first folder, and give the table."""
     groups = load_groups(folders)
     metric, out = choose_metric(groups, metric), out or folders[0] / "compare.png"
     require(out.suffix in FORMATS, f"--out must end in one of {', '.join(FORMATS)}, not {out}")
     out.parent.mkdir(parents=True, exist_ok=True)
-    curves_figure(groups, metric).savefig(out, dpi=90)
+    write_atomically(out, encoded(curves_figure(groups, metric), out.suffix[1:], dpi=90))
     return f"{table(groups, metric)}\n\nCurves: {out}"

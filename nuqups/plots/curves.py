@@ -34,7 +34,7 @@ def draw_learning(plot: Axes, lines: Lines) -> None:
     ):
         if (points := series(lines, name)).size:
             plot.plot(*points, style, ms=4, label=label)
-    if failed := [line["episode"] for line in lines if "failure" in line]:
+    if failed := [line["episode"] for line in lines if {"failure", "eval_failures"} & set(line)]:
         edge = plot.get_xaxis_transform()
         plot.plot(failed, [0.02] * len(failed), "C3x", transform=edge, label="failed")
     by_episode(plot, "return")

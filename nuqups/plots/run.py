@@ -22,7 +22,7 @@ from nuqups.problem.rewards import FunctionReward
 from nuqups.problem.task import Task
 from nuqups.propagation.quadrature.success import TargetSet
 from nuqups.runs.build import process_settings, stored_task
-from nuqups.runs.folder import write_atomically
+from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.forecast_figure import forecast_figure, png
 from nuqups.runs.journal import Journal
 from nuqups.runs.stored import load_policy
@@ -42,7 +42,7 @@ def plot(folder: Path, overrides: Mapping[str, Any], out: Path | None = None) ->
         require(isinstance(options[key] or {}, dict), f"give {key} by state, as {key}.NAME=0.1")
     with process_settings({"threads": 1}, trust=False):
         pictures = {name: png(figure) for name, figure in _figures(journal, options)}
-    out = out or journal.folder / "plots"
+    out = out or subfolder(journal.folder, "plots")
     out.mkdir(parents=True, exist_ok=True)
     for name, picture in pictures.items():
         write_atomically(out / f"{name}.png", picture)

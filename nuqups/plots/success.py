@@ -1,6 +1,7 @@
 """The success map as a picture: where the controller can be trusted, on a slice of the states."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from nuqups.errors import require
 from nuqups.propagation.quadrature.lattice import MAX_GRID_DIMENSIONS
 from nuqups.propagation.quadrature.success import TargetSet, success_map
 
+TITLE_WIDTH = 75  # characters
 FINE, COARSE = 100, 24  # starts along an axis; a slice of a larger space costs more for each
 
 
@@ -100,5 +102,7 @@ def success_figure(loop: ClosedLoop, goal: TargetSet, found: SuccessMap) -> Figu
         *([f"starting at {held}"] if held else []),
         "An estimate from the learned model, not a certificate",
     ]
-    plot.set_title("\n".join(lines), fontsize=9, parse_math=False, wrap=True)
+    # Matplotlib's own wrapping would read the names as mathematics.
+    title = "\n".join(textwrap.fill(line, TITLE_WIDTH) for line in lines)
+    plot.set_title(title, fontsize=9, parse_math=False)
     return figure

@@ -21,9 +21,11 @@ from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.runs.folder import write_atomically
 from nuqups.runs.rollout import rollout
+from nuqups_envs.cart_pole import CartPole
+from nuqups_envs.double_pendulum import CartDoublePendulum
+from nuqups_envs.mountain_car import MountainCar
 
 MAX_FRAMES, FRAME_SECONDS = 250, 0.05
-RODS = {"nuqups/CartPole-v0": [0.5], "nuqups/CartDoublePendulum-v0": [0.6, 0.6]}
 
 
 @contextmanager
@@ -80,11 +82,11 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 def film(out: Path, env: gymnasium.Env, task: Task, controller: Controller, seed: int) -> None:
     """Run one test episode, in the environment's own pictures where it has any."""
-    rate = env.metadata.get("render_fps", 1 / FRAME_SECONDS)
-    seconds = getattr(env.unwrapped, "dt", 1 / rate)
-    if "rgb_array" not in env.metadata.get("render_modes", ()):
+    rate = env.metadata.get("render_fps") or 1 / FRAME_SECONDS
+    seconds = getattr(env.unwrapped, "dt", None) or 1 / rate
+    if "rgb_array" not in (env.metadata.get("render_modes") or ()):
         episode = rollout(env, task, Trial(controller), seed)
-        replay(out, task, episode, env.spec.id if env.spec else "", seconds * task.action_repeat)
+        replay(out, task, episode, env.unwrapped, seconds * task.action_repeat)
         return
     camera = _Camera(env, math.ceil(task.horizon * task.action_repeat / MAX_FRAMES))
     rollout(camera, task, Trial(controller), seed)
@@ -92,15 +94,19 @@ def film(out: Path, env: gymnasium.Env, task: Task, controller: Controller, seed
 
 
 def replay(
-    out: Path, task: Task, episode: Episode, system: str = "", seconds: float = FRAME_SECONDS
+    out: Path,
+    task: Task,
+    episode: Episode,
+    system: gymnasium.Env | None = None,
+    seconds: float = FRAME_SECONDS,
 ) -> None:
     states = episode.observations
     if states is None:
         raise InputError("there is nothing to film: no environment, and no states were kept")
     stride = math.ceil(len(states) / MAX_FRAMES)
-    if system in RODS:
-        frames = scenes.cart(states[::stride], RODS[system])
-    elif system == "nuqups/MountainCar-v0":
+    if isinstance(system, CartPole | CartDoublePendulum):
+        frames = scenes.cart(states[::stride], [system.length] * (states.shape[1] // 2 - 1))
+    elif isinstance(system, MountainCar):
         frames = scenes.hill(states[::stride], (task.target or {}).get("position", 0.0))
     else:
         frames = scenes.traces(task.space, episode, np.arange(0, len(states), stride))

@@ -7,9 +7,13 @@ from nuqups.errors import require
 
 
 def require_memory(what: str, needed: float, device: torch.device) -> None:
-    cuda = device.type == "cuda"
-    present = torch.cuda.mem_get_info(device)[1] if cuda else psutil.virtual_memory().total
+    if device.type == "cuda":  # it cannot swap, and other jobs may hold most of it
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        present, state = torch.cuda.mem_get_info(device)[0] + cached, " free"
+    else:
+        present, state = psutil.virtual_memory().total, ""
     require(
         needed <= 0.8 * present,
-        f"{what} needs about {needed / 1e9:.3g} GB of memory, and {device} has {present / 1e9:.3g}",
+        f"{what} needs about {needed / 1e9:.3g} GB of memory, "
+        f"and {device} has {present / 1e9:.3g}{state}",
     )

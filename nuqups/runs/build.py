@@ -62,15 +62,25 @@ def stored_task(section: Mapping[str, Any], *, trust: bool = False) -> Task:
     return build_task({**section, "reward": None} if imported and not trust else section)
 
 
-def construct(label: str, section: Mapping[str, Any], **supplied: Any) -> Any:
-    """Call a section's `_target_` with its other settings."""
-    options = given(section)
-    require("_target_" in options, f"{label} has no _target_")
-    target = options.pop("_target_")
+def _factory(label: str, section: Mapping[str, Any]) -> Any:
+    target = section.get("_target_")
+    require(target, f"{label} has no _target_")
     try:
-        factory = pkgutil.resolve_name(target)
+        return pkgutil.resolve_name(str(target))
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"{label}: cannot import {target!r}: {error}") from error
+
+
+def takes_rule(settings: Mapping[str, Any]) -> bool:
+    with process_settings(settings):
+        factory = _factory(f"agent={settings['choices']['agent']}", settings["agent"])
+    return "rule" in inspect.signature(factory).parameters
+
+
+def construct(label: str, section: Mapping[str, Any], **supplied: Any) -> Any:
+    """Call a section's `_target_` with its other settings."""
+    factory, options = _factory(label, section), given(section)
+    del options["_target_"]
     parameters = inspect.signature(factory).parameters
     require("rule" in parameters or "rule" not in supplied, f"{label} has no quadrature rule")
     try:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from nuqups.exports.c_header import c_header
-from nuqups.runs.folder import write_atomically
+from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.stored import load_policy
 
 
@@ -11,7 +11,7 @@ def export_run(
     folder: Path, out: Path | None = None, episode: int | None = None, name: str = "nuqups"
 ) -> list[Path]:
     """Both forms into the folder `out`, or the one form that its suffix names."""
-    controller, out = load_policy(folder, episode), out or folder.expanduser() / "export"
+    controller, out = load_policy(folder, episode), out or subfolder(folder.expanduser(), "export")
     paths = [out] if out.suffix in (".h", ".onnx") else [out / "policy.h", out / "policy.onnx"]
     for path in paths:
         content: str | bytes

@@ -32,15 +32,32 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
+def remove_link(path: Path) -> None:
+    if path.is_symlink():
+        path.unlink()
+
+
+def subfolder(folder: Path, *names: str) -> Path:
+    """A real folder inside a run's, in place of any link that came with that."""
+    for name in names:
+        folder = folder / name
+        remove_link(folder)
+        folder.mkdir(exist_ok=True)
+    return folder
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Be the folder's only writer. The system frees the lock when the process dies."""
+    remove_link(folder / LOCK)
     lock = filelock.FileLock(folder / LOCK, timeout=0)
     try:
         lock.acquire()
     except filelock.Timeout:
         raise InputError(f"another command is working in {folder}; wait for it to end") from None
     try:
+        if (database := folder / DATABASE).is_symlink():  # SQLite would write to the link's target
+            write_atomically(database, database.read_bytes())
         yield
     finally:
         lock.release()

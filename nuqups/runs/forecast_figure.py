@@ -42,6 +42,10 @@ def forecast_figure(space: Space, forecasts: Mapping[int, Forecast]) -> Figure:
 
 
 def png(figure: Figure) -> bytes:
+    return encoded(figure, "png")
+
+
+def encoded(figure: Figure, kind: str, dpi: float | None = None) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
+    figure.savefig(buffer, format=kind, dpi=dpi)
     return buffer.getvalue()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nuqups.errors import require
-from nuqups.runs.folder import write_atomically
+from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.journal import Journal
 
 TRIAL, HEADER, PARAMETERS, EXCITATION = FILES = (
@@ -33,8 +33,7 @@ def hand_out(journal: Journal) -> Path:
     """Write the prepared trial into its own folder, and wait for its outcome from now on."""
     number, files = journal.recorded + 1, next_trial(journal)
     assert files is not None
-    folder = journal.folder / "trials" / f"{number:04d}"
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = subfolder(journal.folder, "trials", f"{number:04d}")
     for name in FILES:
         if name in files:
             write_atomically(folder / name, files[name])

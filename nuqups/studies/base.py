@@ -19,6 +19,8 @@ from nuqups.errors import InputError, require, require_count
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
 from nuqups.propagation.base import Propagator
+from nuqups.runs.folder import write_atomically
+from nuqups.runs.forecast_figure import encoded
 
 Numbers = dict[str, Any]
 MOMENTS = "moment matching"
@@ -75,8 +77,8 @@ class Study(ABC):
         loop = ClosedLoop(agent.task, agent.dynamics, agent.policy)
         figure, numbers = self.run(Learned(loop, agent.parameters, seen, agent.seed))
         path = folder / f"{self.name}.png"
-        path.with_suffix(".json").write_text(json.dumps(numbers, indent=1), encoding="utf-8")
-        figure.savefig(path, dpi=90)
+        write_atomically(path.with_suffix(".json"), json.dumps(numbers, indent=1))
+        write_atomically(path, encoded(figure, "png", dpi=90))
         return path
 
 

@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 from PIL import Image
@@ -39,3 +40,30 @@ def test_any_task_is_filmed_without_a_screen(task, monkeypatch):
     assert ended.code == 0 and "Traceback" not in ended.output, ended.output
     film = frames("run/video.gif")
     assert len(film) > 2 and film[0].std() > 3 and np.abs(film[-1] - film[0]).max() > 30
+
+
+class Plain(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (2,), np.float64)
+
+    def __init__(self):
+        self.metadata = {"render_fps": None, "render_modes": None}
+
+    def reset(self, *, seed=None, options=None):
+        self.state = np.full(2, 0.3)
+        return self.state, {}
+
+    def step(self, action):
+        self.state = 0.7 * self.state + 0.2 * action
+        return self.state, 0.0, False, False, {}
+
+
+def test_names_stay_text_in_every_picture_and_a_frame_rate_may_be_missing(cli, monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Plain-v0", Plain, max_episode_steps=10)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    names = ["$\\theta_$", "_hidden $x^$"]
+    task = {"env": spec.id, "observations": names, "actions": ["$u_$", "$\\no$"]}
+    task |= {"start": {"mean": 0.3, "sd": 0.01}, "widths": dict.fromkeys(names, 0.5)}
+    quick = ["agent.effort=0.1", "rule.nodes=400", "episodes=2", "eval_episodes=0"]
+    nuqups.train(*quick, task=task, run_dir="run", quiet=True)
+    assert len(nuqups.plot("run")) == len(nuqups.plot("run", axes=names[:1])) == 4
+    assert len(frames(nuqups.video("run"))) > 2

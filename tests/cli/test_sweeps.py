@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import nuqups
+from nuqups.config.sweep_folders import job_name
 from nuqups.runs.journal import Journal
 from scripts.experiments.forks import forked
 
@@ -105,3 +107,46 @@ def test_a_preempted_submitit_job_resumes():
 def test_the_slurm_config_composes():
     printed = forked([*SWEEP[:1], "hydra/launcher=slurm", "--cfg", "hydra"]).output
     assert "SlurmLauncher" in printed and "max_num_timeout: 20" in printed
+
+
+def test_a_dead_submitit_job_is_reported_once_the_others_have_finished(monkeypatch):
+    monkeypatch.setattr("submitit.Job._results_timeout_s", 0)  # its wait for a slow file system
+    Path("crash1").touch()
+    ended = forked([*SWEEP, "task.env_options.size=1,2", "hydra/launcher=submitit_local"])
+    assert ended.code == 1 and "FAILED: its process ended with no result" in ended.output
+    assert "Traceback" not in ended.output and learned() == [2, 12]
+
+
+@pytest.mark.parametrize("launcher", ["basic", "parallel"])
+def test_jobs_are_spawned_where_forks_are_unsafe(launcher):
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(
+        "import nuqups.config.sweep as sweep\nsweep.START_METHOD = 'spawn'\nsweep._preload = None\n"
+    )
+    paths = os.pathsep.join(["site", *sys.path])
+    words = ["task.env_options.size=1", f"hydra/launcher={launcher}"]
+    words += ["hydra.launcher.n_jobs=2"] * (launcher == "parallel")
+    subprocess.run([*COMMAND, *SWEEP, *words], env=os.environ | {"PYTHONPATH": paths}, check=True)
+    assert learned() == [12]
+
+
+def test_any_override_gives_a_short_safe_folder_of_its_own():
+    values = ["a/b", "a:b", "a_b", "../../up", "é" * 200, "é" * 199 + "e"]
+    sizes = ",".join(f"'{value}'" for value in values)
+    Path("envs/any.py").write_text("from envs.robot import Robot\nmake = lambda size: Robot()\n")
+    sweep = ["train", "-m", "task=envs.any:make", "agent=cmaes", "episodes=1", "run_dir=sweep"]
+    assert forked([*sweep, f"task.env_options.size={sizes}"]).code == 0
+    jobs = [path.parent for path in Path().rglob("format_version")]
+    assert {Journal(job).config["task"]["env_options"]["size"] for job in jobs} == set(values)
+    for job in jobs:
+        assert job.parent == Path("sweep") and len(job.name.encode()) <= 100
+        assert re.fullmatch(r"[\w=,.+-]+", job.name) and "agent=cmaes" in job.name
+    assert job_name("++task.size=0.1,seed=2") == "++task.size=0.1,seed=2"
+
+
+def test_a_swept_rule_is_for_the_agents_that_take_one():
+    words = ["agent=nuqups,particles", "rule=lattice", "rule.nodes=400", "agent.effort=0.1"]
+    ended = forked(["train", "-m", *words, "episodes=1", "eval_episodes=0", "run_dir=sweep"])
+    assert ended.code == 0 and learned() == [1, 1], ended.output
+    rules = [Journal(job).config["choices"]["rule"] for job in sorted(Path("sweep").glob("agent*"))]
+    assert rules == ["lattice", None]

@@ -79,3 +79,17 @@ def test_bad_input_is_named(tmp_path):
         compare([tmp_path], metric="retrun")
     with pytest.raises(InputError, match="must end in"):
         compare([tmp_path], tmp_path / "a/config.yaml")
+
+
+def test_every_failure_shows_even_after_the_last_good_episode(tmp_path):
+    write_run(tmp_path / "a", 0, [1, None, None], agent="a")
+    write_run(tmp_path / "b", 0, [None, None], agent="b")
+    write_run(tmp_path / "c", 0, [1], agent="c")
+    line = {"episode": 2, "return": -1, "cpu_seconds": 1, "eval_return": -1, "eval_failures": 9}
+    update = Update([line], policy={}, state=b"", forecasts={})
+    Journal(tmp_path / "c").add_update(update, reversible=False)
+    assert [row[6] for row in rows(compare([tmp_path]))] == ["2", "2", "0, and 9 in tests"]
+    [plot] = curves_figure(load_groups([tmp_path]), "return").axes
+    crosses = [list(line.get_xdata()) for line in plot.lines if line.get_marker() == "x"]
+    assert crosses == [[2, 3], [1, 2], [2]]
+    assert "9 in tests" in plot.get_legend().get_texts()[2].get_text()

@@ -71,7 +71,7 @@ class Composed(Propagator):
     def check(self, task: Task, policy: Policy, device: torch.device) -> None:
         rule, cells = self.sized(task)
         nodes = cells * len(rule.weights)
-        each = bytes_per_node(task, policy, MAX_WIDTH)
+        each = bytes_per_node(task, policy, MAX_WIDTH, device)
         require_memory(f"rule.cells={cells}, with {nodes} nodes,", nodes * each, device)
         require(nodes <= MAX_NODES, f"rule.cells={cells} gives more than {MAX_NODES} nodes")
 

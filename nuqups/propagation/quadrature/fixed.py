@@ -99,6 +99,9 @@ class FixedNodes(Objective):
         }
 
 
-def bytes_per_node(task: Task, policy: Policy, width: int) -> int:
+def bytes_per_node(task: Task, policy: Policy, width: int, device: torch.device) -> int:
     """Masses and worths, Φ, the table of predictions, and the policy's basis."""
-    return 8 * (4 * task.steps + 3 * width + 24 * len(task.space.states) + 3 * policy.basis_size)
+    size = len(task.space.states)
+    # CUDA takes all columns as one block, so autograd's record of each entry counts too.
+    entries = width * (9 + 3 * size if device.type == "cuda" else 3)
+    return 8 * (4 * task.steps + entries + 24 * size + 3 * policy.basis_size)

@@ -55,7 +55,7 @@ class Axis:
         return numbers, weights
 
 
-class Grid(FixedNodes, CrossChecked):
+class Grid(CrossChecked, FixedNodes):
     name, benefit_of_doubt = "the lattice", 2.0
 
     def __init__(self, loop: ClosedLoop, around: Tensor, budget: int, seed: int) -> None:

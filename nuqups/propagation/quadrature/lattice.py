@@ -56,7 +56,7 @@ class Lattice(Propagator):
     def check(self, task: Task, policy: Policy, device: torch.device) -> None:
         budget, size = self.budget(task, device), len(task.space.states)
         if _fits_grid(task):
-            each = bytes_per_node(task, policy, POINTS**size)
+            each = bytes_per_node(task, policy, POINTS**size, device)
         else:
             each = task.steps * bytes_for_gradient(task, policy)
         require_memory(f"rule.nodes={budget}", budget * each, device)

@@ -9,6 +9,7 @@ from nuqups.errors import InputError
 from nuqups.policies.families import Linear, LocalLinear
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.propagation.quadrature import transition
+from nuqups.propagation.quadrature.grid import Grid
 from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.search.ascent import value_and_gradient
 from tests.systems import Analytic, linear_gaussian, task_of, tensor
@@ -185,3 +186,14 @@ def test_a_far_limit_does_not_blur_a_near_one():
     assert task_of(1, limits={"x0": [-1, 1000]}).survival(
         tensor([[0.0], [-1.5]])
     ).tolist() == pytest.approx([1, 0], abs=1e-6)
+
+
+def test_the_grid_reports_a_sampled_return_and_warns_of_a_mismatch(caplog):
+    loop, parameters, exact = linear_gaussian(2)
+    grid = Grid(loop, parameters, 4000, 0)
+    metrics = grid.report(parameters)
+    assert metrics["sampled_return"] == pytest.approx(exact(parameters)[0].item(), rel=0.03)
+    assert metrics["nodes"] == 63**2 and not caplog.text
+    grid.alive = 0.7 * grid.alive
+    grid.report(parameters)
+    assert "Do not trust this prediction: the lattice" in caplog.text
