@@ -12,7 +12,10 @@ from nuqups.exports.graph import single_limits, trace
 from nuqups.policies.controller import Controller
 from nuqups.policies.graph import Step
 
-# x and y are a step's inputs, a and b its constants, r its result; X, Y and R are sizes.
+SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<"}
+FUNCTIONS = "acos asin atan cos cosh erf exp floor log sin sinh sqrt tan tanh"
+# x, m and y are a step's first, middle and last inputs, a and b its constants, and r its result.
+# X, Y and R are sizes.
 EACH = "for (i = 0; i < $R; i++) "
 BODIES = {
     "take": EACH + "$r[i] = $x[$a[i]];",
@@ -30,7 +33,13 @@ BODIES = {
     "argmax": "j = 0;\nfor (i = 1; i < $X; i++) if ($x[i] > $x[j]) j = i;\n"
     "$r[0] = (${name}_real)j;",
     "limit": EACH + "$r[i] = $x[i];",  # `_limit` follows
-    **{f: EACH + f"$r[i] = ${{NAME}}_MATH({f})($x[i]);" for f in ("sin", "cos", "tanh", "exp")},
+    "abs": EACH + "$r[i] = ${NAME}_MATH(fabs)($x[i]);",
+    "pow": EACH + "$r[i] = ${NAME}_MATH(pow)($x[i], $y[i]);",
+    "max": EACH + "$r[i] = $x[i] < $y[i] ? $y[i] : $x[i];",
+    "min": EACH + "$r[i] = $x[i] > $y[i] ? $y[i] : $x[i];",
+    "where": EACH + "$r[i] = $x[i] > 0 ? $m[i] : $y[i];",
+    **{name: EACH + f"$r[i] = $x[i] {sign} $y[i];" for name, sign in SIGNS.items()},
+    **{f: EACH + f"$r[i] = ${{NAME}}_MATH({f})($x[i]);" for f in FUNCTIONS.split()},
 }
 
 HEADER = Template("""\
@@ -177,6 +186,7 @@ def _statements(step: Step, result: str, names: dict[str, object]) -> str:
     x, y, own = step.inputs[0], step.inputs[-1], step.result
     slots = {"x": x.name, "X": x.size, "y": y.name, "Y": y.size, "r": result, "R": own.size}
     slots |= {"a": f"{own.name}_0", "b": f"{own.name}_1"}
+    slots["m"] = step.inputs[len(step.inputs) // 2].name
     return Template(BODIES[step.operation]).substitute(names | slots)
 
 

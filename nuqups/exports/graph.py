@@ -13,7 +13,7 @@ def trace(controller: Controller) -> list[Step]:
     require_known(policy)
     action = policy.export(graph, controller.parameters, _state(graph, space))
     graph.add("limit", action, space.low, space.high, controller.rest)
-    return graph.steps
+    return graph.needed()
 
 
 def _state(graph: Graph, space: Space) -> Value:

@@ -59,6 +59,10 @@ def _emit(op: _Builder, step: Step, inputs: list[str]) -> str:
             return op("Flatten", op("Gather", constants[0], op("Cast", x, to=TensorProto.INT64)))
         case "positive":
             return op("Cast", op("Greater", x, 0.0), to=TensorProto.FLOAT)
+        case "less":
+            return op("Cast", op("Less", x, y), to=TensorProto.FLOAT)
+        case "where":
+            return op("Where", op("Greater", x, 0.0), *inputs[1:])
         case "argmax":
             return op("Cast", op("ArgMax", x, axis=1), to=TensorProto.FLOAT)
         case "limit":
@@ -67,7 +71,7 @@ def _emit(op: _Builder, step: Step, inputs: list[str]) -> str:
             unsound = op("ReduceSum", op("Sub", "observation", "observation"), [1])
             safe = op("Where", op("IsNaN", op("Add", x, unsound)), constants[2], x)
             return op("Min", op("Max", safe, low), high)
-    return op(step.operation.capitalize(), x)
+    return op(step.operation.capitalize(), *inputs)
 
 
 def onnx_model(controller: Controller) -> bytes:

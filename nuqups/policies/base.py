@@ -85,7 +85,12 @@ class Policy:
     @property
     def size(self) -> int:
         """The number of weights to learn."""
-        return sum(map(math.prod, self.shapes.values())) - 2 * self.inputs
+        return self.length - 2 * self.inputs
+
+    @property
+    def length(self) -> int:
+        """Of the whole parameter vector."""
+        return sum(map(math.prod, self.shapes.values()))
 
     def pack(self, weights: Array, shift: Array = 0.0, scale: Array = 1.0) -> Array:
         """The parameter vector for weights that see (features - shift) / scale."""

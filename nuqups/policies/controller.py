@@ -4,15 +4,35 @@ from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
-from nuqups.errors import require, require_choice
+from nuqups.errors import InputError, require, require_choice
 from nuqups.policies.families import POLICIES, Policy
+from nuqups.policies.torch_policy import TorchPolicy
 from nuqups.problem.rest import nearest_zero
 from nuqups.problem.space import Space
 
 
-def make_policy(space: Space, kind: str, **options: Any) -> Policy:
+def make_policy(space: Space, kind: str | torch.nn.Module | Policy, **options: Any) -> Policy:
+    """A policy for a task's space.
+
+    Args:
+        space: The task's names and limits.
+        kind: A family's name, or a module that maps the state to the action before squashing.
+        options: The family's settings: `squash`, `bias` and `units`.
+
+    Example:
+        >>> policy = nuqups.make_policy(task.space, "linear", squash="clip")
+    """
+    if isinstance(kind, Policy):
+        require_known(kind)
+        require(kind.space == space and not options, "the policy was made for another task")
+        return kind
+    if isinstance(kind, torch.nn.Module):
+        for key in options:
+            require_choice("setting of a torch policy", key, ["squash"])
+        return TorchPolicy.of(space, kind, **options)
     require_choice("policy", kind, POLICIES)
     known = [entry.name for entry in fields(POLICIES[kind]) if entry.name != "space"]
     for key in options:
@@ -47,8 +67,8 @@ class Controller:
     ) -> None:
         self.policy = policy
         self.parameters = np.array(parameters, dtype=np.float64)
-        expected = (policy.size + 2 * policy.inputs,)
-        require(self.parameters.shape == expected, f"the policy takes {expected[0]} parameters")
+        valid = self.parameters.shape == (policy.length,)
+        require(valid, f"the policy takes {policy.length} parameters")
         require(np.isfinite(self.parameters).all(), "the policy's parameters must be finite")
         law, space = policy.bind(self.parameters), policy.space
         self.rest = np.array(nearest_zero(space) if rest is None else rest, dtype=np.float64)
@@ -67,6 +87,12 @@ class Controller:
 
     def reset(self) -> None:
         """Call before each episode: it clears the memory of a policy that has one."""
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """A torch policy's learned parameters, for `load_state_dict` of the user's own module."""
+        if not isinstance(self.policy, TorchPolicy):
+            raise InputError(f"policy={self.policy.kind} is no torch module: see `to_dict`")
+        return self.policy.state_dict(self.parameters)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Controller, (self.policy, self.parameters, self.rest)

@@ -32,6 +32,14 @@ class Graph:
         self.steps.append(Step(operation, result, inputs, constants))
         return result
 
+    def needed(self) -> list[Step]:
+        """The steps that the last one depends on."""
+        wanted = {self.steps[-1].result}
+        for step in reversed(self.steps):
+            if step.result in wanted:
+                wanted.update(step.inputs)
+        return [step for step in self.steps if step.result in wanted]
+
     def take(self, x: Value, indices: list[int]) -> Value:
         whole = indices == list(range(x.size))
         return x if whole else self.add("take", x, indices, size=len(indices))

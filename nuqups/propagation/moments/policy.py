@@ -32,7 +32,7 @@ def unit_action_moments(policy: Policy, parts: Parts) -> Callable[[Gaussian], Mo
     bias = parts.get("bias", 0.0)
 
     def pointwise(features: Tensor) -> Tensor:
-        drive = policy.basis(parts, features) @ parts["readout"] + bias
+        drive = policy.readout(parts)(features) + bias
         return policy.squashed(parts, drive).clamp(-1, 1)
 
     if not has_closed_form(policy):
