@@ -26,6 +26,7 @@ def trace_rows(
     shared: Sequence[Tensor] = (),
     dtype: torch.dtype = torch.float64,
     *,
+    device: torch.device | str = "cpu",
     branches: bool = False,
 ) -> Program:
     """Trace `function(*batches, *shared)`, which treats each row of its (B, size) batches alone.
@@ -36,6 +37,7 @@ def trace_rows(
     generator = torch.Generator().manual_seed(0)
     spreads = torch.tensor(PROBES, dtype=dtype).unsqueeze(-1)
     batches = [spreads * torch.randn(len(PROBES), n, generator=generator).to(dtype) for n in sizes]
+    batches = [batch.to(device) for batch in batches]
     try:
         with torch.no_grad():
             expected = function(*(batch.clone() for batch in batches), *shared)
@@ -74,6 +76,7 @@ def _graph(function: Callable[..., Tensor], examples: list[Tensor], branches: bo
         aten.copy.default: lambda into, source, *_: source.to(into.dtype).expand_as(into),
         aten.full_like.default: _full_like,
         aten.linalg_vector_norm.default: _norm,
+        aten.slice_scatter.default: _slice_scatter,
         aten.var.correction: _variance,
         aten.var_mean.correction: lambda x, dim=None, *, correction=1, keepdim=False: (
             _variance(x, dim, correction=correction, keepdim=keepdim),
@@ -90,7 +93,15 @@ def _graph(function: Callable[..., Tensor], examples: list[Tensor], branches: bo
 
 
 def _full_like(like: Tensor, value: float, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
-    return torch.full(like.shape, value, dtype=dtype or like.dtype)
+    return torch.full(like.shape, value, dtype=dtype or like.dtype, device=like.device)
+
+
+def _slice_scatter(into: Tensor, source: Tensor, dim: int = 0, *span: int | None) -> Tensor:
+    """torch's own overflows under vmap, on a slice with an open end."""
+    size = into.shape[dim]
+    order = list(range(size))
+    order[slice(*(*span, None, None)[:3])] = range(size, size + source.shape[dim])
+    return torch.cat([into, source], dim).index_select(dim, torch.tensor(order, device=into.device))
 
 
 def _norm(x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, **_: Any) -> Tensor:
