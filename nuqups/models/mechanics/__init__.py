@@ -1,0 +1,1 @@
+"""A mechanism's equations of motion, learned from a general dictionary."""
