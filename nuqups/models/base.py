@@ -1,13 +1,14 @@
 """The seam between models and everything that predicts with them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from nuqups.problem.task import Task
+from nuqups.problem.window import Window
 
 Trajectory = tuple[Tensor, Tensor]  # (T + 1, observations) and (T, actions)
 
@@ -27,6 +28,8 @@ class Dynamics(ABC):
     """
 
     sensor_sd: Tensor
+    window: Window | None = None  # with memory, the model takes windows for its states
+    summary: str = ""  # what was chosen or found, for the user
 
     @abstractmethod
     def __call__(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,6 +40,13 @@ class Dynamics(ABC):
 
     def pruned(self) -> "Dynamics":
         """Nearly the same predictions, as cheaply as they can be had: what a search works on."""
+        return self
+
+    def drawn(self, normal: Callable[[int], Tensor]) -> "Dynamics":
+        """A model for each particle, drawn from the posterior: a wrong model stays wrong.
+
+        `normal(n)` gives (particles, n) values, and the result takes states (..., particles, D).
+        """
         return self
 
     def state_dict(self) -> dict[str, Any] | None:
@@ -71,6 +81,7 @@ class MeanDynamics(Dynamics):
 
     def __init__(self, model: Dynamics, variance: Tensor) -> None:
         self.model, self.variance, self.sensor_sd = model, variance, model.sensor_sd
+        self.window = model.window
 
     def __call__(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         mean = self.model.mean(state, action)

@@ -10,7 +10,8 @@ from gpytorch.kernels import Kernel
 from nuqups.errors import InputError, require
 from nuqups.models.base import Model, Trajectory
 from nuqups.models.exact_gp import KernelForEach
-from nuqups.models.learned import LearnedDynamics, fit_dynamics, input_count
+from nuqups.models.fit import fit_dynamics, input_count
+from nuqups.models.learned import LearnedDynamics
 from nuqups.models.prior import NextState, NominalModel
 from nuqups.models.transitions import Transitions
 from nuqups.problem.task import Task

@@ -12,8 +12,6 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from nuqups.models.transitions import runs_of
-
 SMOOTH = 0.1  # the squared frequency below which a model's own errors have a flat spectrum
 
 
@@ -26,14 +24,16 @@ def _sine_transform(length: int, device: torch.device) -> tuple[Tensor, Tensor]:
 
 
 class Spectrum:
-    """For rows in runs of `lengths`, whose sensor errors are differenced `order` times."""
+    """For rows in runs of `lengths`, whose sensor errors are differenced up to `order` times."""
 
     def __init__(self, lengths: Sequence[int], order: int, device: torch.device) -> None:
-        self.lengths = runs_of(lengths)
+        self.order = order
+        self.lengths = list(lengths)
         self.bases, squares = zip(*(_sine_transform(n, device) for n in self.lengths), strict=True)
         square = torch.cat(squares)
-        # (N, 3): the sensor, white process noise, and what the model gets wrong.
-        self.shapes = torch.stack([square**order, square**0, SMOOTH / (square + SMOOTH)], -1)
+        # The sensor's shapes, then white process noise, and what the model gets wrong.
+        powers = [square**power for power in range(order, -1, -1)]
+        self.shapes = torch.stack([*powers, SMOOTH / (square + SMOOTH)], -1)
 
     def transform(self, rows: Tensor) -> Tensor:
         """(N, ...) from time to frequency, or back."""
@@ -41,7 +41,7 @@ class Spectrum:
         return torch.cat([basis @ run for basis, run in runs]).view(rows.shape)
 
     def levels(self, power: Tensor, start: Tensor | None = None, rounds: int = 30) -> Tensor:
-        """The likeliest (3, D) levels of the shapes, for (N, D) power at each frequency."""
+        """The likeliest (shapes, D) levels of the shapes, for (N, D) power at each frequency."""
         mean = power.mean(0) + 1e-100
         levels = mean / self.shapes.mean(0).unsqueeze(-1) / 3 if start is None else start
         for _ in range(rounds):
@@ -54,5 +54,7 @@ class Spectrum:
         """(N, D) errors less the sensor's expected part, and the sensor's (D,) variance."""
         waves = self.transform(errors)
         levels = self.levels(waves.square())
-        share = self.shapes[:, :1] * levels[0] / (self.shapes @ levels)
-        return self.transform(waves * (1 - share)), levels[0]
+        share = self.shapes[:, : self.order] @ levels[: self.order] / (self.shapes @ levels)
+        # Each differencing multiplies the power at the highest frequency by 4.
+        variance = sum(levels[rank] / 4**rank for rank in range(self.order))
+        return self.transform(waves * (1 - share)), variance + 0 * levels[0]

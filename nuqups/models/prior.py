@@ -21,6 +21,11 @@ NextState = Callable[[Tensor, Tensor], Tensor]
 class Prior(ABC):
     space: Space
 
+    @property
+    def noise_order(self) -> int:
+        """How many times a sensor's error is differenced in the residuals."""
+        return 1
+
     @abstractmethod
     def change(self, state: Tensor, action: Tensor) -> Tensor:
         """Of the state, in one step."""
@@ -36,8 +41,12 @@ class Prior(ABC):
         """With its parameters fitted beside a GP on `inputs`."""
         return self
 
-    @abstractmethod
-    def state_dict(self) -> dict[str, Any]: ...
+    def drawn(self, normal: Callable[[int], Tensor]) -> "Prior":
+        """See `Dynamics.drawn`."""
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
 
 
 @dataclass(frozen=True)

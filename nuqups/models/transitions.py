@@ -1,5 +1,6 @@
 """Episodes as rows of (state, action, change of state)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,28 +9,49 @@ from torch import Tensor
 
 from nuqups.problem.arrays import farthest_points
 from nuqups.problem.space import Space, embed
+from nuqups.problem.window import Window
 
 MAX_CENTRES = 300  # up to here the GP is exact; beyond, it has this many inducing points
+MAX_RUN = 150  # consecutive rows that are treated together
+
+
+def runs_of(lengths: Sequence[int]) -> list[int]:
+    """The lengths, with long ones cut into nearly equal runs."""
+    counts = [math.ceil(length / MAX_RUN) for length in lengths]
+    return [
+        (n + k) // count for n, count in zip(lengths, counts, strict=True) for k in range(count)
+    ]
 
 
 @dataclass(frozen=True)
 class Transitions:
-    states: Tensor  # (N, D), in time order within each episode
+    states: Tensor  # (N, Z), in time order within each episode; with memory, whole windows
     actions: Tensor  # (N, F)
-    changes: Tensor  # (N, D)
+    changes: Tensor  # (N, D), of the system's own state
+    lengths: tuple[int, ...] = ()  # of the episodes; by default all rows are one
 
     def __len__(self) -> int:
         return len(self.states)
 
     @classmethod
-    def of(cls, space: Space, episodes: Sequence[tuple[Tensor, Tensor]]) -> "Transitions":
-        """From (observations, actions) pairs with one more observation than actions."""
-        paths = [space.state(observations) for observations, _ in episodes]
-        return cls(
-            torch.cat([path[:-1] for path in paths]),
-            torch.cat([actions for _, actions in episodes]),
-            torch.cat([space.difference(path[1:], path[:-1]) for path in paths]),
-        )
+    def of(
+        cls,
+        space: Space,
+        episodes: Sequence[tuple[Tensor, Tensor]],
+        window: Window | None = None,
+    ) -> "Transitions":
+        """From (observations, actions) pairs. Rows whose window is not yet full are left out."""
+        window, rows = window or Window(space), []
+        for observations, actions in episodes:
+            path = space.state(observations)
+            whole = window.along(path, actions)[:-1], actions, space.difference(path[1:], path[:-1])
+            rows.append([values[window.depth :] for values in whole])
+        states, actions, changes = map(torch.cat, zip(*rows, strict=True))
+        return cls(states, actions, changes, tuple(len(row[0]) for row in rows))
+
+    @property
+    def runs(self) -> list[int]:
+        return runs_of(self.lengths or (len(self),))
 
     def select(self, rows: Tensor) -> "Transitions":
         return Transitions(self.states[rows], self.actions[rows], self.changes[rows])
@@ -41,3 +63,16 @@ class Transitions:
         points = torch.cat([embed(self.states, space.is_angle), self.actions], -1)
         extent = (points.amax(0) - points.amin(0)).clamp_min(1e-100)
         return farthest_points(points / extent, MAX_CENTRES)[0].unique()
+
+    def sampled_runs(self, space: Space, most: int) -> "Transitions":
+        """About `most` rows, in the runs that hold the most representative ones."""
+        if len(self) <= most:
+            return self
+        lengths = torch.tensor(self.runs, device=self.states.device)
+        owners = torch.repeat_interleave(lengths)
+        counts = owners[self.representative(space)].bincount(minlength=len(lengths))
+        order = (counts / lengths).argsort(descending=True, stable=True)
+        kept = torch.zeros_like(lengths, dtype=torch.bool)
+        kept[order] = lengths[order].cumsum(0) <= max(most, MAX_RUN)
+        rows = (values[kept[owners]] for values in (self.states, self.actions, self.changes))
+        return Transitions(*rows, tuple(lengths[kept].tolist()))  # type: ignore[arg-type, call-arg]

@@ -7,7 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from nuqups.models.learned import fit_dynamics
+from nuqups.models.fit import fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.plots.curves import Lines, by_episode, series
 from nuqups.problem.task import Task

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from nuqups.agents.base import Forecast
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require, with_defaults
-from nuqups.models.learned import fit_dynamics
+from nuqups.models.fit import fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.plots.calibration import calibration_figure, held_out_errors
 from nuqups.plots.curves import learning_figure, search_figure

@@ -34,6 +34,9 @@ class Task:
     lookahead: int | None = None  # steps to predict, where fewer than the horizon will do
     alive_bonus: float = 0.0  # the reward for each step survived, left out of a black-box score
     normalize: bool | None = None  # black-box state normalisation; on if actions have limits
+    positions: Sequence[str] = ()  # a mechanism's coordinates whose velocities are not measured
+    memory: int | None = None  # past steps that the model and the policy see; by default found
+    delay: int | None = None  # steps before an action takes effect; by default found
     rest: Mapping[str, float] = field(default_factory=dict)  # the action that leaves it at ease
     dt: float | None = None  # seconds between decisions
     time: str | None = None  # the header of a log's time column

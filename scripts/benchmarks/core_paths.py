@@ -13,7 +13,7 @@ from gibo.synthetic import SyntheticFunction
 from nuqups.agents.base import Agent, Trial
 from nuqups.closed_loop import ClosedLoop
 from nuqups.config.compose import compose
-from nuqups.models.learned import fit_dynamics
+from nuqups.models.fit import fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
 from nuqups.problem.episode import Episode

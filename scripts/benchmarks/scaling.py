@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 import torch
 
 from nuqups.closed_loop import ClosedLoop
-from nuqups.models.learned import fit_dynamics
+from nuqups.models.fit import fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.policies.families import Linear
 from nuqups.problem.task import make_task

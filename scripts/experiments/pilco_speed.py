@@ -15,7 +15,7 @@ import torch
 from nuqups.agents.base import Trial
 from nuqups.closed_loop import ClosedLoop
 from nuqups.config.compose import compose
-from nuqups.models.learned import fit_dynamics
+from nuqups.models.fit import fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
 from nuqups.policies.families import RBF, Linear

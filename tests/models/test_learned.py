@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from nuqups.models.diagnostics import prediction_errors
-from nuqups.models.learned import LearnedDynamics, fit_dynamics
+from nuqups.models.fit import fit_dynamics
+from nuqups.models.learned import LearnedDynamics
 from nuqups.models.transitions import Transitions
 from tests.systems import task_of, tensor, transitions
 

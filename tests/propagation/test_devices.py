@@ -6,7 +6,8 @@ import torch
 
 from nuqups.agents.model_based import nuqups
 from nuqups.closed_loop import ClosedLoop
-from nuqups.models.learned import LearnedDynamics, fit_dynamics
+from nuqups.models.fit import fit_dynamics
+from nuqups.models.learned import LearnedDynamics
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import make_policy
 from nuqups.propagation.particles import Particles

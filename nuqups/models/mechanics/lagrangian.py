@@ -21,7 +21,9 @@ class Stage(NamedTuple):
 
     def products(self) -> Tensor:
         """(G K, B): each factor times each basis function."""
-        return (torch.cat([self.acceleration, self.factors]).unsqueeze(1) * self.basis).flatten(0, 1)
+        return (torch.cat([self.acceleration, self.factors]).unsqueeze(1) * self.basis).flatten(
+            0, 1
+        )
 
 
 def solve(mass: Tensor, right: Tensor) -> Tensor:
@@ -52,7 +54,12 @@ class Lagrangian:
         forms = torch.cat([self.forms, signs])
         # With the other forces moved to the right side, a solve gives the acceleration.
         sides = torch.cat([self.forces[:, :size], -self.forces[:, size:]], 1).flatten(0, 1)
-        return forms[:, :-1].contiguous(), forms[:, -1:], [functions, products, products, size], sides
+        return (
+            forms[:, :-1].contiguous(),
+            forms[:, -1:],
+            [functions, products, products, size],
+            sides,
+        )
 
     def stage(self, motion: Tensor, pushes: Tensor) -> Stage:
         slopes, offsets, sizes, sides = self._layout

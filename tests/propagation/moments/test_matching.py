@@ -7,7 +7,7 @@ import torch
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import InputError
-from nuqups.models.learned import fit_dynamics
+from nuqups.models.fit import fit_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import make_policy
 from nuqups.problem.arrays import sobol

@@ -1,0 +1,118 @@
+"""Fitting GPs to the changes of state, or to what a prior gets wrong of them."""
+
+from dataclasses import replace
+
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+from nuqups.models.exact_gp import GaussianProcess
+from nuqups.models.integration import integrator
+from nuqups.models.learned import LearnedDynamics, raw_inputs
+from nuqups.models.noise import Spectrum
+from nuqups.models.predictor import freeze
+from nuqups.models.prior import Prior
+from nuqups.models.transitions import Transitions
+from nuqups.problem.space import embedded_spread
+from nuqups.problem.task import Task
+from nuqups.problem.window import Window
+
+NEGLIGIBLE = 0.01  # of a position's change: an error so small counts as noise
+MAX_NOISE = 0.3  # of the targets' variance, for a position to keep a GP of its own
+SLIGHT = 0.02  # of the changes: a search ignores GPs that have no more than this left to learn
+MAX_SENSOR_SHARE = 0.9  # of the noise; the rest also stands in for what the model gets wrong
+
+
+def input_count(task: Task) -> int:
+    """How many inputs the kernel has."""
+    space = task.space
+    spins = sum(space.is_angle[space.index(position)] for position in task.velocities)
+    return len(space.states) + sum(space.is_angle) + len(space.actions) + spins
+
+
+def fit_dynamics(
+    task: Task,
+    data: Transitions,
+    kernel: Kernel | None = None,
+    prior: Prior | None = None,
+    window: Window | None = None,
+) -> LearnedDynamics:
+    """With a window, `data` holds windows for its states."""
+    space, size = window.space if window else task.space, data.changes.shape[1]
+    velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}
+    whole = torch.eye(len(space.states), dtype=data.states.dtype, device=data.states.device)
+    identity, midway = whole[:size, :size], whole.clone()
+    for position, velocity in velocity_of.items():
+        (step, blend, *_), _, _ = integrator(data, position, velocity, data.states[:, :0])
+        midway[velocity, position] = min(blend, step - blend).clamp_min(0)  # 0 for Euler steps
+    spins = whole[:, [v for p, v in velocity_of.items() if space.is_angle[p]]]
+
+    # Scales and hyperparameters come from a bounded sample; the posterior uses every row.
+    rows = data.representative(space)
+    raw = raw_inputs(space, data.states @ midway, data.actions, spins)
+    shift, scale = raw[rows].mean(0), embedded_spread(raw[rows], space.is_angle)
+    inputs = (raw - shift) / scale
+    usual = data.changes[rows].square().mean(0)
+    if prior is not None:
+        prior = prior.fitted(data.select(rows), inputs[rows], kernel)
+        # A GP would take the sensor's errors for dynamics, wherever a controller fed them back.
+        spectrum = Spectrum(data.runs, prior.noise_order, raw.device)
+        residuals, sensor_variance = spectrum.without_sensor(prior.residuals(data))
+        data = replace(data, changes=residuals)
+
+    # changes = states @ (carry - I) + inputs @ linear + offset + surprises @ blending
+    carry, blending = whole[:, :size].clone(), identity.clone()
+    linear, offset = raw.new_zeros(raw.shape[1], size), raw.new_zeros(size)
+    surprises, noise = data.changes.clone(), raw.new_zeros(size)
+    for position, velocity in velocity_of.items():
+        weights, surprises[:, position], noise[position] = integrator(
+            data, position, velocity, inputs, of_residuals=prior is not None
+        )
+        carry[velocity, position], blending[velocity, position] = weights[:2]
+        offset[position], linear[:, position] = weights[2], weights[3:]
+
+    magnitude = surprises[rows].square().mean(0).sqrt()
+    worthwhile = magnitude > NEGLIGIBLE * data.changes[rows].square().mean(0).sqrt()
+    modelled = worthwhile.nonzero().squeeze(-1).tolist() or [0]
+    targets = surprises[:, modelled] / magnitude[modelled].clamp_min(1e-100)
+    gp = freeze(GaussianProcess(inputs[rows], targets[rows], kernel).fit(), inputs, targets)
+    # What the integration rule misses is often just sensor noise; then a GP would only cost time.
+    useful = [k for k, i in enumerate(modelled) if i not in velocity_of or gp.noise[k] < MAX_NOISE]
+    useful = useful or [0]
+    gp, modelled = gp.select(useful), [modelled[k] for k in useful]
+    units = magnitude[modelled].unsqueeze(-1) * identity[modelled]
+    mixing, residuals = units @ blending, surprises - gp.mean(inputs) @ units
+    noise[modelled] = gp.noise * magnitude[modelled].square()
+
+    unexplained = None
+    if prior is None:
+        process_variance, sensor_variance = _split(noise, residuals)
+    else:
+        floor = (1 - MAX_SENSOR_SHARE) * 2 * sensor_variance
+        process_variance, left = noise + floor, data.changes.square().mean(0)
+        if (left <= (SLIGHT**2 * usual).maximum(2 * sensor_variance)).all():
+            unexplained = left + floor
+    return LearnedDynamics(
+        space,
+        midway,
+        spins,
+        shift,
+        scale,
+        gp,
+        carry,
+        linear,
+        mixing,
+        offset,
+        process_variance,
+        sensor_variance.sqrt(),
+        prior,
+        window,
+        unexplained=unexplained,
+    )
+
+
+def _split(noise: Tensor, residuals: Tensor) -> tuple[Tensor, Tensor]:
+    """Process and sensor variance. A sensor's error enters two changes, with opposite signs."""
+    correlation = (residuals[1:] * residuals[:-1]).sum(0) / (residuals.square().sum(0) + 1e-300)
+    share = (-2 * correlation).clamp(0, MAX_SENSOR_SHARE)
+    return (1 - share) * noise, share * noise / 2

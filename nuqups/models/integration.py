@@ -1,0 +1,39 @@
+"""How a position follows from its velocity."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from nuqups.models.transitions import Transitions
+
+
+def integrator(
+    data: Transitions, position: int, velocity: int, inputs: Tensor, of_residuals: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Regress a position's change on (velocity, its change, 1, inputs): weights, residuals, noise.
+
+    The time step is learned too. The information criterion chooses between the trapezoid rule,
+    any other blend of the two velocities, and a linear correction on top. What a prior misses of
+    a position is at its simplest a share of what it misses of the velocity.
+    """
+    moved, speed_up = data.changes[:, position], data.changes[:, velocity]
+    design = torch.cat(
+        [torch.stack([data.states[:, velocity], speed_up, torch.ones_like(moved)], -1), inputs], -1
+    )
+    everything = torch.eye(design.shape[1], dtype=moved.dtype, device=moved.device)
+    simplest = (0 if of_residuals else 1) * everything[:, :1] + 0.5 * everything[:, 1:2]
+    count = len(moved)
+    fits: list[tuple[float, tuple[Tensor, Tensor, Tensor]]] = []
+    for terms in (simplest, everything[:, :2], everything):
+        unknowns = terms.shape[1]
+        if fits and count < 2 * unknowns + 2:
+            break
+        columns = design @ terms
+        size = columns.norm(dim=0).clamp_min(1e-100)
+        weights = terms @ (torch.linalg.pinv(columns / size, rtol=1e-8) @ moved / size)
+        residuals = moved - design @ weights
+        noise = residuals.square().sum() / max(count - unknowns, 1)
+        criterion = count * math.log(noise.item() + 1e-300) + 2 * unknowns * math.log(count)
+        fits.append((criterion, (weights, residuals, noise)))
+    return min(fits, key=lambda fit: fit[0])[1]

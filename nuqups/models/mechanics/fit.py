@@ -1,0 +1,209 @@
+"""Sparse Bayesian weights for the dictionary, from the error of each step's prediction."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from nuqups.models.mechanics.coordinates import Coordinates
+from nuqups.models.mechanics.dictionary import Dictionary, Term
+from nuqups.models.mechanics.lagrangian import Lagrangian, Stage, solve
+from nuqups.models.mechanics.mean import Mechanism
+from nuqups.models.noise import Spectrum
+from nuqups.models.transitions import Transitions
+from nuqups.problem.arrays import spread
+from nuqups.problem.task import Task
+from nuqups.problem.window import Window
+
+
+@dataclass(frozen=True)
+class Tuning:
+    rows: int = 900  # The most that a fit uses.
+    iterations: int = 60  # Gauss-Newton steps at most.
+    unpruned: int = 12  # Of those, how many come before any term is pruned.
+    decay: float = 0.3  # A weight's prior sd falls by this for each order of its basis function.
+    price: float = 1.5  # A term stays only if it explains this many times what chance would.
+    dead: float = 1e-4  # A term is dropped once its prior sd is this share of its first one.
+    outlier: float = 3.0  # Errors beyond this many times the usual one count less and less.
+    friction_width: float = 0.05  # Dry friction's first width, as a share of the usual speed.
+    turn: float = 0.6  # The most radians that an angle moves in one substep of the integration.
+
+
+TUNING = Tuning()
+
+
+def fit_mechanism(task: Task, data: Transitions, window: Window, delay: int = 0) -> Mechanism:
+    data = data.sampled_runs(window.space, TUNING.rows)
+    fit = _Fit(Coordinates.of(task, data, window, delay), data)
+    for iteration in range(TUNING.iterations):
+        gain = fit.improve()
+        if iteration >= TUNING.unpruned and not fit.prune() and gain < 0.1:
+            break
+        if iteration in (5, TUNING.unpruned - 1):
+            fit.retime()
+    return fit.result()
+
+
+class _Fit:
+    """The parameters are the live terms' weights, then the logarithms of the friction widths."""
+
+    def __init__(self, coordinates: Coordinates, data: Transitions) -> None:
+        self.coordinates, self.data, size = coordinates, data, coordinates.size
+        self.spectrum = Spectrum(data.runs, 1 if coordinates.measured else 2, data.states.device)
+        self.levels: Tensor | None = None
+        self.posterior_power: Tensor | float = 0.0
+        is_angle = tuple(coordinates.window.space.is_angle[i] for i in coordinates.columns[:size])
+        angles, moves = data.states.new_tensor(is_angle) > 0, coordinates.units[:size, 0]
+        place, velocity = coordinates.motion(data.states).chunk(2)
+        turn = (velocity.abs().amax(1) * moves.abs() * angles).max().item()
+        self.substeps = min(max(math.ceil(turn / TUNING.turn), 1), 3)
+        units = torch.where(angles, moves, 0.5 / spread(place.T))
+        pushes = len(coordinates.lags) * data.actions.shape[1]
+        self.dictionary = Dictionary(is_angle, tuple(units.tolist()), pushes)
+        self._tabulate()
+
+        speed_up = data.changes[:, coordinates.fitted_columns].T / coordinates.fitted_units
+        speed_up = speed_up if coordinates.measured else speed_up - velocity
+        force = speed_up.square().mean().sqrt().clamp(0.02, 2.0).item()
+        priors = [self._prior(term, force) for term in self.dictionary.terms]
+        priors += [(math.log(TUNING.friction_width), 1.0, False)] * size
+        self.mean, self.first_sd, prunable = data.states.new_tensor(priors).T
+        self.values, self.sd, self.prunable = self.mean.clone(), self.first_sd, prunable > 0
+
+    def _tabulate(self) -> None:
+        """`Dictionary.forces` for all terms, as the entries of one sparse table."""
+        dictionary, states = self.dictionary, self.data.states
+        entries = [
+            (number, *place, value)
+            for number, term in enumerate(dictionary.terms)
+            for place, value in dictionary.forces(term).items()
+        ]
+        table = states.new_tensor(entries)
+        self.term, self.row, self.factor, self.function = table[:, :4].long().T
+        self.coefficient = table[:, 4]
+        self.functions = list(range(len(dictionary.basis)))
+        self.forms = states.new_tensor(dictionary.affine_forms(self.functions))
+
+    def _prior(self, term: Term, force: float) -> tuple[float, float, bool]:
+        """A weight's mean and sd, and whether it may be pruned. `force` is a usual one."""
+        function, units = self.dictionary.basis[term.function], self.dictionary.units
+        if term.kind == "mass":
+            if term.row == term.column and not term.function:
+                return 1.0, 2.0 if term.row else 1e-6, False
+            return 0.0, TUNING.decay**function.order, True
+        if term.kind == "potential":
+            moved = [abs(unit) for i, unit in enumerate(units) if function.k[i]]
+            moved += [units[i] for i in function.powers]
+            return 0.0, 2 * force * TUNING.decay ** (function.order - 1) / max(moved), True
+        return 0.0, force * (2.0 if term.kind == "push" else TUNING.decay), True
+
+    def _system(self, values: Tensor) -> Lagrangian:
+        size = self.dictionary.size
+        forces = values.new_zeros(size, self.dictionary.factors, len(self.functions))
+        place = self.row, self.factor, self.function
+        forces.index_put_(place, self.coefficient * values[self.term], accumulate=True)
+        # Friction can at most stop a motion within a substep, or the integration would chatter.
+        signs = 2 * size + len(self.dictionary.pairs) + 1
+        slowing = forces[:, signs:, 0].diagonal() / forces[..., 0].diagonal()
+        width = values[-size:].exp().maximum(slowing.abs() / (1.5 * self.substeps))
+        return Lagrangian(self.forms, forces, width.unsqueeze(-1), self.substeps)
+
+    def _errors(self, system: Lagrangian) -> tuple[Tensor, list[Stage]]:
+        own, data = self.coordinates, self.data
+        change, stages = own.step(system, data.states, data.actions)
+        missed = data.changes[:, own.fitted_columns].T - change[-own.size :]
+        return (missed / own.fitted_units).T, stages
+
+    def _jacobian(self, system: Lagrangian, stages: list[Stage]) -> Tensor:
+        """(N, n, P) slopes of the predictions: -M⁻¹ times the regressor, each a mean of stages."""
+        size, count = self.dictionary.size, len(self.values)
+        products = sum(stage.products() for stage in stages) / len(stages)
+        picked = products[self.factor * len(self.functions) + self.function]
+        regressor = picked.new_zeros(size * count, len(self.data))
+        regressor.index_add_(0, self.row * count + self.term, self.coefficient[:, None] * picked)
+        regressor, first = regressor.view(size, count, -1), len(self.dictionary.pairs)
+        speeds = torch.stack([stage.factors[first : first + size] for stage in stages])
+        speeds = speeds / system.friction_width
+        friction = system.forces[:, 2 * size + first + 1 :, 0].diagonal().unsqueeze(-1)
+        widening = -friction * (speeds * (1 - speeds.tanh().square())).mean(0)
+        regressor[:, -size:] = torch.diag_embed(widening.T).permute(1, 2, 0)
+        mass = torch.stack([stage.mass for stage in stages]).mean(0)
+        return -solve(mass, regressor).permute(2, 0, 1)
+
+    def improve(self) -> float:
+        """One Gauss-Newton step, and what it gained in log posterior."""
+        system, transform = self._system(self.values), self.spectrum.transform
+        errors, stages = self._errors(system)
+        usual = 1.25 * errors.abs().mean(0) + 1e-100
+        trust = 1 / (errors / (TUNING.outlier * usual)).square().amax(-1, True).clamp_min(1)
+        waves = transform(trust * errors)
+        self.levels = self.spectrum.levels(waves.square() + self.posterior_power, self.levels, 8)
+        noise = (self.spectrum.shapes @ self.levels).sqrt()
+        slopes = transform(trust.unsqueeze(-1) * self._jacobian(system, stages)) * self.sd
+        design = (slopes / noise.unsqueeze(-1)).flatten(0, 1)
+        precision = design.T @ design
+        precision.diagonal().add_(1)
+        factor = torch.linalg.cholesky(precision)
+        root = torch.linalg.solve_triangular(factor, torch.eye(len(factor)).to(factor), upper=False)
+        # What the weights leave open counts as noise too, or few data would seem exact.
+        self.posterior_power = (slopes @ root.T).square().sum(-1)
+        self.root = self.sd.unsqueeze(-1) * root.T
+        pull = design.T @ (waves / noise).flatten() - (self.values - self.mean) / self.sd
+        step = self.root @ (root @ pull)
+
+        def misfit(values: Tensor, errors: Tensor) -> float:
+            strayed = ((values - self.mean) / self.sd).square().sum()
+            return 0.5 * ((transform(trust * errors) / noise).square().sum() + strayed).item()
+
+        before = misfit(self.values, errors)
+        for share in (1.0, 0.5, 0.2, 0.05, 0.01):
+            values = self.values + share * step
+            errors, stages = self._errors(self._system(values))
+            if (after := misfit(values, errors)) < before and _positive(stages[0].mass):
+                self.values = values
+                return before - after
+        return 0.0
+
+    def prune(self) -> bool:
+        """MacKay's relevance update, with a price on each term. True while terms still fade."""
+        determined = (1 - self.root.square().sum(-1) / self.sd.square()).clamp_min(1e-12)
+        sd = self.values.abs() / (TUNING.price * determined).sqrt()
+        sd = torch.where(self.prunable, sd, self.sd)
+        kept = sd > TUNING.dead * self.first_sd
+        kept |= ~self.prunable
+        fading = bool((sd < 0.9 * self.sd).any())
+        self.values, self.mean, self.sd = self.values[kept], self.mean[kept], sd[kept]
+        self.first_sd, self.prunable = self.first_sd[kept], self.prunable[kept]
+        self.root, entries = self.root[kept], kept[self.term]
+        self.term = (kept.cumsum(0) - 1)[self.term[entries]]
+        self.row, self.factor = self.row[entries], self.factor[entries]
+        self.coefficient = self.coefficient[entries]
+        used, self.function = self.function[entries].unique(return_inverse=True)
+        if len(used) < len(self.functions):
+            self.functions = [self.functions[index] for index in used.tolist()]
+            self.forms = self.forms.new_tensor(self.dictionary.affine_forms(self.functions))
+        return fading
+
+    def retime(self) -> None:
+        """Correct the time step, whose first guess took each step's acceleration as constant."""
+        own, data = self.coordinates, self.data
+        if not own.measured:
+            return
+        predicted = own.step(self._system(self.values), data.states, data.actions)[0][: own.size]
+        moved = data.changes[:, own.columns[: own.size]].T
+        ratio = (predicted * moved).sum(1) / (predicted.square().sum(1) + 1e-300)
+        units = own.units.clone()
+        units[own.size :, 0] /= ratio.clamp(0.9, 1.1)
+        self.coordinates = replace(own, units=units)
+
+    def result(self) -> Mechanism:
+        system = self._system(self.values)
+        root = self.values.new_zeros(*system.forces.shape, self.root.shape[1])
+        entries = self.coefficient.unsqueeze(-1) * self.root[self.term]
+        root.index_put_((self.row, self.factor, self.function), entries, accumulate=True)
+        return Mechanism(self.coordinates, system, root.flatten(1, 2).mT.contiguous())
+
+
+def _positive(mass: Tensor) -> bool:
+    return not torch.linalg.cholesky_ex(mass.permute(2, 0, 1)).info.any()

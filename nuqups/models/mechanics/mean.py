@@ -1,0 +1,66 @@
+"""A fitted mechanism as a GP's mean, with the uncertainty of its weights."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nuqups.models.bayesian_prior import BayesianPrior, tensors_to
+from nuqups.models.mechanics.coordinates import Coordinates
+from nuqups.models.mechanics.lagrangian import Lagrangian, solve
+from nuqups.problem.window import Window
+
+
+@dataclass(frozen=True)
+class Mechanism(BayesianPrior):
+    coordinates: Coordinates
+    system: Lagrangian
+    root: Tensor  # (n, R, G K): the change of `system.forces` along each axis of the posterior
+
+    kind = "mechanics"
+
+    @property
+    def window(self) -> Window:
+        return self.coordinates.window
+
+    @property
+    def delay(self) -> int:
+        return self.coordinates.lags[0]
+
+    @property
+    def rank(self) -> int:
+        return self.root.shape[1]
+
+    @property
+    def noise_order(self) -> int:
+        return 1 if self.coordinates.measured else 2
+
+    @cached_property
+    def _maps(self) -> tuple[Tensor, Tensor]:
+        """To the system's state: from the predicted changes, and from an acceleration."""
+        own = self.coordinates
+        place = torch.eye(len(self.window.system.states)).to(self.root)[own.predicted_columns]
+        moves = place * own.units[: len(place)]
+        return place, moves[: own.size] / 2 + moves[own.size :] if own.measured else moves
+
+    def flat_change(self, state: Tensor, action: Tensor) -> Tensor:
+        return self.coordinates.step(self.system, state, action)[0].T @ self._maps[0]
+
+    def flat_deviations(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        change, stages = self.coordinates.step(self.system, state, action)
+        middle = stages[len(stages) // 2]
+        accelerations = solve(middle.mass, self.root @ middle.products())
+        return change.T @ self._maps[0], accelerations.permute(2, 1, 0) @ self._maps[1]
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self.coordinates).items() if name != "window"}
+        system = {name: value for name, value in vars(self.system).items() if name[0] != "_"}
+        return {"coordinates": own, "system": system, "root": self.root}
+
+    @classmethod
+    def load(cls, window: Window, state: dict[str, Any], device: torch.device) -> "Mechanism":
+        coordinates = Coordinates(window, **tensors_to(state["coordinates"], device))
+        system = Lagrangian(**tensors_to(state["system"], device))
+        return cls(coordinates, system, state["root"].to(device))

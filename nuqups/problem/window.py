@@ -1,0 +1,114 @@
+"""The state of a system with memory: its newest reading, and copies of what came before."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from nuqups.problem.arrays import Array, library
+from nuqups.problem.space import Space
+
+
+@dataclass(frozen=True)
+class Window:
+    """In order: the system's state, its last changes, the last actions, and any set-points.
+
+    Within each part the newest comes first. Only the system's state is ever predicted.
+    """
+
+    system: Space
+    changes: int = 0
+    actions: int = 0
+    setpoints: tuple[str, ...] = ()
+
+    @property
+    def plain(self) -> bool:
+        return not (self.changes or self.actions or self.setpoints)
+
+    @property
+    def depth(self) -> int:
+        """How many steps back it reaches."""
+        return max(self.changes, self.actions)
+
+    @cached_property
+    def space(self) -> Space:
+        """A space that observes the whole window."""
+        system = self.system
+        if self.plain:
+            return system
+        names = [
+            *system.states,
+            *(f"{n} change[-{k + 1}]" for k in range(self.changes) for n in system.states),
+            *(f"{n}[-{k + 1}]" for k in range(self.actions) for n in system.actions),
+            *(f"{n} setpoint[0]" for n in self.setpoints),
+        ]
+        angles = [name for name, angle in zip(system.states, system.is_angle, strict=True) if angle]
+        return replace(system, observations=names, angles=angles, sine_cosine={}, ignore=())
+
+    @cached_property
+    def parts(self) -> tuple[slice, slice, slice, slice]:
+        """Where the state, the changes, the actions and the set-points stand."""
+        size = len(self.system.states)
+        acted = size * (1 + self.changes)
+        commanded = acted + len(self.system.actions) * self.actions
+        return slice(size), slice(size, acted), slice(acted, commanded), slice(commanded, None)
+
+    def columns(self, inner: "Window") -> list[int]:
+        """Where a smaller window's entries stand in this one."""
+        return [self.space.states.index(name) for name in inner.space.states]
+
+    def joined(self, other: "Window") -> "Window":
+        """The smallest window that holds both."""
+        changes, actions = max(self.changes, other.changes), max(self.actions, other.actions)
+        return Window(self.system, changes, actions, self.setpoints or other.setpoints)
+
+    def begin(self, state: Array, rest: Array, setpoint: Array = None) -> Array:
+        """The window of a system that has been still, under the action `rest`."""
+        if self.plain:
+            return state
+        zero = 0 * state[..., :1]
+        parts = [state, *[0 * state] * self.changes, *[zero + rest] * self.actions]
+        return library(state).concatenate(
+            parts + [zero + setpoint] if self.setpoints else parts, -1
+        )
+
+    def advance(self, window: Array, action: Array, following: Array) -> Array:
+        """The next window, once `action` has led to the system's state `following`."""
+        if self.plain:
+            return following
+        state, changes, actions, setpoints = (window[..., part] for part in self.parts)
+        parts = [following]
+        if self.changes:
+            parts += [self.system.difference(following, state), changes[..., : -state.shape[-1]]]
+        if self.actions:
+            parts += [action, actions[..., : -action.shape[-1]]]
+        return library(window).concatenate([*parts, setpoints], -1)
+
+    def action_before(self, window: Array, action: Array, lag: int) -> Array:
+        """The action of `lag` steps ago, which for 0 is `action` itself."""
+        count = action.shape[-1]
+        first = self.parts[2].start + count * (lag - 1)
+        return window[..., first : first + count] if lag else action
+
+    def along(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The (T + 1, ..., Z) windows of a path, without set-points.
+
+        The first `depth` of them take the system as still before, under its first action.
+        """
+        changes = self.system.difference(states[1:], states[:-1])
+        steps, parts = len(states), [states]
+        for values, before, count in (
+            (changes, 0 * states[:1], self.changes),
+            (actions, actions[:1], self.actions),
+        ):
+            padded = torch.cat([*[before] * count, values])
+            parts += [padded[count - lag :][:steps] for lag in range(1, count + 1)]
+        return torch.cat(parts, -1)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """(..., D) noise on the next state, as it shows in the next window."""
+        if self.plain:
+            return values
+        shown = torch.cat([values] * (2 if self.changes else 1), -1)
+        return torch.nn.functional.pad(shown, (0, len(self.space.states) - shown.shape[-1]))
