@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from nuqups.problem.arrays import Array, library
+from nuqups.problem.arrays import Array, constant, library
 from nuqups.problem.space import Space
 
 
@@ -21,6 +21,7 @@ class Window:
     changes: int = 0
     actions: int = 0
     setpoints: tuple[str, ...] = ()
+    max_change: tuple[float, ...] = ()  # of each action in a step; it needs `actions`
 
     @property
     def plain(self) -> bool:
@@ -61,7 +62,8 @@ class Window:
     def joined(self, other: "Window") -> "Window":
         """The smallest window that holds both."""
         changes, actions = max(self.changes, other.changes), max(self.actions, other.actions)
-        return Window(self.system, changes, actions, self.setpoints or other.setpoints)
+        setpoints, most = self.setpoints or other.setpoints, self.max_change or other.max_change
+        return Window(self.system, changes, actions, setpoints, most)
 
     def begin(self, state: Array, rest: Array, setpoint: Array = None) -> Array:
         """The window of a system that has been still, under the action `rest`."""
@@ -69,9 +71,8 @@ class Window:
             return state
         zero = 0 * state[..., :1]
         parts = [state, *[0 * state] * self.changes, *[zero + rest] * self.actions]
-        return library(state).concatenate(
-            parts + [zero + setpoint] if self.setpoints else parts, -1
-        )
+        commands = [zero + setpoint] if self.setpoints else []
+        return library(state).concatenate(parts + commands, -1)
 
     def advance(self, window: Array, action: Array, following: Array) -> Array:
         """The next window, once `action` has led to the system's state `following`."""
@@ -90,6 +91,14 @@ class Window:
         count = action.shape[-1]
         first = self.parts[2].start + count * (lag - 1)
         return window[..., first : first + count] if lag else action
+
+    def restrained(self, window: Array, action: Array) -> Array:
+        """`action`, no further from the last one than `max_change` allows."""
+        if not self.max_change:
+            return action
+        xp, last = library(action), self.action_before(window, action, 1)
+        most = constant(self.max_change, action)
+        return xp.minimum(xp.maximum(action, last - most), last + most)
 
     def along(self, states: Tensor, actions: Tensor) -> Tensor:
         """The (T + 1, ..., Z) windows of a path, without set-points.
