@@ -9,6 +9,17 @@ _HOMES = {
     **dict.fromkeys(_COMMANDS.split(), "nuqups.api"),
     "load_trial": "nuqups.runs.stored",
     "load_policy": "nuqups.runs.stored",
+    "Model": "nuqups.models.base",
+    "Dynamics": "nuqups.models.base",
+    "GPModel": "nuqups.models.gp",
+    "Propagator": "nuqups.propagation.base",
+    "Lattice": "nuqups.propagation.quadrature.lattice",
+    "Particles": "nuqups.propagation.particles",
+    "MomentMatching": "nuqups.propagation.moments.matching",
+    "ClosedLoop": "nuqups.closed_loop",
+    "Search": "nuqups.search.improve",
+    "make_policy": "nuqups.policies.controller",
+    "make_task": "nuqups.problem.task",
     "InputError": "nuqups.errors",
 }
 __all__ = list(_HOMES)
@@ -18,3 +29,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'nuqups' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -3,26 +3,23 @@
 Settings are keywords (`episodes=5`), or strings where their names have dots (`"rule.nodes=5000"`).
 """
 
-import pkgutil
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nuqups.config.compose import compose, parse_overrides
-from nuqups.config.tasks import register
-from nuqups.errors import InputError, require
+from nuqups.config.compose import parse_overrides
+from nuqups.config.keywords import compose_keywords, dotted
+from nuqups.errors import require
 from nuqups.policies.controller import Controller
+from nuqups.problem.schema import plain
 from nuqups.runs import asking, rig
 from nuqups.runs import train as training
 from nuqups.runs.evaluate import evaluate_run
 from nuqups.runs.export import export_run
 from nuqups.runs.journal import Journal
 from nuqups.runs.logs import Log
+from nuqups.runs.retarget import TASK_KEYS
 from nuqups.runs.retarget import retarget as retarget_run
-from nuqups.runs.settings import Settings
 from nuqups.runs.stored import AskedTrial, load_policy, load_trial
 
 Folder = str | Path
@@ -39,26 +36,26 @@ def train(
     *overrides: str, run_dir: Folder | None = None, quiet: bool = False, **settings: Any
 ) -> Result:
     """`task` is a name, a file, an environment's id or class, or a dict of a task's settings."""
-    composed = _compose(overrides, settings)
-    composed |= {} if run_dir is None else {"run_dir": run_dir}
+    composed = compose_keywords(overrides, {**settings, "run_dir": run_dir})
     return _result(training.train(composed, quiet=quiet))
 
 
 def resume(run_dir: Folder, *, quiet: bool = False, **settings: Any) -> Result:
-    return _result(training.resume(Path(run_dir), _plain(settings), quiet=quiet))
+    return _result(training.resume(Path(run_dir), dotted(settings), quiet=quiet))
 
 
 def evaluate(run_dir: Folder, *, trust: bool = False, **settings: Any) -> dict[str, float]:
-    return evaluate_run(Path(run_dir), _plain(settings), trust=trust)
+    return evaluate_run(Path(run_dir), dotted(settings), trust=trust)
 
 
-def init(run_dir: Folder, *overrides: str, task: Any, **settings: Any) -> Path:
-    composed = _compose(overrides, {"task": task, **settings})
-    return rig.init(composed | {"run_dir": run_dir}, _silent).folder
+def init(run_dir: Folder, *overrides: str, **settings: Any) -> Path:
+    named = any(word.lstrip("+").startswith("task") for word in overrides)
+    require(named or settings.keys() & {"task", "env"}, "init needs task= or env=")
+    return rig.init(compose_keywords(overrides, {**settings, "run_dir": run_dir}), _silent).folder
 
 
-def ask(run_dir: Folder) -> AskedTrial:
-    return load_trial(asking.ask(Path(run_dir), _silent))
+def ask(run_dir: Folder, **settings: Any) -> AskedTrial:
+    return load_trial(asking.ask(Path(run_dir), _silent, dotted(settings)))
 
 
 def tell(
@@ -68,6 +65,7 @@ def tell(
     failed: bool = False,
     retry: bool = False,
     again: bool = False,
+    **settings: Any,
 ) -> list[dict[str, Any]]:
     """A log is a file, or a dict of `observations` and `actions`. Returns the new metrics."""
     if retry:
@@ -75,17 +73,24 @@ def tell(
         asking.retry(Path(run_dir))
         return []
     return rig.tell(
-        Path(run_dir), logs, _silent, total_reward=total_reward, failed=failed, again=again
+        Path(run_dir),
+        logs,
+        _silent,
+        total_reward=total_reward,
+        failed=failed,
+        again=again,
+        changes=dotted(settings),
     )
 
 
-def withdraw(run_dir: Folder, episode: int | None = None) -> range:
-    return rig.withdraw(Path(run_dir), _plain(episode), _silent)
+def withdraw(run_dir: Folder, episode: int | None = None, **settings: Any) -> range:
+    return rig.withdraw(Path(run_dir), plain(episode), _silent, dotted(settings))
 
 
-def retarget(run_dir: Folder, new_dir: Folder, *overrides: str, **task: Any) -> Result:
+def retarget(run_dir: Folder, new_dir: Folder, *overrides: str, **settings: Any) -> Result:
     """Keywords replace the task's settings: `retarget(old, new, target={"position": 0.3})`."""
-    changes = {f"task.{key}": value for key, value in _plain(task).items()}
+    names = {key: f"task.{key}" if key in TASK_KEYS else key for key in settings}
+    changes = dotted({names[key]: value for key, value in settings.items()})
     changes |= parse_overrides(overrides)
     return _result(retarget_run(Path(run_dir), Path(new_dir), changes, _silent))
 
@@ -99,7 +104,7 @@ def export(
 def plot(run_dir: Folder, out: Folder | None = None, **settings: Any) -> list[Path]:
     from nuqups.plots import run as plotting
 
-    return plotting.plot(Path(run_dir), _plain(settings), _path(out))
+    return plotting.plot(Path(run_dir), plain(settings), _path(out))
 
 
 def video(
@@ -107,35 +112,7 @@ def video(
 ) -> Path:
     from nuqups.plots import run_video
 
-    return run_video.video(Path(run_dir), _plain(settings), _path(out), trust=trust)
-
-
-def _compose(overrides: tuple[str, ...], settings: Mapping[str, Any]) -> Settings:
-    values = _plain(settings)
-    own = register("python", values.pop("task")) if isinstance(values.get("task"), dict) else ""
-    words = [f"{key}={'null' if value is None else value}" for key, value in values.items()]
-    return compose([*words, *overrides], task=own)
-
-
-def _plain(value: Any) -> Any:
-    """Only what config.yaml can hold."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    return _importable(value) if callable(value) else value
-
-
-def _importable(code: Callable[..., Any]) -> str:
-    """A run must be able to find a class or function again when it is resumed."""
-    try:
-        name = f"{code.__module__}:{code.__qualname__}"
-        require(pkgutil.resolve_name(name) is code, "")
-    except (ImportError, AttributeError, ValueError):
-        raise InputError(f"{code!r} must be a class or function at the top of a module") from None
-    return name
+    return run_video.video(Path(run_dir), dotted(settings), _path(out), trust=trust)
 
 
 def _result(journal: Journal) -> Result:

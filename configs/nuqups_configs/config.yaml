@@ -4,6 +4,7 @@ defaults:
   - _self_
   - policy: auto
   - rule: null
+  - model: null
   - task: mountain_car
   - agent: nuqups
   - experiment: null

@@ -92,6 +92,7 @@ class BlackBoxAgent(Agent):
         self.normaliser = Normaliser(policy)
         self.statistics = self.normaliser.statistics()
         self.costly = False  # whether any score was negative, so that stopping early may pay
+        self.worst_reward = 0.0  # of any decision: what each one missed at a limit is charged
         self._asked: np.ndarray | None = None
 
     def _controller(self, offsets: np.ndarray) -> Controller:
@@ -136,10 +137,15 @@ class BlackBoxAgent(Agent):
         """NaN for a broken episode, and for one that may have gained by being cut short."""
         if episode.failure:
             return math.nan
-        score = episode.total_reward - self.task.alive_bonus * episode.steps
+        bonus = self.task.alive_bonus * episode.steps
+        score = episode.total_reward - bonus
         self.costly = self.costly or score < 0
+        if episode.rewards is not None:
+            self.worst_reward = min(self.worst_reward, episode.worst_reward)
+        if episode.ending == "limit":
+            return episode.charged(self.task.horizon, self.worst_reward) - bonus
         share = episode.steps / (self.task.horizon * self.task.action_repeat)
-        if episode.terminated or not 0 < share < 1:  # a return told alone has no steps
+        if episode.ending or not 0 < share < 1:  # a return told alone has no steps
             return score
         if share >= NEARLY_WHOLE:
             return min(score, score / share)
@@ -170,6 +176,7 @@ class BlackBoxAgent(Agent):
             "moments": self.normaliser.moments.tolist(),
             "costly": self.costly,
             "initial": self.initial.tolist(),
+            "worst_reward": self.worst_reward,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -180,6 +187,7 @@ class BlackBoxAgent(Agent):
         elif self.policy.bias:  # format 1 searched from a bias of zero
             self.initial[-self.policy.outputs :] = 0.0
         self.costly = state.get("costly", False)
+        self.worst_reward = state.get("worst_reward", 0.0)
         self.statistics, self._asked = self.normaliser.statistics(), None
 
 

@@ -61,10 +61,12 @@ class PVI(ModelBasedAgent):
 class LinPVI(PVI):
     """Runs PVI's trials, but recommends `policy`, fitted to the greedy actions."""
 
-    def __init__(self, task: Task, policy: Policy, **settings: Any) -> None:
+    def __init__(
+        self, task: Task, policy: Policy, model: Model | None = None, **settings: Any
+    ) -> None:
         for key in settings:
             require_choice("setting of agent=linpvi", key, inspect.signature(PVI).parameters)
-        super().__init__(task, policy, **settings)
+        super().__init__(task, policy, model=model, **settings)
         self.family, self.fitted = policy, self._tensor(policy.resting(self.rest))
 
     def learn(self) -> Metrics:

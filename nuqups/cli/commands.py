@@ -9,7 +9,7 @@ from typing import Any
 
 from nuqups.config.choices import packaged
 from nuqups.errors import require, with_defaults
-from nuqups.runs.settings import GROUPS
+from nuqups.runs.settings import GROUPS, MACHINE_KEYS
 
 say = partial(print, flush=True)
 
@@ -28,6 +28,14 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
     from nuqups.config.compose import parse_overrides
 
     return parse_overrides(arguments.rest)
+
+
+def _machine(arguments: argparse.Namespace, *, only: bool = False) -> dict[str, Any]:
+    """Take `device=` and `threads=` out of the words, where the others may be files."""
+    words = [word for word in arguments.rest if word.partition("=")[0] in MACHINE_KEYS]
+    arguments.rest = [word for word in arguments.rest if word not in words]
+    require(not (only and arguments.rest), f"unknown setting {' '.join(arguments.rest)}")
+    return _settings(argparse.Namespace(rest=words))
 
 
 def train(arguments: argparse.Namespace) -> None:
@@ -92,8 +100,7 @@ def init(arguments: argparse.Namespace) -> None:
 def ask(arguments: argparse.Namespace) -> None:
     from nuqups.runs import asking
 
-    require(not arguments.rest, f"ask takes only the folder, not {' '.join(arguments.rest)}")
-    say(asking.ask(arguments.dir, partial(say, file=sys.stderr)))
+    say(asking.ask(arguments.dir, partial(say, file=sys.stderr), _machine(arguments, only=True)))
 
 
 def tell(arguments: argparse.Namespace) -> None:
@@ -105,6 +112,7 @@ def tell(arguments: argparse.Namespace) -> None:
         return
     from nuqups.runs import rig
 
+    changes = _machine(arguments)
     files, failed = [Path(word) for word in arguments.rest], arguments.failed
     rig.tell(
         arguments.dir,
@@ -113,14 +121,16 @@ def tell(arguments: argparse.Namespace) -> None:
         total_reward=arguments.value,
         failed=failed,
         again=arguments.again,
+        changes=changes,
     )
 
 
 def withdraw(arguments: argparse.Namespace) -> None:
     from nuqups.runs import rig
 
+    changes = _machine(arguments)
     settings = with_defaults("withdraw", _settings(arguments), episode=None)
-    rig.withdraw(arguments.dir, settings["episode"], say)
+    rig.withdraw(arguments.dir, settings["episode"], say, changes)
 
 
 def retarget(arguments: argparse.Namespace) -> None:

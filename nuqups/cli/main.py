@@ -18,7 +18,7 @@ TRAIN_HELP = """examples:
   nuqups train task=my_task.yaml
   nuqups train -m task=mountain_car,cart_pole seed=0,1,2 hydra/launcher=parallel
 
-groups:   task= agent= policy= rule=      (--list shows the choices)
+groups:   task= agent= policy= rule= model=   (--list shows the choices)
 settings: seed= episodes= eval_episodes= eval_every= device= threads= run_dir=
 `nuqups train --cfg job ...` prints every setting, and Hydra's other flags work too."""
 
@@ -51,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 
     train = command("train", commands.train, "[-m] [SETTING=VALUE ...]", "learn in simulation")
     train.epilog = TRAIN_HELP
-    train.add_argument("--list", action="store_true", help="list tasks, agents, policies and rules")
+    train.add_argument("--list", action="store_true", help="list tasks, agents and other parts")
     command("resume", commands.resume, "DIR [episodes=N]", "continue a run")
     usage = "DIR [eval_episodes=100] [episode=N] [seed=N] [--trust]"
     command("eval", commands.evaluate, usage, "test a run's policy")
@@ -67,8 +67,8 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--metric", help="default: eval_return if all runs have it, else return")
     usage = "DIR task=... [agent=...] [SETTING=VALUE ...]"
     command("init", commands.init, usage, "start a run for a rig, with no environment")
-    command("ask", commands.ask, "DIR ", "write the next trial, and print its folder")
-    usage = "DIR [FILE ...] [--return X | --failed | --retry]"
+    command("ask", commands.ask, "DIR [device=cpu]", "write the next trial, and print its folder")
+    usage = "DIR [FILE ...] [--return X | --failed | --retry] [device=cpu]"
     tell = command("tell", commands.tell, usage, "learn from a trial, or from logs (CSV or NPZ)")
     outcome = tell.add_mutually_exclusive_group()
     outcome.add_argument("--return", dest="value", type=float, metavar="X", help="higher is better")

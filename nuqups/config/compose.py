@@ -16,8 +16,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from nuqups.config.choices import packaged
 from nuqups.config.default_policy import with_default_policy
-from nuqups.config.tasks import task_choice
+from nuqups.config.tasks import own_part, task_choices
+from nuqups.config.text import spelled, unspelled
 from nuqups.errors import InputError, require, require_choice
+from nuqups.runs.parts import PARTS
 from nuqups.runs.settings import GROUPS, KEYS, Settings
 
 NEW_SYSTEM = ("task.env", "task.observations", "task.actions")
@@ -33,7 +35,7 @@ def short_errors() -> Iterator[None]:
         if unknown := re.search(r"Could not override '([^']+)'", message):
             require_choice("setting", unknown[1].partition(".")[0], (*KEYS, "run_dir", "hydra"))
             message = f"unknown setting {unknown[1]!r}; `nuqups train --cfg job` lists them"
-        elif missing := re.search(r"Could not find '(agent|policy|rule)/([^']+)'", message):
+        elif missing := re.search(r"Could not find '(agent|policy|rule|model)/([^']+)'", message):
             require_choice(missing[1], missing[2], packaged(missing[1]))
         elif error.__cause__ is not None and "Error merging" in message:
             message += f": {str(error.__cause__).splitlines()[0]}"
@@ -45,11 +47,13 @@ def for_hydra(words: Sequence[str], folders: Sequence[Path] = (), task: str = ""
     result, keys = [f"task={task}"] if task else [], set()
     for word in words:
         key, equals, value = word.partition("=")
-        if key == "task" and equals and "(" not in value:
-            names = [task_choice(name.strip("'\" "), folders) for name in value.split(",")]
-            word = f"task={','.join(names)}"
-        elif key.startswith("task."):
-            word = f"++{word}"  # the task itself checks these names
+        if key == "task" and equals:
+            word = f"task={task_choices(value, folders)}"
+        elif key in PARTS and ":" in value:
+            names = [own_part(key, name) if ":" in name else name for name in value.split(",")]
+            word = f"{key}={','.join(names)}"
+        elif key.startswith("task.") or re.fullmatch(r"\w+\._target_", key):
+            word = f"++{spelled(word)}"  # the task itself checks these names
         elif key == "run_dir" and equals and not value.startswith(("'", '"')):
             require(value, "run_dir is empty")
             word = f"run_dir={QuotedString(value, Quote.single).with_quotes()}"
@@ -65,6 +69,7 @@ def plain(config: DictConfig, choices: Mapping[str, Any]) -> Settings:
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     settings = cast(Settings, OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
     del settings["run_name"]
+    settings["task"] = unspelled(settings["task"])
     names = {group: choices.get(group) for group in GROUPS}
     return with_default_policy({"choices": names, **settings})
 
@@ -84,6 +89,6 @@ def compose(overrides: Sequence[str], task: str = "") -> Settings:
 def parse_overrides(words: Sequence[str]) -> Settings:
     """`key=value` words in Hydra's grammar, for commands that work on an existing run."""
     with short_errors():
-        overrides = OverridesParser.create().parse_overrides(list(words))
+        overrides = OverridesParser.create().parse_overrides([spelled(word) for word in words])
     require(not any(o.is_sweep_override() for o in overrides), "only `train -m` takes sweeps")
-    return {override.key_or_group: override.value() for override in overrides}
+    return unspelled({override.key_or_group: override.value() for override in overrides})

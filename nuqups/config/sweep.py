@@ -17,6 +17,7 @@ from typing import Any
 
 from nuqups.config import GC_THRESHOLD
 from nuqups.errors import InputError
+from nuqups.runs.parts import PARTS
 
 # Loaded once, before the forks. torch would load the last at each job's first model fit.
 SHARED_MODULES = ("nuqups.runs.train", "nuqups.runs.forecast_figure", "sympy")
@@ -46,7 +47,7 @@ def _attempt(settings: Mapping[str, Any]) -> str | None:
     from nuqups.runs.train import train
 
     try:
-        train(_without_unused_rule(settings), again=True)
+        train(_without_unused_parts(settings), again=True)
     except (InputError, OSError) as error:
         return str(error)
     except Exception as error:
@@ -55,15 +56,16 @@ def _attempt(settings: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _without_unused_rule(settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A sweep's `rule=` reaches all of its agents, and is meant for those that take one."""
-    from nuqups.runs.build import takes_rule
+def _without_unused_parts(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A sweep's `rule=` and `model=` reach all of its agents, and are for those that take one."""
+    from nuqups.runs.build import unused_parts
 
-    if settings.get("rule") is None or takes_rule(settings):
-        return settings
     name, choices = Path(settings["run_dir"]).name, settings["choices"]
-    print(f"[{name}] agent={choices['agent']} has no rule, and runs without one", flush=True)
-    return {**settings, "rule": None, "choices": choices | {"rule": None}}
+    unused = dict.fromkeys(unused_parts(settings))
+    for part in unused:
+        print(f"[{name}] agent={choices['agent']} has no {part}, and runs without one", flush=True)
+    kept = {key: value for key, value in settings.items() if key not in unused}
+    return {**kept, "choices": choices | unused}
 
 
 @cache
@@ -81,7 +83,7 @@ def _preload(agent: str) -> None:
 def _in_child(settings: Mapping[str, Any]) -> str | None:
     """Neither a child's crash nor its global state reaches later jobs. A fork costs no imports."""
     if START_METHOD == "fork":
-        _preload(str(settings["agent"].get("_target_")))
+        _preload(PARTS["agent"].get(settings["agent"].get("kind"), ""))
     else:  # a spawned child takes over our default, and does not know that of joblib's workers
         multiprocessing.set_start_method(START_METHOD, force=True)
     context: Any = multiprocessing.get_context(START_METHOD)

@@ -1,24 +1,27 @@
 """`task=` beyond the packaged names: the user's own file, a Gymnasium id or `module:Class`."""
 
+import os
 import re
 import sys
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
 
 from nuqups.config.choices import packaged
+from nuqups.config.text import literal, read_yaml
 from nuqups.errors import InputError, require, require_choice
 
 OWN_CONFIGS = Path("configs")
+SUFFIXES = (".yaml", ".yml")
+OWN_KEYS = {"episodes", "defaults", "policy"}  # of the run, but a task may choose them
 
 
 def task_choice(text: str, folders: Sequence[Path] = ()) -> str:
     """The name under which Hydra finds this task, in its workers too."""
-    if text.endswith((".yaml", ".yml")):
+    if text.lower().endswith(SUFFIXES):
         require(Path(text).expanduser().is_file(), f"there is no task file {text}")
         return register(text, _read(Path(text).expanduser()))
     candidates = [folder / "task" / f"{text}.yaml" for folder in (*folders, OWN_CONFIGS)]
@@ -39,26 +42,45 @@ def task_choice(text: str, folders: Sequence[Path] = ()) -> str:
     return register(text, {"env": text})
 
 
+def task_choices(value: str, folders: Sequence[Path] = ()) -> str:
+    """For the value of `task=`: one task, whatever its file is called, or a sweep over several."""
+    whole = value.strip("'\" ")
+    if whole.lower().endswith(SUFFIXES) and os.path.isfile(Path(whole).expanduser()):  # noqa: PTH113
+        return task_choice(whole, folders)
+    if re.fullmatch(r"\w+\(.*\)", value):  # Hydra's glob(...) and the like
+        return value
+    texts = [text.strip("'\" ") for text in re.findall(r"""'[^']*'|"[^"]*"|[^, ][^,]*""", value)]
+    names = [task_choice(text, folders) for text in texts or [""]]
+    require(len(set(names)) >= len(set(texts)), f"the names of these tasks are too alike: {value}")
+    return ",".join(names)
+
+
+def own_part(group: str, address: str) -> str:
+    """The name under which Hydra finds the user's `module:name`, as an agent, rule or model."""
+    name = "own-" + re.sub(r"[^A-Za-z0-9_]+", "-", address)
+    ConfigStore.instance().store(name, {"kind": literal(address)}, group=group)
+    return name
+
+
 def register(label: str, content: Mapping[str, Any]) -> str:
     """`content` is a task's settings, or a whole config with them under `task`."""
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", label).strip("-")
+    if re.search(r"[^A-Za-z0-9_./\\:~-]", label):  # or θ.yaml and φ.yaml would be one task
+        name += f"-{zlib.crc32(label.encode(errors='replace')):08x}"
     name = name if name[:1].isalpha() and name not in packaged("task") else f"own-{name}"
     node: dict[str, Any] = dict(content) if "task" in content else {"task": dict(content)}
-    for key in {"episodes", "defaults", "policy"} & set(node["task"]):
+    for key in OWN_KEYS & set(node["task"]):
         node[key] = node["task"].pop(key)
-    for key in ("agent", "rule", "seed"):
+    for key in ("agent", "rule", "model", "seed"):
         require(key not in node["task"], f"{label}: {key}= belongs on the command line")
     if isinstance(node.get("policy"), str):
         node["defaults"] = [*node.get("defaults", []), {"override /policy": node.pop("policy")}]
-    ConfigStore.instance().store(name, node, group="task", package="_global_")
+    ConfigStore.instance().store(name, literal(node), group="task", package="_global_")
     return name
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        content: Any = OmegaConf.to_container(OmegaConf.load(path))  # it reads 1e-3 as a number
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
+    content = read_yaml(path)
     require(content and isinstance(content, dict), f"{path} must hold `name: value` settings")
     require(isinstance(content.get("task", {}), dict), f"{path}: `task` must hold settings")
     return content

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nuqups.errors import require, require_count, with_defaults
+from nuqups.errors import require
 from nuqups.plots.video import film, headless, replay
 from nuqups.runs.build import stored_task
-from nuqups.runs.evaluate import stored_environment
+from nuqups.runs.evaluate import stored_environment, stored_options
 from nuqups.runs.journal import Journal
 from nuqups.runs.stored import load_policy
 
@@ -16,15 +16,18 @@ def video(
     folder: Path, overrides: Mapping[str, Any], out: Path | None = None, *, trust: bool = False
 ) -> Path:
     journal = Journal(folder)
-    settings, out = journal.config, out or journal.folder / "video.gif"
-    options = with_defaults("video", overrides, episode=None, seed=settings["seed"])
-    require_count("seed", options["seed"], least=0)
+    settings, options = stored_options("video", journal, overrides)
+    out = out or journal.folder / "video.gif"
     require(out.suffix.lower() in (".gif", ".webp"), f"{out} must end in .gif or .webp")
     controller = load_policy(folder, options["episode"])
-    if not settings["task"].get("env"):
+    if settings["task"].get("env") is None:
         episode = journal.episode(options["episode"] or journal.learned)
         replay(out, stored_task(settings["task"]), episode)
         return out
     with headless(), stored_environment(settings, trust) as (env, task):
-        film(out, env, task, controller, options["seed"])
+        mode = env.unwrapped.render_mode
+        try:
+            film(out, env, task, controller, options["seed"])
+        finally:
+            env.unwrapped.render_mode = mode  # the instance may be the user's
     return out

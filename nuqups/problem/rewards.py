@@ -36,7 +36,9 @@ class FunctionReward(Reward):
 
     def __call__(self, state: Tensor, action: Tensor) -> Tensor:
         value = self.function(state, action)
-        return value.to(state) if isinstance(value, Tensor) else value
+        if not isinstance(value, Tensor):
+            return value
+        return (value.squeeze(-1) if value.ndim == state.ndim else value).to(state)
 
 
 class SaturatingReward(Reward):

@@ -3,6 +3,7 @@
 To add a setting, add a field here, and one of the same name to `Task` or `Space`.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
@@ -19,9 +20,16 @@ def _ordered(pair: list[float]) -> list[float]:
     return pair
 
 
+def _unlimited(limit: float) -> float:
+    """Environments write float32's largest number where they mean no limit."""
+    return math.copysign(math.inf, limit) if abs(limit) >= 3.4e38 else limit
+
+
 Name = Annotated[str, Field(pattern=r"\S")]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
+Width = Annotated[float, Field(gt=0)]  # an infinite one leaves its state free
+Limit = Annotated[float, AfterValidator(_unlimited)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Range = Annotated[list[Number], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
 Vector = Number | list[Number] | dict[Name, Number]
@@ -83,8 +91,8 @@ class TaskSettings(Section):
 
     observations: list[Name] | None = setting("a list of names", "[x, theta]")
     actions: list[Name] | None = setting("a list of names", "[force]")
-    low: list[float] | None = setting("a list with a number for each action", "[-1]")
-    high: list[float] | None = setting("a list with a number for each action", "[1]")
+    low: list[Limit] | None = setting("a list with a number for each action", "[-1]")
+    high: list[Limit] | None = setting("a list with a number for each action", "[1]")
     discrete: bool | None = setting("true or false", "true")
     rest: dict[Name, Number] | None = setting("numbers by action", "{power: 22}")
     angles: list[Name] | None = setting("a list of names", "[theta]")
@@ -101,8 +109,8 @@ class TaskSettings(Section):
     limits: dict[Name, Range] | None = setting("a finite [low, high] by state", "{x: [-1, 1]}")
 
     target: dict[Name, Number] | None = setting("finite numbers by state", "{x: 0.5}")
-    widths: dict[Name, Positive] | None = setting("positive numbers by state", "{x: 0.25}")
-    tolerance: dict[Name, Positive] | None = setting("positive numbers by state", "{x: 0.1}")
+    widths: dict[Name, Width] | None = setting("positive numbers by state", "{x: 0.25}")
+    tolerance: dict[Name, Width] | None = setting("positive numbers by state", "{x: 0.1}")
     reward: NamedReward | Name | Callable[..., Any] | None = setting(
         "module:function, or a kind (quadratic, tip, reach) with its settings",
         "{kind: quadratic, weights: {x: 1}, action_weight: 0.01}",
@@ -134,7 +142,7 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value
+    return value.tolist() if hasattr(type(value), "tolist") else value
 
 
 def _explain(error: ValidationError, values: dict[str, Any]) -> str:

@@ -1,19 +1,22 @@
 """What an agent is told about its job. The dynamics are never part of it."""
 
-import pkgutil
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nuqups.errors import InputError, require, require_choice
+from nuqups.errors import InputError, imported, require, require_choice
+from nuqups.problem.arrays import wrap
 from nuqups.problem.rewards import REWARDS, FunctionReward, GaussianReward, Reward
 from nuqups.problem.schema import parse_task, plain
 from nuqups.problem.space import Space
 from nuqups.problem.starts import GaussianStart, Start, UniformStart
 
+WHOLE_TURN = 6.3  # 2π, as people round it
 LIMIT_SOFTNESS = (
     0.02  # of a limit's distance from the start, so that the risk of ending has a gradient
 )
@@ -80,6 +83,18 @@ class Task:
             raise InputError(f"a model-based agent needs: {missing}")
         return self.start, self.reward
 
+    def outside(self, observation: np.ndarray) -> str | None:
+        """The first state that is beyond its limits, if there is one."""
+        state = self.space.state(observation)
+        for name, (low, high) in self.limits.items():
+            index = self.space.states.index(name)
+            value = state[index]
+            if self.space.is_angle[index] and high - low < math.tau:  # a sensor may wrap it
+                value = (low + high) / 2 + wrap(value - (low + high) / 2)
+            if not low <= value <= high:
+                return name
+        return None
+
     def survival(self, state: Tensor) -> Tensor:
         """1 well inside the limits and 0 well outside them."""
         alive = torch.ones_like(state[..., 0])
@@ -110,6 +125,21 @@ def make_task(**settings: Any) -> Task:
     return Task(space, **_fields_of(Task, values))
 
 
+def require_radians(task: Task) -> None:
+    """A target or start beyond a whole turn is in degrees."""
+    space, start = task.space, {} if task.start is None else vars(task.start)
+    vectors = {f"start.{key}": vector for key, vector in start.items()}
+    vectors["target"] = space.vector(task.target or {}, 0.0)
+    for key, vector in vectors.items():
+        for name, is_angle, value in zip(space.states, space.is_angle, vector, strict=True):
+            require(
+                not is_angle or abs(value) <= WHOLE_TURN,
+                f"task.{key} gives {name} as {value:g}, but angles are in radians: write "
+                f"{math.radians(value):.4g}. If your logs are in degrees, say so with "
+                f"columns: {{{name}: {{unit: deg}}}}",
+            )
+
+
 def _fields_of(record: type, values: Mapping[str, Any]) -> dict[str, Any]:
     return {entry.name: values[entry.name] for entry in fields(record) if entry.name in values}
 
@@ -138,9 +168,6 @@ def _make_reward(
         options = plain(reward)
         return REWARDS[options.pop("kind")](space, target, **options)
     if isinstance(reward, str):
-        try:
-            reward = pkgutil.resolve_name(reward)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise InputError(f"cannot import task.reward {reward!r}: {error}") from error
+        reward = imported("task.reward", reward)
     require(callable(reward), f"task.reward must be a function, not {reward!r:.80}")
     return reward if isinstance(reward, Reward) else FunctionReward(reward)

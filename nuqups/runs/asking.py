@@ -1,20 +1,23 @@
 """`ask` and `tell --retry`, which are instant because a prepared trial needs no torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from nuqups.errors import require
 from nuqups.runs.journal import Journal
 from nuqups.runs.trials import hand_out, next_trial
 
 
-def ask(folder: Path, say: Callable[[str], object]) -> Path:
+def ask(
+    folder: Path, say: Callable[[str], object], changes: Mapping[str, Any] | None = None
+) -> Path:
     """The folder of the waiting trial: the same one until its outcome is told."""
     with Journal(folder).writing() as journal:
-        if next_trial(journal) is None:
+        if next_trial(journal) is None or changes:
             from nuqups.runs.rig import prepare
 
-            prepare(journal, say)
+            prepare(journal, say, changes)
         return hand_out(journal)
 
 

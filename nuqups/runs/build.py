@@ -1,7 +1,6 @@
 """From plain settings to the library's objects. All checks happen here, before any episode."""
 
 import inspect
-import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -12,12 +11,17 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from nuqups.agents.base import Agent
-from nuqups.errors import InputError, require, require_choice, require_count
+from nuqups.errors import InputError, imported, require, require_choice, require_count
+from nuqups.policies.base import Policy
 from nuqups.policies.controller import make_policy
-from nuqups.problem.task import Task, make_task
+from nuqups.problem.task import Task, make_task, require_radians
+from nuqups.runs.objects import ENVIRONMENT, description, is_missing, require_objects
+from nuqups.runs.parts import NAMING_KEYS, address
 from nuqups.runs.settings import given
 
 OPEN_HORIZON = 10_000  # for a black-box agent, where the system ends its own episodes
+MAX_UNITS = 1000  # of a policy: the search solves for all of them at once
+OPTIONAL_PARTS = {"rule": "quadrature rule", "model": "model", "search": "policy search"}
 
 
 @contextmanager
@@ -48,7 +52,8 @@ def build_device(name: Any) -> torch.device:
     require(not index or index.isdecimal(), f"device={name} needs a number after the colon")
     if kind == "cuda":
         count = torch.cuda.device_count()
-        require(int(index or 0) < count, f"device={name}, but torch finds {count} CUDA GPUs")
+        found = f"device={name}, but torch finds {count} CUDA GPUs: add device=cpu"
+        require(int(index or 0) < count, found)
     return torch.device(name)
 
 
@@ -57,76 +62,119 @@ def build_task(section: Mapping[str, Any]) -> Task:
 
 
 def stored_task(section: Mapping[str, Any], *, trust: bool = False) -> Task:
-    """From a run folder. Without `trust`, a reward that would be imported is left out."""
-    imported = isinstance(section.get("reward"), str)
-    return build_task({**section, "reward": None} if imported and not trust else section)
+    """From a run folder. A reward that is missing, or would be imported untrusted, is left out."""
+    reward = section.get("reward")
+    unusable = is_missing(reward) or (isinstance(reward, str) and not trust)
+    return build_task({**section, "reward": None} if unusable else section)
 
 
-def _factory(label: str, section: Mapping[str, Any]) -> Any:
-    target = section.get("_target_")
-    require(target, f"{label} has no _target_")
-    try:
-        return pkgutil.resolve_name(str(target))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{label}: cannot import {target!r}: {error}") from error
-
-
-def takes_rule(settings: Mapping[str, Any]) -> bool:
+def unused_parts(settings: Mapping[str, Any]) -> list[str]:
+    """The parts that are set, and that the named agent does not take."""
+    label = f"agent={settings['choices']['agent']}"
     with process_settings(settings):
-        factory = _factory(f"agent={settings['choices']['agent']}", settings["agent"])
-    return "rule" in inspect.signature(factory).parameters
+        takes = inspect.signature(imported(label, address("agent", settings["agent"]))).parameters
+    return [part for part in OPTIONAL_PARTS if settings.get(part) and part not in takes]
 
 
-def construct(label: str, section: Mapping[str, Any], **supplied: Any) -> Any:
-    """Call a section's `_target_` with its other settings."""
-    factory, options = _factory(label, section), given(section)
-    del options["_target_"]
-    parameters = inspect.signature(factory).parameters
-    require("rule" in parameters or "rule" not in supplied, f"{label} has no quadrature rule")
+def construct(group: str, label: str, section: Any, **supplied: Any) -> Any:
+    """Call the factory that a section names, or a factory itself, with the section's settings."""
+    factory, options = section, {}
+    if isinstance(section, Mapping):
+        factory = imported(label, address(group, section))
+        options = {key: value for key, value in given(section).items() if key not in NAMING_KEYS}
+    require(callable(factory), f"{label} must be a class or function that builds the {group}")
+    signature = inspect.signature(factory)
+    for part in supplied.keys() & OPTIONAL_PARTS.keys():
+        require(part in signature.parameters, f"{label} has no {OPTIONAL_PARTS[part]}")
+    if group == "model" and "task" not in signature.parameters:
+        del supplied["task"]
     try:
-        inspect.signature(factory).bind(**supplied, **options)
+        signature.bind(**supplied, **options)
     except TypeError as error:
         raise InputError(f"{label}: {error}") from error
     return factory(**supplied, **options)
 
 
+def build_policy(chosen: Any, task: Task) -> Policy:
+    if isinstance(chosen, Mapping):
+        return make_policy(task.space, **given(chosen))
+    return make_policy(task.space, chosen)
+
+
 def build_agent(settings: Mapping[str, Any], task: Task) -> Agent:
+    """Each part is a section that names it, or the user's own object."""
     require_count("seed", settings["seed"], least=0)
     choices = settings["choices"]
     supplied = {
         "task": task,
-        "policy": make_policy(task.space, **given(settings["policy"])),
+        "policy": build_policy(settings["policy"], task),
         "seed": settings["seed"],
         "device": build_device(settings["device"]),
     }
-    if settings.get("rule") is not None:
-        supplied["rule"] = construct(f"rule={choices['rule']}", settings["rule"])
-    return construct(f"agent={choices['agent']}", settings["agent"], **supplied)
+    for group in OPTIONAL_PARTS:
+        if (part := settings.get(group)) is None:
+            continue
+        if isinstance(part, Mapping):
+            extra = {"task": task} if group == "model" else {}
+            part = construct(group, f"{group}={choices.get(group)}", part, **extra)
+        supplied[group] = _checked(group, part)
+    return construct("agent", f"agent={choices['agent']}", settings["agent"], **supplied)
 
 
-def build_learner(settings: dict[str, Any]) -> tuple[Task, Agent]:
-    """The task and its agent. A horizon that may be left out is filled into `settings`."""
+def _checked(group: str, part: Any) -> Any:
+    # Imported here, since a black-box agent starts faster without them.
+    from nuqups.models.base import Model
+    from nuqups.propagation.base import Propagator
+    from nuqups.search.improve import Search
+
+    wanted = {"rule": Propagator, "model": Model, "search": Search}[group]
+    require(
+        isinstance(part, wanted),
+        f"{group} must be an instance of nuqups.{wanted.__name__}, not {part!r:.80}",
+    )
+    return part
+
+
+def build_learner(settings: dict[str, Any], *, new: bool = False) -> tuple[Task, Agent]:
+    """The task and its agent. What a later default could change is filled into `settings`."""
+    require_objects(settings, but=ENVIRONMENT)
     section = settings["task"]
-    if section.get("horizon") is None:
-        probe = build_agent(settings, build_task({**section, "horizon": 1}))
-        require(not probe.needs_trajectories, "a model-based agent needs task.horizon, in steps")
-        section["horizon"] = OPEN_HORIZON
-    task = build_task(section)
+    task = build_task({"horizon": 1} | given(section))
+    if new:
+        require_radians(task)
+        _pin_policy(settings, task)
     agent = build_agent(settings, task)
-    if isinstance(section.get("reward"), str):
-        _try_reward(task, section["reward"])
+    if section.get("horizon") is None:
+        require(not agent.needs_trajectories, "a model-based agent needs task.horizon, in steps")
+        section["horizon"] = OPEN_HORIZON
+        return build_learner(settings)
+    if not isinstance(section.get("reward"), Mapping | None):
+        # Logs are scored on the CPU, and plans on the agent's device.
+        for device in dict.fromkeys([torch.device("cpu"), getattr(agent, "device", "cpu")]):
+            try_reward(task, description(section["reward"]), device)
     return task, agent
 
 
-def _try_reward(task: Task, name: str) -> None:
+def _pin_policy(settings: dict[str, Any], task: Task) -> None:
+    if not isinstance(section := settings["policy"], Mapping):
+        return
+    policy = build_policy(section, task)
+    units = getattr(policy, "units", 1)
+    require(units <= MAX_UNITS, f"policy.units can be at most {MAX_UNITS}, not {units}")
+    defaults = {key: getattr(policy, key, None) for key in section}
+    settings["policy"] = defaults | given(section)
+
+
+def try_reward(task: Task, name: str, device: torch.device | str) -> None:
     """A fault in the user's reward must show now, not after an episode on the rig."""
     assert task.reward is not None
     sizes = len(task.space.states), len(task.space.actions)
     state, action = (
-        torch.full((3, 5, n), 0.1, dtype=torch.float64, requires_grad=True) for n in sizes
+        torch.full((3, 5, n), 0.1, dtype=torch.float64, device=device, requires_grad=True)
+        for n in sizes
     )
     wanted = f"task.reward {name} must map torch states (..., {sizes[0]}) "
-    wanted += f"and actions (..., {sizes[1]}) to rewards (...)"
+    wanted += f"and actions (..., {sizes[1]}) on {device} to rewards (...)"
     try:
         value = task.reward(state, action)
     except Exception as error:

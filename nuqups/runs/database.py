@@ -18,14 +18,15 @@ class Database:
         self._kept: sqlite3.Connection | None = None
 
     @contextmanager
-    def connected(self, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+    def connected(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
         """Nested uses share the outermost connection."""
         try:
             if self._kept is not None:
                 yield self._kept
                 return
-            address = f"{self.path.absolute().as_uri()}?mode={mode}"
-            with closing(sqlite3.connect(address, timeout=30, uri=True)) as connection:
+            require(create or self.path.is_file(), f"{self.path} is missing")
+            # A path, since SQLite refuses a URI that names a host, as a Windows share's does.
+            with closing(sqlite3.connect(self.path.absolute(), timeout=30)) as connection:
                 # Unlike a write-ahead log, this works on a cluster's network file system.
                 connection.execute("PRAGMA journal_mode=TRUNCATE")
                 self._kept = connection

@@ -2,7 +2,9 @@
 
 import math
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from importlib import import_module
 from typing import Any
 
 import gymnasium
@@ -10,7 +12,8 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 import nuqups_envs  # noqa: F401  (registers the ids)
-from nuqups.errors import InputError, require, require_count
+from nuqups.errors import InputError, require
+from nuqups.problem.schema import MAX_STEPS, parse_task
 from nuqups.problem.task import Task
 from nuqups.runs.logs import task_return
 
@@ -18,16 +21,67 @@ from nuqups.runs.logs import task_return
 gymnasium.register("nuqups/Synthetic-v0", "nuqups.runs.synthetic:Synthetic", max_episode_steps=1)
 
 
-def make_environment(name: str, options: Mapping[str, Any]) -> gymnasium.Env:
-    """From a Gymnasium id, `module:id` or `module:Class`."""
+@contextmanager
+def open_environment(task: Mapping[str, Any]) -> Iterator[gymnasium.Env]:
+    """The environment of a task's settings. The user's own instance is theirs to close."""
+    env, options = task.get("env"), task.get("env_options") or {}
+    require(
+        env is not None,
+        "the task names no environment in task.env; "
+        "without one, use `nuqups init`, `nuqups ask` and `nuqups tell`",
+    )
+    settings = parse_task({**task, "reward": None})
+    horizon, repeat = settings.horizon or 1, settings.action_repeat or 1
+    if isinstance(env, gymnasium.Env):
+        limit = time_limit(env)
+        require(
+            _fits(horizon, repeat, limit),
+            f"task.horizon is {horizon}, but the environment stops after {limit} steps: "
+            f"make it with max_episode_steps={horizon * repeat}",
+        )
+        yield env
+        return
+    with closing(make_environment(env, options, horizon, repeat)) as made:
+        yield made
+
+
+def make_environment(
+    maker: Any, options: Mapping[str, Any], horizon: int = 1, repeat: int = 1
+) -> gymnasium.Env:
+    """From a class, `module:Class`, or a Gymnasium id, whose time limit yields to the horizon."""
     try:
-        if ":" in name and name.rpartition(":")[2].isidentifier():
-            env = pkgutil.resolve_name(name)(**options)
-            require(isinstance(env, gymnasium.Env), "it is not a gymnasium.Env")
-            return env
-        return gymnasium.make(name, disable_env_checker=True, **options)
+        if isinstance(maker, str) and not (
+            ":" in maker and maker.rpartition(":")[2].isidentifier()
+        ):
+            if not _fits(horizon, repeat, options.get("max_episode_steps") or _id_limit(maker)):
+                options = {**options, "max_episode_steps": horizon * repeat}
+            return gymnasium.make(maker, disable_env_checker=True, **options)
+        factory = pkgutil.resolve_name(maker) if isinstance(maker, str) else maker
+        env = factory(**options) if callable(factory) else None
+        require(isinstance(env, gymnasium.Env), "it is not a gymnasium.Env")
+        return env
     except (gymnasium.error.Error, ImportError, AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"cannot make the environment {name!r}: {error}") from error
+        raise InputError(f"cannot make the environment {maker!r}: {error}") from error
+
+
+def _id_limit(name: str) -> int | None:
+    module, _, own = name.rpartition(":")
+    if module:
+        import_module(module)  # which registers the id
+    spec = gymnasium.registry.get(own)
+    return None if spec is None else spec.max_episode_steps
+
+
+def time_limit(env: gymnasium.Env) -> int | None:
+    if env.spec is not None and env.spec.max_episode_steps:
+        return env.spec.max_episode_steps
+    # A TimeLimit around an environment that has no id tells its limit only here.
+    wrapped = env.has_wrapper_attr("_max_episode_steps")
+    return env.get_wrapper_attr("_max_episode_steps") if wrapped else None
+
+
+def _fits(horizon: int, repeat: int, limit: int | None) -> bool:
+    return not limit or horizon <= math.ceil(limit / repeat)
 
 
 def is_simulator(env: gymnasium.Env) -> bool:
@@ -48,7 +102,7 @@ class TaskPays(gymnasium.Wrapper[Any, Any, Any, Any]):
         observation, _, terminated, truncated, info = self.env.step(action)
         reached = np.array([observation], dtype=np.float64)
         reward = task_return(self.task, reached, np.array(action, dtype=np.float64).reshape(1, -1))
-        info = {key: value for key, value in info.items() if key != "is_success"}
+        info = {key: value for key, value in (info or {}).items() if key != "is_success"}
         return observation, reward / self.task.action_repeat, terminated, truncated, info
 
 
@@ -66,10 +120,8 @@ def describe(env: gymnasium.Env, given: Mapping[str, Any]) -> dict[str, Any]:
     else:
         raise InputError(f"actions must be a vector of numbers or one choice, not {accepted}")
     facts["actions"] = [f"u{i}" for i in range(len(facts["low"]))]
-    if env.spec is not None and env.spec.max_episode_steps:
-        repeat = given.get("action_repeat", 1)
-        require_count("action_repeat", repeat)
-        facts["horizon"] = math.ceil(env.spec.max_episode_steps / repeat)
+    if limit := time_limit(env):
+        facts["horizon"] = min(math.ceil(limit / given.get("action_repeat", 1)), MAX_STEPS)
     for key in {"observations", "actions"} & set(given):
         count = len(facts[key])
         valid = isinstance(given[key], list) and len(given[key]) == count

@@ -12,11 +12,12 @@ from nuqups.errors import require, require_count, with_defaults
 from nuqups.problem.arrays import stream
 from nuqups.problem.task import Task
 from nuqups.runs.build import process_settings, stored_task
-from nuqups.runs.environment import TaskPays
+from nuqups.runs.environment import TaskPays, describe, open_environment
 from nuqups.runs.journal import Journal
+from nuqups.runs.objects import ENVIRONMENT, changed, require_objects
 from nuqups.runs.rollout import evaluate
+from nuqups.runs.settings import GROUPS, Settings, given
 from nuqups.runs.stored import load_policy
-from nuqups.runs.train import open_environment
 
 
 @contextmanager
@@ -25,6 +26,8 @@ def stored_environment(
 ) -> Iterator[tuple[gymnasium.Env, Task]]:
     section = settings["task"]
     own_reward = not section.get("env_reward", True)
+    needed = (*ENVIRONMENT, "task.reward") if own_reward else ENVIRONMENT
+    require_objects({"task": {k: v for k, v in section.items() if f"task.{k}" in needed}})
     for code in (section.get("env"), section.get("reward") if own_reward else None):
         require(
             trust or not isinstance(code, str) or ":" not in code,
@@ -32,17 +35,26 @@ def stored_environment(
             "if you trust it, add --trust",
         )
     with process_settings({"threads": 1}, trust=trust), open_environment(section) as env:
+        describe(env, given(section))  # the user's instance must be of the same system
         task = stored_task(section, trust=trust and own_reward)
         yield TaskPays(env, task) if own_reward else env, task
 
 
-def evaluate_run(folder: Path, overrides: Mapping[str, Any], *, trust: bool = False) -> Metrics:
-    settings = Journal(folder).config
-    options = with_defaults(
-        "eval", overrides, eval_episodes=100, episode=None, seed=settings["seed"]
-    )
-    require_count("eval_episodes", options["eval_episodes"])
+def stored_options(
+    command: str, journal: Journal, overrides: Mapping[str, Any], **defaults: Any
+) -> tuple[Settings, dict[str, Any]]:
+    """The run's settings with the objects among `overrides`, and the command's own options."""
+    repeated = {k: v for k, v in overrides.items() if k.partition(".")[0] in (*GROUPS, "search")}
+    settings = changed(journal.config, repeated, allowed=())
+    own = {key: value for key, value in overrides.items() if key not in repeated}
+    options = with_defaults(command, own, **defaults, episode=None, seed=settings["seed"])
     require_count("seed", options["seed"], least=0)
+    return settings, options
+
+
+def evaluate_run(folder: Path, overrides: Mapping[str, Any], *, trust: bool = False) -> Metrics:
+    settings, options = stored_options("eval", Journal(folder), overrides, eval_episodes=100)
+    require_count("eval_episodes", options["eval_episodes"])
     controller = load_policy(folder, options["episode"])
     with stored_environment(settings, trust) as (env, task):
         rng = stream(options["seed"], 0, "evaluation")

@@ -11,8 +11,9 @@ import filelock
 import yaml
 
 from nuqups.errors import InputError, require
+from nuqups.runs.migration import upgraded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, VERSION, DATABASE, LOCK = "config.yaml", "format_version", "journal.db", ".lock"
 NEW_CONFIG = "config.new"  # marks a creation under way, whose files may be thrown away
 SWEEP_FILES = {"multirun.yaml", ".submitit"}  # Hydra's, beside a sweep's only job
@@ -103,6 +104,12 @@ def creating(folder: Path, config: dict[str, Any]) -> Iterator[None]:
         (folder / NEW_CONFIG).replace(folder / CONFIG)
 
 
+def format_version(folder: Path) -> int:
+    text = (folder / VERSION).read_text(encoding="ascii", errors="replace").strip()
+    require(text.isdecimal(), f"{folder / VERSION} is damaged: it must hold a whole number")
+    return int(text)
+
+
 def require_readable(folder: Path) -> None:
     require(folder.is_dir(), f"there is no folder {folder}")
     require(
@@ -110,10 +117,9 @@ def require_readable(folder: Path) -> None:
         f"{folder} was cut off before its first episode: repeat the command that made it",
     )
     require((folder / VERSION).is_file(), f"{folder} is not a run folder: it has no {VERSION}")
-    version = (folder / VERSION).read_text(encoding="ascii", errors="replace").strip()
-    require(version.isdecimal(), f"{folder / VERSION} is damaged: it must hold a whole number")
+    version = format_version(folder)
     require(
-        int(version) <= FORMAT_VERSION,
+        version <= FORMAT_VERSION,
         f"{folder} has format version {version}, and this nuqups reads up to "
         f"{FORMAT_VERSION}: upgrade nuqups",
     )
@@ -127,7 +133,8 @@ def config_text(config: dict[str, Any]) -> str:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    path = folder / CONFIG
+    """In today's format, whatever the folder's."""
+    path, version = folder / CONFIG, format_version(folder)  # first, since it is written last
     try:
         text = path.read_text(encoding="utf-8")
         require(text.rstrip().endswith("\n..."), f"{path} is cut short: it must end with '...'")
@@ -135,4 +142,9 @@ def read_config(folder: Path) -> dict[str, Any]:
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     require(isinstance(config, dict), f"{path} is damaged: it holds no settings")
-    return config
+    if version == FORMAT_VERSION:
+        return config
+    try:
+        return upgraded(config)
+    except (KeyError, AttributeError, TypeError) as error:
+        raise InputError(f"{path} is damaged: a setting is missing or wrong ({error})") from error

@@ -16,14 +16,14 @@ from nuqups.runs.database import Database, pack, unpack
 
 SCHEMA = """
 BEGIN;
-CREATE TABLE episodes
+CREATE TABLE IF NOT EXISTS episodes
     (number INTEGER PRIMARY KEY, facts TEXT, arrays BLOB, origin TEXT, batch INTEGER);
-CREATE TABLE withdrawn (number, facts, arrays, origin, batch);
-CREATE TABLE metrics (number INTEGER PRIMARY KEY, line TEXT);
-CREATE TABLE forecasts (number INTEGER PRIMARY KEY, arrays BLOB);
-CREATE TABLE policies (number INTEGER PRIMARY KEY, policy TEXT);
-CREATE TABLE checkpoints (number INTEGER PRIMARY KEY, state BLOB);
-CREATE TABLE trials (number INTEGER PRIMARY KEY, files TEXT, asked INTEGER);
+CREATE TABLE IF NOT EXISTS withdrawn (number, facts, arrays, origin, batch);
+CREATE TABLE IF NOT EXISTS metrics (number INTEGER PRIMARY KEY, line TEXT);
+CREATE TABLE IF NOT EXISTS forecasts (number INTEGER PRIMARY KEY, arrays BLOB);
+CREATE TABLE IF NOT EXISTS policies (number INTEGER PRIMARY KEY, policy TEXT);
+CREATE TABLE IF NOT EXISTS checkpoints (number INTEGER PRIMARY KEY, state BLOB);
+CREATE TABLE IF NOT EXISTS trials (number INTEGER PRIMARY KEY, files TEXT, asked INTEGER);
 COMMIT;
 """
 
@@ -52,7 +52,7 @@ class Update:
 
 
 class Journal:
-    """Anyone may read at any time. Writers work inside `writing()`."""
+    """Anyone may read at any time. Writers work inside `writing()`, which migrates the folder."""
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
@@ -64,7 +64,7 @@ class Journal:
     @classmethod
     def create(cls, folder: str | Path, config: dict[str, Any], batch: Batch = ()) -> "Journal":
         database = Database(Path(folder) / files.DATABASE)
-        with files.creating(Path(folder), config), database.connected("rwc") as connection:
+        with files.creating(Path(folder), config), database.connected(create=True) as connection:
             connection.executescript(SCHEMA)
             _insert(database, batch, first=1)
         return cls(folder)
@@ -77,9 +77,18 @@ class Journal:
         with files.locked(self.folder), self.sql.connected():
             self._locked = True
             try:
+                self._migrate()
                 yield self
             finally:
                 self._locked = False
+
+    def _migrate(self) -> None:
+        """Each step can be repeated, and the version is written last."""
+        if files.format_version(self.folder) < files.FORMAT_VERSION:
+            with self.sql.connected() as connection:
+                connection.executescript(SCHEMA)
+            self.save_config(self.config)
+            files.write_atomically(self.folder / files.VERSION, f"{files.FORMAT_VERSION}\n")
 
     @property
     def config(self) -> dict[str, Any]:
@@ -87,6 +96,11 @@ class Journal:
 
     def save_config(self, config: dict[str, Any]) -> None:
         files.write_atomically(self.folder / files.CONFIG, files.config_text(config))
+
+    def amend_config(self, changes: dict[str, Any]) -> None:
+        config = self.config
+        if config | changes != config:
+            self.save_config(config | changes)
 
     @property
     def recorded(self) -> int:

@@ -57,12 +57,16 @@ def _episode(table: Table, start: int, stop: int, task: Task) -> Told:
     return episode, Origin(table.path.name, digest(observations, applied))
 
 
-@torch.no_grad()
 def task_return(task: Task, observations: np.ndarray, actions: np.ndarray) -> float:
+    return float(task_rewards(task, observations, actions).sum())
+
+
+@torch.no_grad()
+def task_rewards(task: Task, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """By the task's own reward, from actions and the observations that they led to."""
     assert task.reward is not None
     states = torch.tensor(task.space.state(observations), device="cpu")
-    return float(task.reward(states, torch.tensor(actions, device="cpu")).sum())
+    return task.reward(states, torch.tensor(actions, device="cpu")).numpy()
 
 
 def digest(*arrays: np.ndarray) -> str:

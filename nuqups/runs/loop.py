@@ -1,6 +1,7 @@
 """The one loop: ask, run, store, learn. Resuming is the same loop on an existing folder."""
 
 import io
+import logging
 import math
 import pickle
 import time
@@ -16,12 +17,15 @@ from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.errors import InputError, require, require_count
 from nuqups.policies.controller import Controller
 from nuqups.problem.arrays import draw_seed, stream
+from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.runs.dashboard import Dashboard
 from nuqups.runs.journal import Batch, Journal, Origin, Update
 from nuqups.runs.rollout import evaluate, rollout
 
 MAX_IDLE_FAILURES = 3  # episodes in a row without one step: a fault of the rig, not of a policy
+
+log = logging.getLogger(__name__)
 
 Line = dict[str, Any]  # of metrics.jsonl
 
@@ -97,9 +101,10 @@ class Run:
             line = {
                 "episode": number,
                 "env_steps": steps,
-                "return": None if episode.failure else episode.total_reward,
+                "return": _return(episode, self.task),
                 "cpu_seconds": 0.0,
                 **({"failure": episode.failure} if episode.failure else {}),
+                **({"limit": episode.limit} if episode.limit else {}),
             }
             lines.append(line | {k: v if math.isfinite(v) else None for k, v in learned.items()})
         policy = self.agent.recommend().to_dict()
@@ -131,7 +136,10 @@ class Run:
         for number in range(len(self.history) + 1, schedule.episodes + 1):
             seed = draw_seed(stream(self.seed, number, "trial"))
             episode = rollout(env, self.task, self.agent.ask(), seed)
-            episode = episode if self.agent.needs_trajectories else episode.summarised()
+            if not self.agent.needs_trajectories:
+                episode = episode.summarised()
+            elif episode.ending == "truncated":
+                _warn_if_short(episode, self.task)
             self.journal.add_episodes([(episode, None)])  # before anything learns from it
             yield from self._learn([(episode, None)], test)
             idle_failures = idle_failures + 1 if episode.steps == 0 else 0
@@ -140,6 +148,23 @@ class Run:
                 f"the environment failed at its first step {idle_failures} times in a row: "
                 f"{episode.failure}",
             )
+
+
+def _warn_if_short(episode: Episode, task: Task) -> None:
+    decisions = math.ceil(episode.steps / task.action_repeat)
+    if decisions < task.horizon:
+        log.warning(
+            "The environment cut the episode off after %d decisions, but the agent plans for "
+            "task.horizon, which is %d.",
+            decisions,
+            task.horizon,
+        )
+
+
+def _return(episode: Episode, task: Task) -> float | None:
+    if episode.failure:
+        return None
+    return episode.charged(task.horizon) if episode.ending == "limit" else episode.total_reward
 
 
 @contextmanager

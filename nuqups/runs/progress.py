@@ -12,11 +12,15 @@ from nuqups.runs.loop import Run
 SHOWN = {
     "return": "return {:.4g}",
     "failure": "FAILED ({})",
+    "limit": "ENDED at the limit of {}",
     "predicted_return": "next predicted {:.4g}",
     "eval_return": "test return {:.4g}",
     "eval_success": "success {:.0%}",
+    "eval_failures": "{} tests FAILED",
+    "eval_limits": "{} tests ended at a limit",
     "cpu_seconds": "{:.1f} CPU s",
 }
+FINAL_TESTS = ("eval_return", "eval_failures", "eval_limits")
 LINE_PAUSE, FIGURE_PAUSE = 1.0, 15.0  # seconds; drawing a figure takes about as long as a search
 
 
@@ -51,7 +55,8 @@ class Progress:
 
     def show(self, metrics: Mapping[str, Any]) -> None:
         now, number, self.idle = time.monotonic(), metrics["episode"], False
-        notable = number <= 20 or number == self.episodes or "eval_return" in metrics
+        news = "eval_return" in metrics or "failure" in metrics
+        notable = number <= 20 or number == self.episodes or news
         if notable or now > self.last_line + LINE_PAUSE:
             self.say(f"episode {number}/{self.episodes}: {describe_line(metrics)}")
             self.last_line = now
@@ -62,11 +67,15 @@ class Progress:
     def summarise(self) -> None:
         draw_forecast(self.run)
         final, folder = self.run.history[-1], self.run.journal.folder
-        tested = f" Test return {final['eval_return']:.4g}." if "eval_return" in final else ""
+        tests = describe_line({k: v for k, v in final.items() if k in FINAL_TESTS})
+        tested = f" {tests[0].upper()}{tests[1:]}." if tests else ""
         failures = sum("failure" in line for line in self.run.history)
+        limited = sum("limit" in line for line in self.run.history)
+        mishaps = f", {failures} failed" if failures else ""
+        mishaps += f", {limited} ended at a limit" if limited else ""
         self.say(
             f"{'Already learned' if self.idle else 'Learned'} from {final['episode']} episodes "
-            f"({final['env_steps']} steps{f', {failures} failed' if failures else ''}) "
+            f"({final['env_steps']} steps{mishaps}) "
             f"in {final['cpu_seconds']:.1f} CPU s.{tested}"
         )
         if not self.label:

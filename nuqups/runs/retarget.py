@@ -5,16 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
 from nuqups.errors import require, require_choice
-from nuqups.runs.build import build_learner, one_pool, process_settings
+from nuqups.runs.build import build_learner, build_task, one_pool, process_settings
 from nuqups.runs.folder import require_vacant
-from nuqups.runs.journal import Journal, Origin
-from nuqups.runs.logs import digest, task_return
+from nuqups.runs.journal import Batch, Journal, Origin
+from nuqups.runs.logs import digest, task_rewards
+from nuqups.runs.objects import changed, is_data, is_missing, storable
 from nuqups.runs.rig import Say, learn
-from nuqups.runs.settings import Settings
+from nuqups.runs.settings import GROUPS, Settings
 
 GOALS = ("target", "widths", "reward", "tolerance")
 TASK_KEYS = (*GOALS, "start", "limits", "horizon", "lookahead")
+PARTS, VALUES = ("agent", "rule", "model"), ("seed", "device", "threads")
 RIVALS = {"task.reward": "widths", "task.widths": "reward"}
 
 
@@ -22,37 +27,73 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
     """The old run stays as it is."""
     old = Journal(source)
     require_vacant(folder)
-    settings = _changed(old.config, changes)
+    kept = {key: value for key, value in changes.items() if _repeats(old.config, key, value)}
+    goal = {key: value for key, value in changes.items() if key not in kept}
+    settings = _changed(changed(old.config, kept, allowed=()), goal)
     if old.learned and (rest := old.policy().get("rest")):
         # Here every episode is a log, and their mean action would take the old rest's place.
         settings["task"]["rest"] = dict(zip(settings["task"]["actions"], rest, strict=True))
     with process_settings(settings):
-        task, agent = build_learner(settings)
+        task, agent = build_learner(settings, new=True)
         require(
             agent.needs_trajectories, f"only a model-based run keeps the data; {source} has none"
         )
         batch = []
         for number, episode in enumerate(old.episodes(), 1):
             if episode.observations is not None and episode.actions is not None:
-                total = task_return(task, episode.observations[1:], episode.actions)
+                rewards = task_rewards(task, episode.observations[1:], episode.actions)
                 mark = digest(episode.observations, episode.actions)
                 origin = Origin(f"episode {number} of {old.folder.name}", mark)
-                batch.append((replace(episode, total_reward=total, success=None), origin))
+                paid = replace(episode, total_reward=float(rewards.sum()), rewards=rewards)
+                batch.append((replace(paid, success=None), origin))
         require(batch, f"{source} has no episodes to learn from")
+        if not _is_new_function(old.config["task"].get("reward"), goal.get("task.reward")):
+            _require_read(settings["task"], old.config["task"].get("target") or {}, batch)
         settings["episodes"] = len(batch)
-        journal = Journal.create(folder, settings, batch)
+        journal = Journal.create(folder, storable(settings), batch)
         with one_pool(settings):
             learn(journal, task, agent, say)
     say(f"Made {folder} from the {len(batch)} episodes of {source}.")
     return journal
 
 
+def _repeats(stored: Settings, key: str, value: Any) -> bool:
+    """Whether it is one of the old run's parts, given again."""
+    if key in GROUPS and isinstance(value, str):
+        return value == stored["choices"].get(key)
+    return key != "task.reward" and not is_data(value)
+
+
+def _is_new_function(stored: Any, reward: Any) -> bool:
+    """Such a reward is the goal itself, and a target beside it only guides the search."""
+    if isinstance(reward, Mapping | None):
+        return False
+    return storable({"task": {"reward": reward}})["task"]["reward"] != stored
+
+
+def _require_read(section: Mapping[str, Any], before: Mapping[str, float], batch: Batch) -> None:
+    """Each value of the target that moved must move the reward, or the old goal would stay."""
+    task, target = build_task(section), section.get("target") or {}
+    observations = torch.tensor(np.concatenate([episode.observations for episode, _ in batch]))
+    states = task.space.state(observations)
+    actions = states.new_zeros(len(states), len(task.space.actions))
+    costs = task.objective()[1].cost(states, actions)
+    for name, value in target.items():
+        if value != before.get(name, 0.0):
+            unmoved = build_task({**section, "target": {**target, name: before.get(name, 0.0)}})
+            require(
+                not torch.equal(unmoved.objective()[1].cost(states, actions), costs),
+                f"the task's reward does not read target.{name}, so the goal would stay as it is: "
+                "change task.reward or task.widths too",
+            )
+
+
 def _changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     require(changes, "say what changes, such as task.target.NAME=0.3 or task.reward=module:name")
     for key, value in changes.items():
         *parents, leaf = path = key.split(".")
-        require_choice("setting for retarget", path[0], ("task", "agent", "rule", "seed", "device"))
-        require(parents or leaf in ("seed", "device"), f"change settings of {key}, as {key}.NAME=")
+        require_choice("setting for retarget", path[0], ("task", *PARTS, *VALUES))
+        require(parents or leaf in VALUES, f"change settings of {key}, as {key}.NAME=")
         if path[0] == "task":
             require_choice("task setting for retarget", path[1], TASK_KEYS)
             settings["task"].pop(RIVALS.get(key), None)
@@ -61,6 +102,7 @@ def _changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
         section = settings
         for parent in parents:
             section = section.setdefault(parent, {})
-            require(isinstance(section, dict), f"{key}: {parent} has no settings inside it")
+            named = isinstance(section, dict) and not is_missing(section)
+            require(named, f"{key}: {parent} has no settings inside it")
         section[leaf] = value
     return settings

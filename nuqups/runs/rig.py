@@ -11,15 +11,16 @@ from nuqups.errors import require, require_count
 from nuqups.problem.task import Task
 from nuqups.runs import trials
 from nuqups.runs.build import build_learner, one_pool, process_settings
-from nuqups.runs.environment import describe
+from nuqups.runs.environment import describe, open_environment
 from nuqups.runs.folder import command, require_vacant
 from nuqups.runs.journal import Journal
 from nuqups.runs.logs import Log
 from nuqups.runs.loop import Line, open_run
+from nuqups.runs.objects import changed, storable
 from nuqups.runs.outcomes import Outcome
 from nuqups.runs.progress import describe_line, draw_forecast
-from nuqups.runs.settings import given
-from nuqups.runs.train import new_settings, open_environment
+from nuqups.runs.settings import MACHINE_KEYS, given
+from nuqups.runs.train import new_settings
 from nuqups.runs.trial_files import trial_files
 
 Say = Callable[[str], object]
@@ -27,12 +28,18 @@ FACTS = ("observations", "actions", "low", "high")
 
 
 @contextmanager
-def learner(journal: Journal) -> Iterator[tuple[Task, Agent]]:
-    """The folder's task and a fresh agent, while we are its only writer."""
+def learner(
+    journal: Journal, changes: Mapping[str, Any] | None = None
+) -> Iterator[tuple[Task, Agent]]:
+    """The folder's task and a fresh agent, while we are its only writer.
+
+    `changes` holds the run's Python objects, and a new device or thread count, which then stays.
+    """
     with journal.writing():
-        settings = journal.config
+        settings = changed(journal.config, changes or {}, MACHINE_KEYS)
         with process_settings(settings):
             task, agent = build_learner(settings)
+            journal.amend_config({key: settings[key] for key in MACHINE_KEYS})
             with one_pool(settings):
                 yield task, agent
 
@@ -53,8 +60,8 @@ def learn(journal: Journal, task: Task, agent: Agent, say: Say) -> list[Line]:
     return lines
 
 
-def prepare(journal: Journal, say: Say) -> None:
-    with learner(journal) as (task, agent):
+def prepare(journal: Journal, say: Say, changes: Mapping[str, Any] | None = None) -> None:
+    with learner(journal, changes) as (task, agent):
         learn(journal, task, agent, say)
 
 
@@ -63,12 +70,12 @@ def init(composed: Mapping[str, Any], say: Say) -> Journal:
     require_vacant(folder)
     with process_settings(settings):
         facts = given(settings["task"])
-        if facts.get("env") and not {*FACTS, "horizon"} <= facts.keys():
+        if "env" in facts and not {*FACTS, "horizon"} <= facts.keys():
             with open_environment(facts) as env:
                 facts = describe(env, facts)
         settings["task"] = facts
-        task, agent = build_learner(settings)
-        journal = Journal.create(folder, settings)
+        task, agent = build_learner(settings, new=True)
+        journal = Journal.create(folder, storable(settings))
         learn(journal, task, agent, say)
     say(f"Made {folder}. Get the first trial with: {command('ask', folder)}")
     return journal
@@ -82,6 +89,7 @@ def tell(
     total_reward: float | None = None,
     failed: bool = False,
     again: bool = False,
+    changes: Mapping[str, Any] | None = None,
 ) -> list[Line]:
     require(logs or failed or total_reward is not None, "tell needs files, --return or --failed")
     require(
@@ -89,7 +97,7 @@ def tell(
         f"the return must be finite, not {total_reward}; for a trial that broke off, say --failed",
     )
     journal = Journal(folder)
-    with learner(journal) as (task, agent):
+    with learner(journal, changes) as (task, agent):
         batch = Outcome(journal, task, agent).read(logs, total_reward, failed, again)
         if not agent.needs_trajectories:
             batch = [(episode.summarised(), origin) for episode, origin in batch]
@@ -99,10 +107,12 @@ def tell(
     return lines
 
 
-def withdraw(folder: Path, episode: int | None, say: Say) -> range:
+def withdraw(
+    folder: Path, episode: int | None, say: Say, changes: Mapping[str, Any] | None = None
+) -> range:
     """Take back one told episode, or by default all that the last `tell` brought."""
     journal = Journal(folder)
-    with learner(journal) as (task, agent):
+    with learner(journal, changes) as (task, agent):
         last = journal.recorded
         require(last, f"{folder} has no episodes")
         numbers = journal.batch(last)

@@ -2,74 +2,131 @@
 
 import logging
 import math
+from typing import Any
 
 import gymnasium
 import numpy as np
 
-from nuqups.agents.base import Metrics, Trial
+from nuqups.agents.base import Trial
+from nuqups.errors import InputError, require
 from nuqups.policies.controller import Controller
 from nuqups.problem.arrays import draw_seed
-from nuqups.problem.episode import Episode
+from nuqups.problem.episode import Ending, Episode
 from nuqups.problem.task import Task
 
 log = logging.getLogger(__name__)
+OLD_GYM = "as in Gymnasium; for an environment of the old Gym, see the package shimmy"
 
 
 def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
     """One episode. If the environment raises or gives NaN, the steps before it are kept."""
     space, act, excitation = task.space, trial.controller.act, trial.excitation
-    dtype = env.action_space.dtype  # an environment may check it
-    repeat, discrete = task.action_repeat, space.discrete
-    observation, info = env.reset(seed=seed)
-    observations, actions = [np.array(observation, dtype=np.float64)], []
-    total, steps, failure = 0.0, 0, None
-    terminated = truncated = False
-    if not np.isfinite(observations[0]).all():
+    dtype = np.dtype(env.action_space.dtype)  # an environment may check it
+    repeat, discrete, whole = task.action_repeat, space.discrete, dtype.kind != "f"
+    observation, info = _reset(env, seed, len(space.observations))
+    if not np.isfinite(observation).all():
         return Episode(0.0, 0, failure="the first observation holds a NaN or an infinity")
+    trial.controller.reset()
+    observations, actions, rewards = [observation], [], []
+    total, steps, failure, limit = 0.0, 0, None, None
+    ending: Ending | None = None
     try:
         for decision in range(task.horizon):
-            action = act(observations[-1])
+            action = act(observation)
             if excitation is not None:
                 action = np.clip(action + excitation[decision], space.low, space.high)
+            action, earned = (np.rint(action) if whole else action).astype(dtype), 0.0
             for _ in range(repeat):
-                command = int(action[0]) if discrete else action.astype(dtype)
-                observation, reward, terminated, truncated, info = env.step(command)
-                observation, reward = np.array(observation, np.float64), float(reward)
-                if not math.isfinite(reward + observation.dot(observation)):
-                    raise FloatingPointError("the environment returned a NaN or an infinity")
-                total, steps = total + reward, steps + 1
-                if terminated or truncated:
+                command = int(action[0]) if discrete else action.copy()
+                observation, reward, ending, info = _step(env, command)
+                total, earned, steps = total + reward, earned + reward, steps + 1
+                if task.limits and (limit := task.outside(observation)) and ending != "terminated":
+                    ending = "limit"
+                if ending:
                     break
             if steps % repeat == 0:  # a decision cut short is no whole transition
                 observations.append(observation)
                 actions.append(action)
-            if terminated or truncated:
+                rewards.append(earned)
+            if ending:
                 break
+        ending = ending or "truncated"
+    except InputError:
+        raise
     except Exception as error:
         failure = f"{type(error).__name__}: {error}"
         log.warning("The episode broke off after %d steps. %s", steps, failure)
-    success = info.get("is_success")
+    success = (info or {}).get("is_success")
     return Episode(
         total,
         steps,
         np.array(observations),
-        np.array(actions).reshape(-1, len(space.actions)),
+        np.array(actions, dtype=np.float64).reshape(-1, len(space.actions)),
         failure=failure,
-        success=None if success is None else bool(success) and failure is None,
-        terminated=bool(terminated or truncated),
+        success=None if success is None else bool(success) and ending not in (None, "limit"),
+        rewards=np.array(rewards),
+        ending=ending,
+        limit=limit,
     )
+
+
+def _reset(env: gymnasium.Env, seed: int, size: int) -> tuple[np.ndarray, Any]:
+    wanted = f"the environment's reset must take seed= and return (observation, info), {OLD_GYM}"
+    try:
+        answer = env.reset(seed=seed)
+    except TypeError as error:
+        require("unexpected keyword argument" not in str(error), f"{wanted} ({error})")
+        raise
+    paired = isinstance(answer, tuple | list) and len(answer) == 2
+    require(paired and isinstance(answer[1], dict | None), wanted)
+    observation = np.array(answer[0], dtype=np.float64)
+    require(
+        observation.shape == (size,),
+        f"the environment's reset gave an observation of shape {observation.shape}, not {(size,)}",
+    )
+    return observation, answer[1]
+
+
+def _step(env: gymnasium.Env, command: Any) -> tuple[np.ndarray, float, Ending | None, Any]:
+    answer = env.step(command)
+    if len(answer) != 5:
+        raise InputError(
+            "the environment's step must return (observation, reward, terminated, truncated, "
+            f"info), {OLD_GYM}"
+        )
+    observation, reward, terminated, truncated, info = answer
+    observation = np.array(observation, np.float64)
+    reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    if not math.isfinite(reward + observation.dot(observation)):
+        raise FloatingPointError("the environment returned a NaN or an infinity")
+    ending: Ending | None = "terminated" if terminated else "truncated" if truncated else None
+    return observation, reward, ending, info
 
 
 def evaluate(
     env: gymnasium.Env, task: Task, controller: Controller, episodes: int, rng: np.random.Generator
-) -> Metrics:
-    """Test episodes, which never count as data."""
+) -> dict[str, Any]:
+    """Test episodes, which never count as data. If all break off, there is no return."""
     trial = Trial(controller)
     results = [rollout(env, task, trial, draw_seed(rng)).summarised() for _ in range(episodes)]
-    returns = [result.total_reward for result in results]
-    metrics = {"eval_return": float(np.mean(returns)), "eval_return_sd": float(np.std(returns))}
+    failures = sum(result.failure is not None for result in results)
+    metrics: dict[str, Any] = {"eval_return": None, "eval_return_sd": None}
+    if failures < episodes:
+        returns = _returns(results, task.horizon)
+        metrics = {"eval_return": float(np.mean(returns)), "eval_return_sd": float(np.std(returns))}
     if any(result.success is not None for result in results):
         metrics["eval_success"] = float(np.mean([bool(result.success) for result in results]))
-    if failures := sum(result.failure is not None for result in results):
+    if failures:
         metrics["eval_failures"] = failures
+    if limited := sum(result.limit is not None for result in results):
+        metrics["eval_limits"] = limited
     return metrics
+
+
+def _returns(results: list[Episode], horizon: int) -> list[float]:
+    """An episode that broke off or met a limit pays for what it missed, and beats no whole one."""
+    worst = min(result.worst_reward for result in results)
+    stopped = [result for result in results if result.ending in (None, "limit")]
+    whole = [result.total_reward for result in results if result.ending not in (None, "limit")]
+    ceiling = min(whole, default=math.inf)
+    return whole + [min(result.charged(horizon, worst), ceiling) for result in stopped]

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 Settings = dict[str, Any]
-GROUPS = ("task", "agent", "policy", "rule")
+GROUPS = ("task", "agent", "policy", "rule", "model")
 SCHEDULE_KEYS = ("episodes", "eval_episodes", "eval_every")
-RESUMABLE_KEYS = (*SCHEDULE_KEYS, "device", "threads")
-KEYS = (*RESUMABLE_KEYS, *GROUPS, "seed")
+MACHINE_KEYS = ("device", "threads")
+RESUMABLE_KEYS = (*SCHEDULE_KEYS, *MACHINE_KEYS)
+KEYS = (*RESUMABLE_KEYS, *GROUPS, "search", "seed")
 
 
 def given(section: Mapping[str, Any]) -> dict[str, Any]:

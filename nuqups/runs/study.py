@@ -5,6 +5,7 @@ from typing import Any
 
 from nuqups.errors import require
 from nuqups.runs.build import construct
+from nuqups.runs.parts import NAMING_KEYS
 
 
 def build_study(section: Mapping[str, Any] | None) -> Any:
@@ -13,7 +14,10 @@ def build_study(section: Mapping[str, Any] | None) -> Any:
         return None
     rules = {}
     for name, rule in (section.get("rules") or {}).items():
-        require(isinstance(rule, Mapping) and "_target_" in rule, f"study.rules.{name} is no rule")
-        rules[name] = construct(f"study.rules.{name}", rule)
+        require(
+            isinstance(rule, Mapping) and rule.keys() & NAMING_KEYS,
+            f"study.rules.{name} is no rule",
+        )
+        rules[name] = construct("rule", f"study.rules.{name}", rule)
     require("_target_" in section, "study settings need an experiment= that has a study")
-    return construct("study", {**section, "rules": rules})
+    return construct("study", "study", {**section, "rules": rules})

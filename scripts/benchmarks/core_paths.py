@@ -21,10 +21,9 @@ from nuqups.problem.task import Task
 from nuqups.propagation.quadrature.fixed import FixedNodes
 from nuqups.propagation.quadrature.grid import Grid
 from nuqups.runs.build import build_learner
-from nuqups.runs.environment import describe
+from nuqups.runs.environment import describe, open_environment
 from nuqups.runs.rollout import rollout
 from nuqups.runs.settings import given
-from nuqups.runs.train import open_environment
 from scripts.benchmarks import plain
 from scripts.benchmarks.gibo_speed import sample_ms
 from scripts.benchmarks.timing import cpu_seconds

@@ -19,11 +19,10 @@ from gibo import GIBO, Paper
 from gibo.synthetic import NOISE_SD, SyntheticFunction
 from nuqups.config.compose import compose
 from nuqups.runs.build import build_agent, build_task
-from nuqups.runs.environment import describe
+from nuqups.runs.environment import describe, open_environment
 from nuqups.runs.journal import Journal
 from nuqups.runs.loop import Schedule, open_run
 from nuqups.runs.settings import given
-from nuqups.runs.train import open_environment
 
 REFERENCE_MS = 1120  # the authors' code at d = 36
 

@@ -22,12 +22,11 @@ from curves import median_text, plot_curves, write_table
 from nuqups.config.compose import compose
 from nuqups.problem.arrays import stream
 from nuqups.runs.build import build_agent, build_task, process_settings
-from nuqups.runs.environment import describe
+from nuqups.runs.environment import describe, open_environment
 from nuqups.runs.journal import Journal
 from nuqups.runs.loop import Schedule, open_run
 from nuqups.runs.rollout import evaluate
 from nuqups.runs.settings import given
-from nuqups.runs.train import open_environment
 from nuqups_envs.lqr import OPTIMAL_COST, average_cost
 
 

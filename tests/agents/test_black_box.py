@@ -16,9 +16,8 @@ from nuqups.policies.controller import Controller, make_policy
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import make_task
 from nuqups.runs.build import build_agent, build_task
-from nuqups.runs.environment import describe
+from nuqups.runs.environment import describe, open_environment
 from nuqups.runs.settings import given
-from nuqups.runs.train import open_environment
 
 AGENTS = ["gibo", "gibo_paper", "ars", "cmaes", "bo"]
 TASK = make_task(observations=["a", "b"], actions=["u"], low=[-2], high=[2], horizon=5)
@@ -96,7 +95,10 @@ def scores_told(episodes):
         ([Episode(0.0, 1), Episode(-1.0, 1, failure="fell")], [np.nan, np.nan]),
         ([Episode(-50.0, 100), Episode(0.5, 2)], [-50, np.nan]),
         ([Episode(-49.5, 99), Episode(99.0, 99)], [-50, 99]),
-        ([Episode(30.0, 30), Episode(-30.0, 30, terminated=True), Episode(-7.0, 0)], [30, -30, -7]),
+        (
+            [Episode(30.0, 30), Episode(-30.0, 30, ending="terminated"), Episode(-7.0, 0)],
+            [30, -30, -7],
+        ),
     ],
 )
 def test_an_episode_gains_nothing_by_breaking_or_being_cut_short(episodes, scores):

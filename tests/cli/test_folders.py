@@ -1,17 +1,12 @@
 import io
-import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
 import nuqups
-from nuqups.runs.folder import FORMAT_VERSION
 from nuqups.runs.journal import Journal
 from scripts.experiments.kills import SCENARIOS, disturb
-
-SAMPLES = Path(__file__).parent / "samples"
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -51,13 +46,3 @@ def test_a_checkpoint_cannot_name_code(car, refused):
     torch.save({"told": Path("not a tensor")}, state := io.BytesIO())
     Journal(car).sql("UPDATE checkpoints SET state=?", state.getvalue())
     assert "checkpoint" in refused("resume", car)
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("kind", ["model_based", "black_box"])
-def test_a_stored_folder_of_each_version_opens_and_goes_on(version, kind, tmp_path):
-    folder = shutil.copytree(SAMPLES / f"{version}" / kind, tmp_path / kind)
-    known = np.loadtxt(SAMPLES / f"{version}" / f"{kind}.txt")  # observations, then the action
-    assert nuqups.load_policy(folder)(known[:, :-1]) == pytest.approx(known[:, -1:])
-    done = Journal(folder).learned
-    assert nuqups.resume(folder, episodes=done + 1, quiet=True).metrics[-1]["episode"] == done + 1

@@ -5,7 +5,6 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-import torch
 
 import nuqups
 from nuqups.runs.journal import Journal
@@ -159,5 +158,4 @@ def test_python_takes_a_dict_with_classes_and_arrays(monkeypatch):
     task = {"env": Line, "low": np.array([-0.5])}
     result = nuqups.train(task=task, agent="cmaes", episodes=80, quiet=True)
     assert result.policy([1.0]) == pytest.approx([0.3], abs=0.1)
-    with pytest.raises(nuqups.InputError, match="top of a module"):
-        nuqups.train(task=task | {"reward": lambda state, action: torch.zeros(())})
+    assert nuqups.resume(result.run_dir, episodes=81, quiet=True).metrics[-1]["episode"] == 81

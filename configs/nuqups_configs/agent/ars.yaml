@@ -5,7 +5,7 @@ defaults:
 policy:
   squash: clip
 agent:
-  _target_: nuqups.agents.black_box.ars
+  kind: ars
   step: null
   perturbation: null
   directions: null

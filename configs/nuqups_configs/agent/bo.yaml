@@ -5,5 +5,5 @@ defaults:
 policy:
   squash: clip
 agent:
-  _target_: nuqups.agents.black_box.bo
+  kind: bo
   radius: null  # each weight stays this close to its start

@@ -5,5 +5,5 @@ defaults:
 policy:
   squash: clip
 agent:
-  _target_: nuqups.agents.black_box.cmaes
+  kind: cmaes
   sigma: null

@@ -5,4 +5,4 @@ defaults:
 policy:
   squash: clip
 agent:
-  _target_: nuqups.agents.black_box.gibo
+  kind: gibo

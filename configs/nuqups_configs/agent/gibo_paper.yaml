@@ -5,7 +5,7 @@ defaults:
 policy:
   squash: clip
 agent:
-  _target_: nuqups.agents.black_box.gibo_paper
+  kind: gibo_paper
   # The defaults are those of the paper's synthetic functions; tuned/gibo_paper has its others.
   reward_scale: null  # scores are divided by it
   queries: null

@@ -1,9 +1,10 @@
 # @package _global_
 defaults:
   - override /policy: linear
+  - override /model: gp
 
 agent:
-  _target_: nuqups.agents.value_iteration.LinPVI
+  kind: linpvi
   support: null  # these four as in agent=pvi
   levels: null
   discount: null

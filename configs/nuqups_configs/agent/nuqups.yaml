@@ -1,7 +1,8 @@
 # @package _global_
 defaults:
   - override /rule: lattice
+  - override /model: gp
 
 agent:
-  _target_: nuqups.agents.model_based.nuqups
+  kind: nuqups
   effort: null  # scales the work of each policy search

@@ -1,3 +1,8 @@
-_target_: nuqups.agents.model_based.particles
-count: null
-effort: null  # scales the work of each policy search
+# @package _global_
+defaults:
+  - override /model: gp
+
+agent:
+  kind: particles
+  count: null
+  effort: null  # scales the work of each policy search

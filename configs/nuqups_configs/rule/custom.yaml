@@ -1,4 +1,4 @@
-_target_: nuqups.propagation.quadrature.composed.composed
+kind: custom
 cell_rule: ???  # module:function, from the number of dimensions to a CellRule
 cells: null  # the limit on the partition
 perturbation: null  # of the policy, in the rollouts that refine the partition

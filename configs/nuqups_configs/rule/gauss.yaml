@@ -1,4 +1,4 @@
-_target_: nuqups.propagation.quadrature.composed.gauss
+kind: gauss
 order: null  # nodes along each axis of a cell
 cells: null  # the limit on the partition
 perturbation: null  # of the policy, in the rollouts that refine the partition

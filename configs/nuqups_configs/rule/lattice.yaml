@@ -1,2 +1,2 @@
-_target_: nuqups.propagation.quadrature.lattice.Lattice
+kind: lattice
 nodes: null  # the budget: in all up to two dimensions, for each time step above
