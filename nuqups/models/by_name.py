@@ -7,8 +7,8 @@ from typing import Any
 from gpytorch.kernels import Kernel, MaternKernel, RQKernel
 
 from nuqups.errors import imported, require_choice
+from nuqups.models.fit import input_count
 from nuqups.models.gp import GPModel
-from nuqups.models.learned import input_count
 from nuqups.problem.task import Task
 
 KERNELS = {
@@ -20,7 +20,7 @@ KERNELS = {
 
 def gp(task: Task, kernel: str = "se", prior: str | None = None) -> GPModel:
     """The user's `module:name` may be the object itself, or a class that takes no arguments."""
-    return GPModel(_kernel(task, str(kernel)), prior and _own("model.prior", str(prior)))
+    return GPModel(_kernel(task, str(kernel)), _own("model.prior", str(prior)) if prior else None)
 
 
 def _kernel(task: Task, name: str) -> Kernel | None:
