@@ -6,6 +6,7 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
+from nuqups.models.bayesian_prior import BayesianPrior
 from nuqups.models.exact_gp import GaussianProcess
 from nuqups.models.integration import integrator
 from nuqups.models.learned import LearnedDynamics, raw_inputs
@@ -55,9 +56,11 @@ def fit_dynamics(
     usual = data.changes[rows].square().mean(0)
     if prior is not None:
         prior = prior.fitted(data.select(rows), inputs[rows], kernel)
+        data = replace(data, changes=prior.residuals(data))
+    if learned := isinstance(prior, BayesianPrior):
         # A GP would take the sensor's errors for dynamics, wherever a controller fed them back.
         spectrum = Spectrum(data.runs, prior.noise_order, raw.device)
-        residuals, sensor_variance = spectrum.without_sensor(prior.residuals(data))
+        residuals, sensor_variance = spectrum.without_sensor(data.changes)
         data = replace(data, changes=residuals)
 
     # changes = states @ (carry - I) + inputs @ linear + offset + surprises @ blending
@@ -85,7 +88,7 @@ def fit_dynamics(
     noise[modelled] = gp.noise * magnitude[modelled].square()
 
     unexplained = None
-    if prior is None:
+    if not learned:
         process_variance, sensor_variance = _split(noise, residuals)
     else:
         floor = (1 - MAX_SENSOR_SHARE) * 2 * sensor_variance
