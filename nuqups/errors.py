@@ -7,7 +7,14 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """Something that the user gave cannot be used; the message names the cause."""
+    """Something that the user gave cannot be used; the message names the cause.
+
+    Example:
+        >>> try:
+        ...     nuqups.tell("runs/rig", "trial.csv")
+        ... except nuqups.InputError as error:
+        ...     print("Nothing was stored:", error)
+    """
 
 
 def require(condition: Any, message: str) -> None:

@@ -49,6 +49,8 @@ def for_hydra(words: Sequence[str], folders: Sequence[Path] = (), task: str = ""
         key, equals, value = word.partition("=")
         if key == "task" and equals:
             word = f"task={task_choices(value, folders)}"
+        elif key in ("agent", "policy") and value == "null":
+            raise InputError(f"a run needs its {key}: choose from {', '.join(packaged(key))}")
         elif key in PARTS and ":" in value:
             names = [own_part(key, name) if ":" in name else name for name in value.split(",")]
             word = f"{key}={','.join(names)}"

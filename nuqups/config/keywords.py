@@ -20,6 +20,10 @@ def dotted(keywords: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(values.get("task"), dict):
         task = values.pop("task")
         values = {k if k in OWN_KEYS else f"task.{k}": v for k, v in task.items()} | values
+    elif isinstance(values.get("task"), str | PathLike):
+        values["task"] = task_choice(str(values["task"]))
+    elif "task" in values:
+        values = {"task.env": values.pop("task")} | values
     if values.get("device") is not None:
         values["device"] = str(values["device"])
     optional = (*GROUPS, *KEYWORDS.values(), "run_dir")
@@ -56,15 +60,13 @@ def compose_keywords(overrides: Sequence[str], keywords: Mapping[str, Any]) -> S
 
 def _task(keywords: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """The task's name in Hydra, and the other keywords. Those include the task's objects."""
-    others = dict(keywords)
-    task = plain(others.pop("task", None))
-    if isinstance(task, str | PathLike):
-        return task_choice(str(task)), dotted(others)
+    task = plain(keywords.get("task"))
     if isinstance(task, dict):
         data = {key: value for key, value in task.items() if is_data(value)}
-        objects = dotted({"task": {key: task[key] for key in task.keys() - data}})
-        return register("python", data), objects | dotted(others)
-    return "", dotted({"env": task}) | dotted(others)
+        objects = {key: value for key, value in task.items() if key not in data}
+        return register("python", data), dotted({**keywords, "task": objects})
+    values = dotted(keywords)
+    return values.pop("task", ""), values
 
 
 def _assign(settings: Settings, key: str, value: Any) -> None:

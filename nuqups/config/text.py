@@ -38,13 +38,18 @@ TaskLoader.add_implicit_resolver(
     re.compile(rf"[-+]?(({DIGITS}\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|\.inf|\.nan)$", re.IGNORECASE),
     "-+.0123456789",
 )
-TaskLoader.add_constructor(INTEGER, lambda loader, node: int(loader.construct_scalar(node)))
+TaskLoader.add_constructor(INTEGER, lambda loader, node: int(node.value))
 
 
 def read_yaml(path: Path) -> Any:
     try:
-        with path.open("rb") as file:
-            return yaml.load(file, TaskLoader)
+        return yaml.load(path.read_bytes(), TaskLoader)
+    except yaml.MarkedYAMLError as error:
+        # Quoted, so that a tab or a no-break space shows.
+        marks = [mark for mark in (error.context_mark, error.problem_mark) if mark and mark.buffer]
+        lines = {mark.line + 1: str(mark.buffer).splitlines()[mark.line] for mark in marks}
+        shown = " and ".join(f"line {number} is {text!r:.100}" for number, text in lines.items())
+        raise InputError(f"cannot read {path}: {error.problem}; {shown}") from error
     except yaml.YAMLError as error:
         raise InputError(f"cannot read {path}: {' '.join(str(error).split())}") from error
 

@@ -154,7 +154,8 @@ def _explain(error: ValidationError, values: dict[str, Any]) -> str:
     field = TaskSettings.model_fields[key]
     assert field.examples is not None
     wanted = f"task.{key} must be {field.description}, like {field.examples[0]}"
-    return f"{wanted}; but task.{'.'.join(path)} is {value!r:.120}"
+    text = "the text " if isinstance(value, str) else ""
+    return f"{wanted}; but task.{'.'.join(path)} is {text}{value!r:.120}"
 
 
 def _stray(problem: Mapping[str, Any]) -> bool:

@@ -109,7 +109,15 @@ class Task:
 
 
 def make_task(**settings: Any) -> Task:
-    """A task from the settings of a task file. A reward given as text is imported."""
+    """A task, for using a model or a propagator without a run.
+
+    Args:
+        settings: Those of a task file. `observations`, `actions`, `low`, `high` and `horizon` are
+            needed. A reward is a function, or `module:name`, which is imported.
+
+    Example:
+        >>> nuqups.make_task(observations=["x"], actions=["u"], low=[-1], high=[1], horizon=9)
+    """
     values = parse_task(settings).model_dump(
         exclude_none=True, exclude={"env", "env_options", "reward"}
     )

@@ -20,6 +20,7 @@ from nuqups.runs.parts import NAMING_KEYS, address
 from nuqups.runs.settings import given
 
 OPEN_HORIZON = 10_000  # for a black-box agent, where the system ends its own episodes
+MAX_THREADS = 1024
 MAX_UNITS = 1000  # of a policy: the search solves for all of them at once
 OPTIONAL_PARTS = {"rule": "quadrature rule", "model": "model", "search": "policy search"}
 
@@ -28,6 +29,7 @@ OPTIONAL_PARTS = {"rule": "quadrature rule", "model": "model", "search": "policy
 def process_settings(settings: Mapping[str, Any], *, trust: bool = True) -> Iterator[None]:
     """Set the thread count and find the user's modules, and undo both afterwards."""
     require_count("threads", settings["threads"])
+    require(settings["threads"] <= MAX_THREADS, f"threads can be at most {MAX_THREADS}")
     threads, folder = torch.get_num_threads(), str(Path.cwd())
     added = trust and folder not in sys.path  # a console script does not look in the current folder
     torch.set_num_threads(settings["threads"])

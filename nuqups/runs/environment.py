@@ -58,7 +58,8 @@ def make_environment(
             return gymnasium.make(maker, disable_env_checker=True, **options)
         factory = pkgutil.resolve_name(maker) if isinstance(maker, str) else maker
         env = factory(**options) if callable(factory) else None
-        require(isinstance(env, gymnasium.Env), "it is not a gymnasium.Env")
+        if not isinstance(env, gymnasium.Env):
+            raise TypeError("it is not a gymnasium.Env")
         return env
     except (gymnasium.error.Error, ImportError, AttributeError, TypeError, ValueError) as error:
         raise InputError(f"cannot make the environment {maker!r}: {error}") from error

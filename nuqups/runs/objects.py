@@ -6,6 +6,7 @@ They stand at the top level (`model`) or in the task (`task.reward`), and go by 
 import dataclasses
 import inspect
 import pkgutil
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -82,15 +83,22 @@ def require_objects(settings: Settings, *, but: tuple[str, ...] = ()) -> None:
     """Name every object that the run was given and has not been given again."""
     keywords = {name: keyword for keyword, name in KEYWORDS.items()}
     lacking = [
-        f"{keywords.get(name, name)}= ({section[key][OBJECT]})"
+        f"{keywords.get(name, name)}= ({what})"
         for section, key, name in _places(settings)
-        if is_missing(section[key]) and name not in but
+        if name not in but and (what := _lacking(section[key]))
     ]
     if lacking:
         raise InputError(
             "this run was given Python objects, which its folder cannot hold. "
             f"Call it from Python, and pass the same again: {', '.join(lacking)}"
         )
+
+
+def _lacking(value: Any) -> str | None:
+    if isinstance(value, str) and value.startswith("__main__:"):  # of another script or notebook
+        name = value.removeprefix("__main__:")
+        return None if hasattr(sys.modules["__main__"], name.partition(".")[0]) else name
+    return value[OBJECT] if is_missing(value) else None
 
 
 def _places(settings: Settings) -> Iterator[tuple[dict[str, Any], str, str]]:

@@ -101,6 +101,20 @@ def test_each_command_needs_only_the_objects_that_it_uses(run):
     assert nuqups.retarget(run, "low", **objects() | goal).policy([0.0]) < -0.5
 
 
+def test_a_function_of_another_notebook_is_asked_for(monkeypatch):
+    def goal(state, action):
+        return -state[..., 0].square()
+
+    goal.__module__, goal.__qualname__ = "__main__", "goal"
+    with monkeypatch.context() as patch:
+        patch.setattr("__main__.goal", goal, raising=False)
+        nuqups.train(task="mountain_car", reward=goal, agent="ars", episodes=1, run_dir="run")
+        nuqups.resume("run", episodes=2)
+    with pytest.raises(nuqups.InputError, match=r"again: reward= \(goal\)"):
+        nuqups.resume("run", episodes=3)
+    assert len(nuqups.resume("run", task="mountain_car", reward=goal, episodes=3).metrics) == 3
+
+
 def test_a_rig_takes_objects():
     nuqups.init("rig", task=TASK, **objects())
     actions = np.sin(np.arange(8.0))[:, None]

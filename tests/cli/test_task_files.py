@@ -74,6 +74,9 @@ def test_text_stays_text(text, cli):
         ("task.horizon=100000000", "task.horizon must be a whole number from 1 to"),
         ("task.horizon=true", "task.horizon must be"),
         ("task.target.v=nan", "task.target.v is nan"),
+        ("agent=ars agent.directions=1000000000", "directions"),
+        ("threads=1000000000", "threads"),
+        ("policy=null", "needs its policy"),
         ("task.dt=0", "task.dt must be"),
         ("task.rest.u=3", "task.rest.u must be from"),
         ("task.rest.w=0", "'w'"),
@@ -91,7 +94,12 @@ def test_a_bad_setting_is_refused_at_init(words, cause, refused):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("horizon: 3", "horizon is set twice"), ("dt: 1:30", "'1:30'"), ("\tdt: 1", "line 9")],
+    [
+        ("horizon: 3", "horizon is set twice"),
+        ("dt: 1:30", "'1:30'"),
+        ("\tdt: 1", "line 9 is '\\tdt"),
+        ("dt:\xa01\n", "line 9 is 'dt:\\xa01'"),
+    ],
 )
 def test_a_bad_file_is_refused(text, cause, refused):
     assert cause in refused("init", "rig", write(TASK + text))

@@ -7,6 +7,8 @@ import numpy as np
 from gibo.checks import require, require_count, require_positive
 from nuqups.agents.baselines.generations import Generational
 
+MAX_ENTRIES = 10**8  # directions times weights
+
 
 class ARS(Generational):
     def __init__(
@@ -25,6 +27,7 @@ class ARS(Generational):
         require_positive("step", step)
         require_positive("perturbation", perturbation)
         require_count("directions", self.directions)
+        require(self.directions * len(x0) <= MAX_ENTRIES, "directions are too many for memory")
         require_count("kept", self.kept)
         require(self.kept <= self.directions, "kept cannot exceed directions")
 

@@ -7,14 +7,17 @@ import numpy as np
 import torch
 from cmaes import CMA
 
-from gibo.checks import require_positive
+from gibo.checks import require, require_positive
 from nuqups.agents.baselines.generations import Generational
+
+MAX_WEIGHTS = 10_000  # its covariance has their square, in several copies
 
 
 class CMAES(Generational):
     def __init__(self, x0: np.ndarray, seed: int, sigma: float = 0.1) -> None:
         super().__init__(seed)
         require_positive("sigma", sigma)
+        require(len(x0) <= MAX_WEIGHTS, f"CMA-ES takes at most {MAX_WEIGHTS} weights")
         self.strategy = CMA(np.array(x0, dtype=float), sigma)
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
