@@ -1,4 +1,4 @@
-"""Every path beside its baseline, at the usual size and ten times it. One thread, CPU time.
+"""Every path at its usual size and ten times it, beside any baseline. One thread, CPU time.
 
     python -m scripts.benchmarks [--small] [WORD ...]
 
@@ -51,7 +51,10 @@ def main() -> None:
             row = path(factor)
             growth, first = f"{row.ours / first:.1f}" if first else "", row.ours
             cells = [name if not growth else "", row.size, show(row.ours), growth, row.against]
-            cells += [show(row.baseline), f"{row.baseline / row.ours:.2f}"]
+            if row.baseline is None:
+                cells += ["", ""]
+            else:
+                cells += [show(row.baseline), f"{row.baseline / row.ours:.2f}"]
             print("|", " | ".join(cells), "|", flush=True)
     print("\n" + core_paths.inner_loops())
 

@@ -6,13 +6,11 @@ A plain script's process is counted as its imports, timed in a process, plus its
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
 import gymnasium
-import numpy as np
 import torch
 from omegaconf import OmegaConf
 from torch.utils.tensorboard import SummaryWriter
@@ -21,12 +19,11 @@ import nuqups
 from nuqups.closed_loop import ClosedLoop
 from nuqups.runs.journal import Journal
 from scripts.benchmarks import plain
-from scripts.benchmarks.core_paths import SEED, Row, learned, plain_sample
+from scripts.benchmarks.core_paths import SEED, Row, learned
 from scripts.benchmarks.long_log import write_log
 from scripts.benchmarks.timing import NUQUPS, cpu_seconds, process, quickest
 
 SCRATCH = tempfile.TemporaryDirectory()
-MC_PILCO_SECONDS = 45 * 60  # its shortest possible run, extrapolated from its time for a step
 TRAINING = "botorch, gymnasium, hydra, torch.utils.tensorboard"
 
 
@@ -55,7 +52,7 @@ def timed(shell: bool, command: str, folder: Path, *words: object, **options: ob
 
 
 def help_text(factor: float) -> Row:
-    return Row("", quickest(lambda: [*NUQUPS, "--help"]), imports("hydra"), "import hydra")
+    return Row("", quickest(lambda: [*NUQUPS, "--help"]))
 
 
 def start_up(factor: float) -> Row:
@@ -71,11 +68,6 @@ def _scored_run(episodes: int) -> Path:
     return nuqups.train(episodes=episodes, run_dir=fresh(), quiet=True, **settings).run_dir
 
 
-@cache
-def _plain_sample() -> float:
-    return plain_sample(16, 80)
-
-
 def _waiting(factor: float) -> tuple[Path, str]:
     folder = shutil.copytree(_scored_run(episodes := round(100 * factor)), fresh() / "run")
     nuqups.ask(folder)
@@ -84,46 +76,23 @@ def _waiting(factor: float) -> tuple[Path, str]:
 
 def ask(shell: bool, factor: float) -> Row:
     folder, size = _waiting(factor)
-    theirs = _plain_sample() + shell * imports("botorch")
-    return Row(size, timed(shell, "ask", folder), theirs, "BoTorch fit and optimize_acqf")
+    return Row(size, timed(shell, "ask", folder))
 
 
 def tell_score(shell: bool, factor: float) -> Row:
-    """It prepares the next trial too, so it has the same baseline as `ask`."""
+    """It prepares the next trial too."""
     folder, size = _waiting(factor)
-    ours = timed(shell, "tell", folder, "--return", 1, total_reward=1)
-    theirs = _plain_sample() + shell * imports("botorch")
-    return Row(size, ours, theirs, "BoTorch fit and optimize_acqf")
-
-
-@cache
-def _log(rows: int) -> tuple[Path, float]:
-    """A file, and the time that the plain way takes to learn a policy from it."""
-    path, task = (
-        fresh() / "log.csv",
-        Journal(nuqups.init(fresh(), task="mountain_car")).config["task"],
-    )
-    write_log(path, task, rows)
-    loop, started = learned("mountain_car")[0], time.process_time()
-    table = torch.tensor(np.loadtxt(path, delimiter=",", skiprows=1))
-    within = table[1:, 0] == table[:-1, 0]
-    plain.search(plain.fit(table[:-1, 1:][within], table[:, 1:3].diff(dim=0)[within]), loop, 50)
-    return path, time.process_time() - started
+    return Row(size, timed(shell, "tell", folder, "--return", 1, total_reward=1))
 
 
 def tell_log(shell: bool, factor: float) -> Row:
-    (path, theirs), folder = (
-        _log(rows := round(124 * factor)),
-        nuqups.init(fresh(), task="mountain_car"),
-    )
-    ours = timed(shell, "tell", folder, path)
-    return Row(
-        f"{rows} rows", ours, theirs + shell * imports("botorch"), "BoTorch fit, 50 Adam steps"
-    )
+    folder, path = nuqups.init(fresh(), task="mountain_car"), fresh() / "log.csv"
+    write_log(path, Journal(folder).config["task"], rows := round(124 * factor))
+    return Row(f"{rows} rows", timed(shell, "tell", folder, path))
 
 
 def resume(shell: bool, factor: float) -> Row:
-    """Opening a finished run, which restores the agent and rewrites its curves."""
+    """Opening a finished run, which restores the agent and brings its curves up to date."""
     folder = _scored_run(episodes := round(100 * factor))
     torch.save(Journal(folder).metrics(), saved := fresh() / "history.pt")
 
@@ -155,35 +124,31 @@ def export(shell: bool, factor: float) -> Row:
     work = partial(
         plain.onnx_export, loop, torch.tensor(controller.parameters), str(fresh() / "p.onnx")
     )
-    ours = timed(shell, "export", folder)
+    out = fresh() / "ours.onnx"
+    ours = timed(shell, "export", folder, "--out", out, out=out)
     return Row(
         f"{units} units",
         ours,
         cpu_seconds(work) + shell * imports("torch.onnx, onnx"),
-        "torch.onnx.export, no C",
+        "torch.onnx.export",
     )
 
 
-def _trained(*settings: str) -> float:
-    return process(*NUQUPS, "train", *settings, f"seed={SEED}", f"run_dir={fresh()}").cpu
-
-
-def mountain_car(factor: float) -> Row:
-    theirs = imports(TRAINING) + sum(_log(31 * episodes)[1] for episodes in range(1, 6))
-    ours = _trained("task=mountain_car", "episodes=5")
-    return Row("5 episodes", ours, theirs, "5 times BoTorch fit, 50 Adam steps")
-
-
-def cart_pole(agent: str, factor: float) -> Row:
-    ours = _trained("task=cart_pole", f"agent={agent}", "episodes=4")
-    return Row("4 episodes", ours, MC_PILCO_SECONDS, "MC-PILCO, not run here")
+def train(task: str, agent: str, episodes: int, factor: float) -> Row:
+    settings = [f"task={task}", f"agent={agent}", f"episodes={episodes}", f"seed={SEED}"]
+    return Row(
+        f"{episodes} episodes", process(*NUQUPS, "train", *settings, f"run_dir={fresh()}").cpu
+    )
 
 
 UNSIZED: dict[str, Callable[[float], Row]] = {
     "--help": help_text,
     "start-up": start_up,
-    "train mountain_car": mountain_car,
-    **{f"train cart_pole, {agent}": partial(cart_pole, agent) for agent in ("nuqups", "particles")},
+    "train mountain_car": partial(train, "mountain_car", "nuqups", 5),
+    **{
+        f"train cart_pole, {agent}": partial(train, "cart_pole", agent, 4)
+        for agent in ("nuqups", "particles")
+    },
 }
 PATHS: dict[str, Callable[[float], Row]] = {
     f"{path.__name__.replace('_', ' a ')}, {'shell' if shell else 'Python'}": partial(path, shell)

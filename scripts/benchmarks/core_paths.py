@@ -9,12 +9,11 @@ import gymnasium
 import numpy as np
 import torch
 
-from gibo.synthetic import SyntheticFunction
 from nuqups.agents.base import Agent, Trial
 from nuqups.closed_loop import ClosedLoop
 from nuqups.config.compose import compose
 from nuqups.models.fit import fit_dynamics
-from nuqups.models.transitions import Transitions
+from nuqups.models.transitions import MAX_CENTRES, Transitions
 from nuqups.policies.controller import Controller
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
@@ -35,8 +34,8 @@ SEED = 1000
 class Row:
     size: str
     ours: float  # CPU seconds
-    baseline: float
-    against: str
+    baseline: float | None = None  # only where another program does the same job on the same input
+    against: str = ""
 
 
 def learner(*overrides: str) -> tuple[Task, Agent, dict]:
@@ -81,8 +80,12 @@ def learned(name: str) -> tuple[ClosedLoop, torch.Tensor, plain.SingleTaskGP]:
 def gp_fit(factor: float) -> Row:
     task = learner("task=cart_pole")[0]
     data = transitions(task, random_episodes("cart_pole", round(120 * factor)))
-    ours, theirs = partial(fit_dynamics, task, data), partial(plain.fit_dynamics, data)
-    return Row(f"{len(data)} rows", cpu_seconds(ours), cpu_seconds(theirs), "fit_gpytorch_mll")
+    row = Row(f"{len(data)} rows", cpu_seconds(partial(fit_dynamics, task, data)))
+    if len(data) > MAX_CENTRES:  # then ours fits its hyperparameters to some of them only
+        return row
+    return Row(
+        row.size, row.ours, cpu_seconds(partial(plain.fit_dynamics, data)), "fit_gpytorch_mll"
+    )
 
 
 def _timed(
@@ -94,46 +97,32 @@ def _timed(
         return cpu_seconds(lambda: function(at))
 
 
-@cache
-def _sampled(name: str, count: int, gradient: bool) -> float:
-    loop, parameters, model = learned(name)
-    return _timed(partial(plain.sampled_return, model, loop, count=count), parameters, gradient)
-
-
 def propagator(name: str, choice: str, knob: str, usual: int, gradient: bool, factor: float) -> Row:
-    (loop, parameters, _), setting = learned(name), f"{knob}={max(1, round(usual * factor))}"
+    (loop, parameters, model), setting = learned(name), f"{knob}={max(1, round(usual * factor))}"
     objective = learner(f"task={name}", choice, setting)[1].propagator.objective(
         loop, parameters, SEED
     )
     if isinstance(objective, FixedNodes):  # finer cells put more nodes under each Gaussian
         setting += f", {objective.phi.values.numel() / 1e6:.3g}M entries"
-    count = round(400 * factor)
-    against = f"{count} GPyTorch particles"
-    return Row(
-        setting, _timed(objective, parameters, gradient), _sampled(name, count, gradient), against
-    )
+    ours = _timed(objective, parameters, gradient)
+    if choice != "agent=particles":  # the others differ from particles in accuracy
+        return Row(setting, ours)
+    theirs = partial(plain.sampled_return, model, loop, count=round(usual * factor))
+    return Row(setting, ours, _timed(theirs, parameters, gradient), "as many through GPyTorch")
 
 
 def policy_search(factor: float) -> Row:
-    loop, _, model = learned("mountain_car")
-    agent, steps = learner("task=mountain_car", f"agent.effort={factor}")[1], round(50 * factor)
+    loop = learned("mountain_car")[0]
+    agent = learner("task=mountain_car", f"agent.effort={factor}")[1]
     seen = transitions(loop.task, random_episodes("mountain_car", 120)).states
     ours = cpu_seconds(lambda: agent.improve(loop, seen, np.random.default_rng(SEED)))
-    theirs = cpu_seconds(partial(plain.search, model, loop, steps))
-    return Row(f"effort {factor:g}", ours, theirs, f"{steps} Adam steps, 100 particles")
-
-
-def plain_sample(d: int, count: int) -> float:
-    function, center = SyntheticFunction.draw(d, SEED), torch.full((d,), 0.5, dtype=torch.float64)
-    points = center + 0.4 * (torch.rand(count, d, dtype=torch.float64) - 0.5)
-    values = torch.tensor([function(point.numpy()) for point in points]) + 0.1 * torch.randn(count)
-    return cpu_seconds(partial(plain.gibo_sample, points, values.double(), center))
+    return Row(f"effort {factor:g}", ours)
 
 
 def gibo_sample(factor: float) -> Row:
     d = round(36 * factor)
     ours = sample_ms(d, 200, None, SEED) / 1000
-    return Row(f"d = {d}", ours, plain_sample(d, 100), "BoTorch fit and optimize_acqf")
+    return Row(f"d = {d}", ours)
 
 
 def rollouts(factor: float) -> Row:

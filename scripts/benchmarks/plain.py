@@ -5,10 +5,8 @@ import torch
 from botorch.fit import fit_gpytorch_mll
 from botorch.models import SingleTaskGP
 from botorch.models.transforms import Normalize
-from botorch.optim import optimize_acqf
 from torch import Tensor
 
-from gibo import GradientInformation
 from nuqups.closed_loop import ClosedLoop
 from nuqups.models.transitions import Transitions
 
@@ -40,23 +38,6 @@ def sampled_return(model: SingleTaskGP, loop: ClosedLoop, parameters: Tensor, co
             states = states + scaling.means + scaling.stdvs * drawn
             total = total + loop.reward(states, actions).mean()
     return total
-
-
-def search(model: SingleTaskGP, loop: ClosedLoop, steps: int, count: int = 100) -> None:
-    """Adam on sampled returns, from small random weights."""
-    weights = (0.1 * torch.randn(loop.policy.size, dtype=torch.float64)).requires_grad_()
-    optimiser = torch.optim.Adam([weights], lr=0.05, maximize=True)
-    for _ in range(steps):
-        optimiser.zero_grad()
-        sampled_return(model, loop, loop.policy.pack(weights), count).backward()
-        optimiser.step()
-
-
-def gibo_sample(points: Tensor, values: Tensor, center: Tensor) -> None:
-    """Fit, then maximise the information about the gradient near `center`."""
-    acquisition = GradientInformation(fit(points, values.unsqueeze(-1)), center)
-    box = torch.stack([center - 0.2, center + 0.2])
-    optimize_acqf(acquisition, box, q=1, num_restarts=5, raw_samples=64)
 
 
 def onnx_export(loop: ClosedLoop, parameters: Tensor, path: str) -> None:
