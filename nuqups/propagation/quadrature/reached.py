@@ -1,12 +1,12 @@
-"""The lattice above two dimensions: only the nodes that mass reaches, step by step.
+"""The lattice above two dimensions: stratified particles that land on its nodes. It builds no Φ.
 
 Each step whitens its axes by the covariance of the state. Each Gaussian lands on the sub-lattice
 whose spacing suits its own width, with three non-negative weights along each axis.
 The mass travels in a fixed number of equal parcels, and a node holds as many as land on it. So
 no column ever has 3^D entries, no array changes its size, and a GPU never waits for the host.
 
-The gradient moves the nodes and keeps the weights: a node follows the Gaussians that feed it, in
-proportion to Φ. Weights that were thinned at random would give a far noisier one.
+The gradient moves the nodes and keeps the weights: a node follows the mean of the Gaussians that
+feed it. Weights that were thinned at random would give a far noisier one.
 """
 
 import math
