@@ -229,12 +229,15 @@ def export(
     return export_run(Path(run_dir), _path(out), episode, name)
 
 
-def plot(run_dir: Folder, out: Folder | None = None, **settings: Any) -> list[Path]:
+def plot(
+    run_dir: Folder, out: Folder | None = None, *, model: Any = None, **settings: Any
+) -> list[Path]:
     """Draw a run's curves, predictions and success map.
 
     Args:
         run_dir: The run folder.
         out: A folder; by default `plots` in the run folder.
+        model: The `Model` that the run was given, for a picture that cannot do without it.
         settings: For the success map: `tolerance`, `target` and `at`, by state, and `axes`.
 
     Returns:
@@ -245,7 +248,7 @@ def plot(run_dir: Folder, out: Folder | None = None, **settings: Any) -> list[Pa
     """
     from nuqups.plots import run as plotting
 
-    return plotting.plot(Path(run_dir), plain(settings), _path(out))
+    return plotting.plot(Path(run_dir), plain(settings), _path(out), model)
 
 
 def video(

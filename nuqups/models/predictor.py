@@ -34,6 +34,8 @@ class Predictor:
     centres: Tensor  # (E, M, I)
     weights: Tensor  # (E, M, 1)
     root: Tensor  # (E, M, R), with R at most M
+    inputs: Tensor | None = None  # (N, I): the data, which no prediction needs
+    targets: Tensor | None = None  # (E, N)
 
     def __call__(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The latent mean and variance at (B, I) inputs, each (B, E)."""
@@ -44,7 +46,8 @@ class Predictor:
         return _Predict.apply(inputs, self, False)[0].T
 
     def select(self, outputs: list[int]) -> "Predictor":
-        return Predictor(*(getattr(self, entry.name)[outputs] for entry in fields(self)))
+        batched = [entry.name for entry in fields(self) if entry.name != "inputs"]
+        return _selected(self, batched, outputs)
 
     def pruned(self) -> "Predictor":
         """Nearly the same posterior on the few centres that explain the rest. Far cheaper."""
@@ -124,6 +127,8 @@ class KernelPredictor:
     centres: Tensor  # (M, I)
     weights: Tensor  # (E, M, 1)
     root: Tensor  # (E, M, M)
+    inputs: Tensor | None = None  # (N, I): the data, which no prediction needs
+    targets: Tensor | None = None  # (E, N)
 
     def __call__(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         cross = self.kernel.forward(inputs, self.centres)
@@ -137,11 +142,16 @@ class KernelPredictor:
     def select(self, outputs: list[int]) -> "KernelPredictor":
         kernel = KernelForEach(self.kernel.kernels[0], len(outputs))
         kernel.kernels = torch.nn.ModuleList(self.kernel.kernels[i] for i in outputs)
-        noise, weights, root = (part[outputs] for part in (self.noise, self.weights, self.root))
-        return KernelPredictor(kernel, noise, self.centres, weights, root)
+        batched = ["noise", "weights", "root", "targets"]
+        return _selected(replace(self, kernel=kernel), batched, outputs)
 
     def pruned(self) -> "KernelPredictor":
         return self
+
+
+def _selected(predictor: Any, names: list[str], outputs: list[int]) -> Any:
+    parts = {name: getattr(predictor, name) for name in names}
+    return replace(predictor, **{k: part[outputs] for k, part in parts.items() if part is not None})
 
 
 @torch.no_grad()
@@ -155,7 +165,7 @@ def freeze(model: GaussianProcess, inputs: Tensor, targets: Tensor) -> Predictor
     if isinstance(model.kernel, KernelForEach):
         kernel = model.kernel.requires_grad_(False)
         weights, root = _solve(kernel.forward, centres, inputs, values, noise[:, None, None])
-        return KernelPredictor(kernel, noise, centres, weights, root)
+        return KernelPredictor(kernel, noise, centres, weights, root, inputs, targets.T)
     lengthscales, signal = model.kernel.base_kernel.lengthscale, model.kernel.outputscale
     ratio = (noise / signal)[:, None, None]
     if len(centres) == len(inputs):
@@ -165,7 +175,7 @@ def freeze(model: GaussianProcess, inputs: Tensor, targets: Tensor) -> Predictor
     points = inputs / lengthscales
     weights, root = _solve(_squared_exponential, centres / lengthscales, points, values, ratio)
     root = (root * signal.sqrt()[:, None, None]).contiguous()
-    return Predictor(lengthscales, signal, noise, centres, weights, root)
+    return Predictor(lengthscales, signal, noise, centres, weights, root, inputs, targets.T)
 
 
 def _identity(points: Tensor) -> Tensor:

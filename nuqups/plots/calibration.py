@@ -1,29 +1,32 @@
 """Whether the model's uncertainty is as large as its errors."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from torch import Tensor
 
-from nuqups.models.fit import fit_dynamics
+from nuqups.models.base import Model
 from nuqups.models.transitions import Transitions
 from nuqups.plots.curves import Lines, by_episode, series
 from nuqups.problem.task import Task
+from nuqups.runs.journal import Journal
+from nuqups.runs.models import own_model, stored_dynamics, trajectories
 
 
-def held_out_errors(task: Task, episodes: Sequence[tuple[Tensor, Tensor]]) -> np.ndarray:
-    """(N, D) one-step errors on the last episode, in standard deviations of a model without it."""
-    *earlier, last = episodes
-    if not earlier:  # one long log: hold out its last quarter
-        (observations, actions), cut = last, 3 * len(last[1]) // 4
-        earlier, last = (
-            [(observations[: cut + 1], actions[:cut])],
-            (observations[cut:], actions[cut:]),
-        )
-    dynamics = fit_dynamics(task, Transitions.of(task.space, earlier))
-    data = Transitions.of(task.space, [last])
+def held_out_errors(journal: Journal, task: Task, model: Model | None = None) -> np.ndarray:
+    """(N, D) one-step errors on the last episodes, in sds of the run's model from before them."""
+    episodes, before = trajectories(journal), journal.batch(journal.learned)[0] - 1
+    known = len(trajectories(journal, before))
+    if 0 < known < len(episodes):
+        dynamics, unseen = stored_dynamics(journal, task, before, model), episodes[known:]
+    else:
+        *earlier, last = episodes
+        if not earlier:  # one long log: hold out its last quarter
+            (observations, actions), cut = last, 3 * len(last[1]) // 4
+            earlier = [(observations[: cut + 1], actions[:cut])]
+            last = observations[cut:], actions[cut:]
+        model = own_model(journal.config, task, model, "must be fitted to a part of the data")
+        dynamics, unseen = model.fit(task, earlier), [last]
+    data = Transitions.of(task.space, unseen)
     with torch.no_grad():
         mean, variance = dynamics(data.states, data.actions)
     variance = variance + 2 * dynamics.sensor_sd.square()  # both ends of a change are measured

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from nuqups.agents.base import Forecast
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require, with_defaults
-from nuqups.models.fit import fit_dynamics
+from nuqups.models.base import Model
 from nuqups.models.transitions import Transitions
 from nuqups.plots.calibration import calibration_figure, held_out_errors
 from nuqups.plots.curves import learning_figure, search_figure
@@ -25,12 +26,15 @@ from nuqups.runs.build import process_settings, stored_task
 from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.forecast_figure import forecast_figure, png
 from nuqups.runs.journal import Journal
+from nuqups.runs.models import NeedsModel, stored_dynamics, trajectories
 from nuqups.runs.stored import load_policy
 
 FORECASTS_SHOWN, LEAST_STEPS = 4, 8
 
 
-def plot(folder: Path, overrides: Mapping[str, Any], out: Path | None = None) -> list[Path]:
+def plot(
+    folder: Path, overrides: Mapping[str, Any], out: Path | None = None, model: Model | None = None
+) -> list[Path]:
     journal = Journal(folder)
     require(journal.learned, f"{folder} has not learned from any episode yet")
     nested: dict[str, Any] = {}
@@ -41,7 +45,7 @@ def plot(folder: Path, overrides: Mapping[str, Any], out: Path | None = None) ->
     for key in ("tolerance", "target", "at"):
         require(isinstance(options[key] or {}, dict), f"give {key} by state, as {key}.NAME=0.1")
     with process_settings({"threads": 1}, trust=False):
-        pictures = {name: png(figure) for name, figure in _figures(journal, options)}
+        pictures = {name: png(figure) for name, figure in _figures(journal, options, model)}
     out = out or subfolder(journal.folder, "plots")
     out.mkdir(parents=True, exist_ok=True)
     for name, picture in pictures.items():
@@ -49,27 +53,21 @@ def plot(folder: Path, overrides: Mapping[str, Any], out: Path | None = None) ->
     return [out / f"{name}.png" for name in pictures]
 
 
-def trajectories(journal: Journal) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    return [
-        (torch.tensor(episode.observations), torch.tensor(episode.actions))
-        for episode in journal.episodes()[: journal.learned]
-        if episode.actions is not None and len(episode.actions)
-    ]
-
-
-def learned_loop(journal: Journal, task: Task) -> tuple[ClosedLoop, torch.Tensor, Transitions]:
-    """The model fitted again to the run's episodes, and the last policy's parameters."""
-    controller, data = (
-        load_policy(journal.folder),
-        Transitions.of(task.space, trajectories(journal)),
-    )
+def learned_loop(
+    journal: Journal, task: Task, model: Model | None = None
+) -> tuple[ClosedLoop, torch.Tensor, Transitions]:
+    """The run's last model with its last policy, that policy's parameters, and the data."""
+    controller = load_policy(journal.folder)
+    data = Transitions.of(task.space, trajectories(journal))
     # The map needs no reward, and the user's own would be code to run.
     unpaid = replace(task, reward=FunctionReward(lambda state, _: torch.zeros_like(state[..., 0])))
-    loop = ClosedLoop(unpaid, fit_dynamics(task, data), controller.policy)
+    loop = ClosedLoop(unpaid, stored_dynamics(journal, task, model=model), controller.policy)
     return loop, torch.tensor(controller.parameters), data
 
 
-def _figures(journal: Journal, options: Mapping[str, Any]) -> Iterator[tuple[str, Figure]]:
+def _figures(
+    journal: Journal, options: Mapping[str, Any], model: Model | None
+) -> Iterator[tuple[str, Figure]]:
     section, lines = journal.config["task"], journal.metrics()
     task, episodes = stored_task(section), trajectories(journal)
     yield "learning", learning_figure(lines)
@@ -81,12 +79,24 @@ def _figures(journal: Journal, options: Mapping[str, Any]) -> Iterator[tuple[str
         shown = {number: Forecast(**arrays) for number, arrays in forecasts.items()}
         yield "forecasts", forecast_figure(task.space, shown)
     if sum(len(actions) for _, actions in episodes) >= LEAST_STEPS:
-        yield "calibration", calibration_figure(task, held_out_errors(task, episodes), lines)
+        with _unless_model_is_needed("calibration"):
+            errors = held_out_errors(journal, task, model)
+            yield "calibration", calibration_figure(task, errors, lines)
     tolerance = options["tolerance"] or section.get("tolerance") or section.get("widths")
     if not tolerance:
         print("nuqups: for a success map, add tolerance.STATE=X", file=sys.stderr)
         return
     goal = TargetSet(task.space, {**(task.target or {}), **(options["target"] or {})}, tolerance)
-    loop, parameters, data = learned_loop(journal, task)
-    found = map_slice(loop, parameters, goal, data.states.numpy(), options["axes"], options["at"])
-    yield "success", success_figure(loop, goal, found)
+    with _unless_model_is_needed("success"):
+        loop, parameters, data = learned_loop(journal, task, model)
+        seen = data.states.numpy()
+        found = map_slice(loop, parameters, goal, seen, options["axes"], options["at"])
+        yield "success", success_figure(loop, goal, found)
+
+
+@contextmanager
+def _unless_model_is_needed(picture: str) -> Iterator[None]:
+    try:
+        yield
+    except NeedsModel as error:
+        print(f"nuqups: no {picture}.png: {error}", file=sys.stderr)

@@ -152,8 +152,10 @@ class Journal:
             if last.fetchone() != (policy,):
                 database.execute("INSERT INTO policies VALUES (?, ?)", (number, policy))
 
-    def checkpoint(self) -> bytes | None:
-        rows = self.sql("SELECT state FROM checkpoints ORDER BY number DESC LIMIT 1")
+    def checkpoint(self, number: int | None = None) -> bytes | None:
+        """The last one, or the one after episode `number` if that was kept."""
+        statement = "SELECT state FROM checkpoints WHERE number = COALESCE(?, number)"
+        rows = self.sql(f"{statement} ORDER BY number DESC LIMIT 1", number)
         return rows[0][0] if rows else None
 
     def metrics(self) -> list[dict[str, Any]]:
@@ -170,18 +172,21 @@ class Journal:
         rows = self.sql("SELECT number, policy FROM policies ORDER BY number")
         return {number: json.loads(policy) for number, policy in rows}
 
-    def policy(self, episode: int | None = None) -> dict[str, Any]:
-        """The recommendation after an episode, by default the last."""
+    def update_after(self, episode: int | None = None) -> int:
+        """The last episode of the update that learned from this one; by default, from the last."""
         learned = self.learned
         require(learned, f"{self.folder} has not learned from any episode yet")
         number = learned if episode is None else episode
         number = int(number) if isinstance(number, np.integer) else number
         require_count("episode", number)
         require(number <= learned, f"episode must be from 1 to {learned}, not {number}")
-        # Episodes that were told together share the one policy that was learned from them.
+        return self.batch(number)[-1]  # episodes that were told together share one update
+
+    def policy(self, episode: int | None = None) -> dict[str, Any]:
+        """The recommendation after an episode, by default the last."""
         [(policy,)] = self.sql(
             "SELECT policy FROM policies WHERE number <= ? ORDER BY number DESC LIMIT 1",
-            self.batch(number)[-1],
+            self.update_after(episode),
         )
         return json.loads(policy)
 

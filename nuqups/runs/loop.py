@@ -1,9 +1,7 @@
 """The one loop: ask, run, store, learn. Resuming is the same loop on an existing folder."""
 
-import io
 import logging
 import math
-import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
-import torch
 
 from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.errors import InputError, require, require_count
@@ -19,6 +16,7 @@ from nuqups.policies.controller import Controller
 from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
+from nuqups.runs.checkpoints import holds_code, read_checkpoint, write_checkpoint
 from nuqups.runs.dashboard import Dashboard
 from nuqups.runs.journal import Batch, Journal, Origin, Update
 from nuqups.runs.rollout import evaluate, rollout
@@ -59,15 +57,15 @@ class Run:
 
     def __init__(self, journal: Journal, agent: Agent, task: Task, seed: int) -> None:
         self.journal, self.agent, self.task, self.seed = journal, agent, task, seed
-        if (state := journal.checkpoint()) is not None:
+        if (state := read_checkpoint(journal)) is not None:
             try:
-                loaded = torch.load(io.BytesIO(state), map_location="cpu", weights_only=True)
-                agent.load_state_dict(loaded)
-            except (pickle.UnpicklingError, RuntimeError, KeyError, ValueError) as error:
+                agent.load_state_dict(state)
+            except (RuntimeError, KeyError, ValueError) as error:
                 raise InputError(
                     f"the checkpoint in {journal.sql.path} is damaged, or does not suit "
                     f"config.yaml ({type(error).__name__}: {str(error)[:80]})"
                 ) from error
+        self.traces = holds_code(journal.config.get("model"))
         self.history = journal.metrics()
         self.dashboard = Dashboard(journal, self.history)
         self._clock = time.process_time()
@@ -112,10 +110,10 @@ class Run:
         lines = [line | {"cpu_seconds": seconds} for line in lines]
         lines[-1] |= test(number)
         self._clock = time.process_time()
-        state = io.BytesIO()
-        torch.save(self.agent.state_dict(), state)
-        update = Update(lines, forecasts, policy, state.getvalue())
-        self.journal.add_update(update, reversible=origin is not None)
+        state = write_checkpoint(self.agent, self.task, traced=self.traces)
+        # A told episode may be withdrawn, and `load_model` may ask for any earlier model.
+        kept = origin is not None or self.agent.needs_trajectories
+        self.journal.add_update(Update(lines, forecasts, policy, state), reversible=kept)
         self.history += lines
         for line in lines:
             self.dashboard.add(line)

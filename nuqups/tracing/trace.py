@@ -1,6 +1,7 @@
 """From a torch function to the steps of a `Program`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import getitem
 from typing import Any
 
@@ -88,8 +89,8 @@ def _graph(function: Callable[..., Tensor], examples: list[Tensor], branches: bo
         return function(*(x.clone() for x in inputs)).clone()
 
     # Twice: the first pass removes custom autograd functions, which `functionalize` refuses.
-    graph = make_fx(on_copies, table, _error_on_data_dependent_ops=not branches)(*examples)
-    return make_fx(torch.func.functionalize(graph), table)(*examples)
+    record = partial(make_fx, decomposition_table=table, _error_on_data_dependent_ops=not branches)
+    return record(torch.func.functionalize(record(on_copies)(*examples)))(*examples)
 
 
 def _full_like(like: Tensor, value: float, dtype: torch.dtype | None = None, **_: Any) -> Tensor:

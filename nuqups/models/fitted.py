@@ -1,0 +1,119 @@
+"""A learned model as its user sees it: forecasts, and the GPyTorch model inside."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from nuqups.errors import InputError, require
+from nuqups.models.base import Dynamics
+from nuqups.models.exact_gp import GaussianProcess
+from nuqups.models.learned import LearnedDynamics
+from nuqups.models.predictor import KernelPredictor
+from nuqups.problem.space import Space
+from nuqups.problem.task import Task
+
+PARTICLES = 1024
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """What `nuqups.load_model` gives.
+
+    Args:
+        task: The run's task, with the names in `task.space`.
+        dynamics: One step, in torch: `dynamics(state, action)` gives a mean and a variance.
+
+    Example:
+        >>> model = nuqups.load_model("runs/car")
+        >>> mean, sd = model.forecast([[-0.5, 0.0]], np.ones((20, 1)))
+    """
+
+    task: Task
+    dynamics: Dynamics
+
+    @torch.no_grad()
+    def forecast(
+        self, observations: ArrayLike, actions: ArrayLike
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and standard deviation of the next H observations, each (H, D).
+
+        They come from sampled paths, the same for every call, and include the sensor's noise. An
+        observation that the task ignores is NaN.
+
+        Args:
+            observations: (P, D), those so far.
+            actions: (P - 1 + H, F): those between the observations, and then the H to come.
+
+        Example:
+            >>> mean, sd = model.forecast(observations[:10], actions[:29])  # of observations[10:30]
+        """
+        space, dynamics = self.task.space, self.dynamics
+        seen = _table("observations", observations, list(space.observations))
+        applied = _table("actions", actions, list(space.actions))
+        past = len(seen) - 1
+        require(
+            0 <= past < len(applied),
+            "a forecast needs at least one observation, and an action after each; "
+            f"got {len(seen)} observations and {len(applied)} actions",
+        )
+        generator = torch.Generator().manual_seed(0)
+
+        def noise(sd: Tensor) -> Tensor:
+            half = torch.randn(PARTICLES // 2, sd.shape[-1], generator=generator, dtype=sd.dtype)
+            return sd * torch.cat([half, -half])
+
+        state = self._state_after(seen, applied[:past]) + noise(dynamics.sensor_sd)
+        means, sds = [], []
+        for action in applied[past:]:
+            mean, variance = dynamics(state, action.expand(PARTICLES, -1))
+            state = mean + noise(variance.sqrt())
+            shown = _observed(space, state + noise(dynamics.sensor_sd))
+            means.append(shown.mean(0))
+            sds.append(shown.std(0))
+        return torch.stack(means).numpy(), torch.stack(sds).numpy()
+
+    def _state_after(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """The model's state after P observations and the P - 1 actions between them."""
+        return self.task.space.state(observations[-1])
+
+    @property
+    def gp(self) -> GaussianProcess:
+        """A `gpytorch.models.ExactGP`, with a batch entry for each modelled change of state.
+
+        Its inputs are `dynamics.inputs(state, action)`, and its outputs times `dynamics.mixing`
+        add to the next state.
+        """
+        dynamics = self.dynamics
+        if not isinstance(dynamics, LearnedDynamics):
+            raise InputError(f"the model is a {type(dynamics).__name__}, which has no GP")
+        fitted = dynamics.gp
+        if fitted.inputs is None or fitted.targets is None:
+            raise InputError("the model was stored without its GP's data")
+        model = GaussianProcess(fitted.inputs, fitted.targets.T)
+        model.likelihood.noise = fitted.noise.unsqueeze(-1)
+        if isinstance(fitted, KernelPredictor):
+            model.kernel = fitted.kernel
+        else:
+            model.kernel.outputscale = fitted.signal
+            model.kernel.base_kernel.lengthscale = fitted.lengthscales
+        return model.eval()
+
+
+def _table(label: str, values: ArrayLike, names: list[str]) -> Tensor:
+    table = torch.tensor(np.array(values, dtype=np.float64))
+    table = table.unsqueeze(-1) if table.ndim == 1 and len(names) == 1 else table
+    valid = table.ndim == 2 and table.shape[1] == len(names)
+    require(valid, f"{label} need a row of {names} for each step, not shape {tuple(table.shape)}")
+    require(table.isfinite().all(), f"the {label} hold a NaN or an infinity")
+    return table
+
+
+def _observed(space: Space, states: Tensor) -> Tensor:
+    columns = dict(zip(space.states, states.T, strict=True))
+    for angle, (sine, cosine) in space.sine_cosine.items():
+        columns[sine], columns[cosine] = columns[angle].sin(), columns[angle].cos()
+    unknown = torch.full_like(states[:, 0], torch.nan)
+    return torch.stack([columns.get(name, unknown) for name in space.observations], -1)

@@ -1,0 +1,84 @@
+"""A run's own model, read from its folder. None of this runs code that the folder names."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nuqups.errors import InputError, require
+from nuqups.models.base import Dynamics, Model, Trajectory
+from nuqups.models.fitted import FittedModel
+from nuqups.models.gp import GPModel
+from nuqups.models.traced import from_trace
+from nuqups.problem.task import Task
+from nuqups.runs.build import construct, stored_task
+from nuqups.runs.checkpoints import TRACE, holds_code, read_checkpoint
+from nuqups.runs.journal import Journal
+
+
+class NeedsModel(InputError):
+    """Only the user's own `Model` object could answer."""
+
+
+def load_model(
+    run_dir: str | Path, episode: int | None = None, model: Model | None = None
+) -> FittedModel:
+    """The model that a run had learned after an episode.
+
+    Args:
+        run_dir: The folder of a model-based run.
+        episode: By default the last.
+        model: The `Model` that the run was given. It is needed only where its code could not be
+            traced, and gives back your own kernel's and prior's classes in place of their traces.
+
+    Example:
+        >>> model = nuqups.load_model("runs/car")
+        >>> mean, sd = model.forecast(observations[:1], actions[:20])
+    """
+    journal = Journal(run_dir)
+    task = stored_task(journal.config["task"])
+    return FittedModel(task, stored_dynamics(journal, task, episode, model))
+
+
+def stored_dynamics(
+    journal: Journal, task: Task, episode: int | None = None, model: Model | None = None
+) -> Dynamics:
+    number = journal.update_after(episode)
+    episodes = trajectories(journal, number)
+    require(episodes, f"{journal.folder} has no model after episode {number}: it had no data")
+    state = read_checkpoint(journal, number) or {}
+    trace = state.get(TRACE)
+    if model is None and isinstance(trace, dict):
+        return from_trace(task.space, trace)
+    model = own_model(journal.config, task, model, trace or "the folder has no trace of it")
+    # Format 1 kept only its last model, and that without the GP's data.
+    if state.get("dynamics") and "refit" in state:
+        try:
+            return model.load(task, state["dynamics"], torch.device("cpu"))
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise InputError(f"the stored model does not suit this one: {error!r}") from error
+    return model.fit(task, episodes)
+
+
+def own_model(config: Mapping[str, Any], task: Task, given: Model | None, why: str) -> Model:
+    """The `Model` that a run's settings name, unless that would take the user's code."""
+    if given is not None:
+        require(isinstance(given, Model), f"model must be a nuqups.Model, not {given!r:.80}")
+        return given
+    section = config.get("model")
+    if holds_code(section):
+        raise NeedsModel(
+            f"this run's model is your own code, and {why}. "
+            "Call this from Python, and pass the same model again as model="
+        )
+    return GPModel() if section is None else construct("model", "model", section, task=task)
+
+
+def trajectories(journal: Journal, last: int | None = None) -> list[Trajectory]:
+    """Of the episodes up to `last`; by default, of all that were learned from."""
+    return [
+        (torch.tensor(episode.observations), torch.tensor(episode.actions))
+        for episode in journal.episodes()[: journal.learned if last is None else last]
+        if episode.actions is not None and len(episode.actions)
+    ]
