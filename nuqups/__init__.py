@@ -14,6 +14,8 @@ _HOMES = {
     "Dynamics": "nuqups.models.base",
     "GPModel": "nuqups.models.gp",
     "Propagator": "nuqups.propagation.base",
+    "Objective": "nuqups.propagation.base",
+    "Distribution": "nuqups.propagation.base",
     "Lattice": "nuqups.propagation.quadrature.lattice",
     "Particles": "nuqups.propagation.particles",
     "MomentMatching": "nuqups.propagation.moments.matching",

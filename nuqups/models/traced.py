@@ -97,7 +97,7 @@ def from_trace(space: Space, record: dict[str, Any]) -> Dynamics:
     state = state | {"kernel": kernel.state_dict()}
     dynamics = LearnedDynamics.from_state_dict(space, state, "cpu", traces[0], prior)
     kernel.kernels = torch.nn.ModuleList(traces)  # which have their output scales inside
-    return replace(dynamics, gp=replace(dynamics.gp, kernel=kernel))  # type: ignore[call-arg]
+    return replace(dynamics, gp=replace(dynamics.gp, kernel=kernel))
 
 
 def _trace_step(space: Space, step: Callable[[Tensor, Tensor], Any], device: torch.device) -> Steps:

@@ -72,7 +72,7 @@ class Controller:
         require(np.isfinite(self.parameters).all(), "the policy's parameters must be finite")
         law, space = policy.bind(self.parameters), policy.space
         self.rest = np.array(nearest_zero(space) if rest is None else rest, dtype=np.float64)
-        valid = self.rest.shape == (len(space.actions),) and np.isfinite(self.rest).all()
+        valid = self.rest.shape == (len(space.actions),) and all(np.isfinite(self.rest))
         require(valid, f"the rest action needs a number for each of {list(space.actions)}")
         # The same as calling it but without the checks, for inner loops.
         self.act = law if space.observes_state else lambda values: law(space.state(values))

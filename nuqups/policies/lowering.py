@@ -94,7 +94,7 @@ class _Lowering:
         if base in AFFINE and len(_symbols(arguments)) == 1:
             return Symbol(self._affine(call, arguments), example)
         if base in ("mm", "bmm"):
-            return Symbol(self._product(*arguments, example), example)
+            return Symbol(self._product(arguments[0], arguments[1], example), example)
         if base in ("amax", "amin"):
             return Symbol(self._extreme(base[1:], *arguments[:2]), example)
         # Integers would round, and their bits are not truth values.
