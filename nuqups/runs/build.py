@@ -100,6 +100,8 @@ def construct(group: str, label: str, section: Any, **supplied: Any) -> Any:
 def build_policy(chosen: Any, task: Task) -> Policy:
     if isinstance(chosen, Mapping):
         return make_policy(task.space, **given(chosen))
+    valid = isinstance(chosen, torch.nn.Module | Policy)
+    require(valid, f"policy must be a name, a torch.nn.Module or a Policy, not {chosen!r:.80}")
     return make_policy(task.space, chosen)
 
 
@@ -120,7 +122,12 @@ def build_agent(settings: Mapping[str, Any], task: Task) -> Agent:
             extra = {"task": task} if group == "model" else {}
             part = construct(group, f"{group}={choices.get(group)}", part, **extra)
         supplied[group] = _checked(group, part)
-    return construct("agent", f"agent={choices['agent']}", settings["agent"], **supplied)
+    label = f"agent={choices['agent']}"
+    agent = construct("agent", label, settings["agent"], **supplied)
+    if not isinstance(settings["policy"], Mapping):
+        used = type(agent.recommend().policy) is type(supplied["policy"])
+        require(used, f"{label} makes its own policy, and has no use for yours")
+    return agent
 
 
 def _checked(group: str, part: Any) -> Any:

@@ -97,6 +97,12 @@ def test_a_migration_that_is_cut_off_is_finished_later(dies_at, monkeypatch):
     assert files.format_version(folder) == 2 and Journal(folder).config == wanted
 
 
+def test_a_run_whose_tests_all_broke_off_is_drawn_and_compared(car, cli):
+    last = Journal(car).metrics()[-1] | {"eval_return": None, "eval_return_sd": None}
+    Journal(car).sql("UPDATE metrics SET line=? WHERE number=3", json.dumps(last))
+    assert "learning.png" in cli("plot", car) and "mountain" in cli("compare", car)
+
+
 def test_the_users_own_target_is_not_renamed():
     folder = copy("1/black_box")
     path = folder / "config.yaml"

@@ -153,6 +153,8 @@ def test_an_instance_is_a_whole_task_for_a_black_box_agent():
         ({"agent": "pvi", "search": nuqups.Search()}, "agent=pvi has no policy search"),
         ({"agent": "pilco", "model": nuqups.GPModel(MaternKernel())}, "pilco.*MaternKernel"),
         ({"agent": "pilco", "model.kernel": "matern52"}, "pilco.*MaternKernel"),
+        ({"agent": "pvi", "policy": torch.nn.Linear(2, 1)}, "agent=pvi makes its own policy"),
+        ({"policy": lambda state: state}, "a torch.nn.Module"),
         ({"rule": nuqups.Lattice}, "instance of nuqups.Propagator"),
         ({"model": MaternKernel()}, "instance of nuqups.Model"),
         ({"rule": nuqups.Lattice(), "rule.nodes": 5}, "rule.nodes cannot apply"),
