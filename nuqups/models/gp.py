@@ -15,6 +15,7 @@ from nuqups.models.learned import LearnedDynamics
 from nuqups.models.prior import NextState, NominalModel
 from nuqups.models.transitions import Transitions
 from nuqups.problem.task import Task
+from nuqups.problem.user_code import tried
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,5 @@ def _try_prior(prior: NominalModel, task: Task) -> None:
     action = torch.tensor([space.action_centre] * 7, dtype=torch.float64)
     wanted = f"the prior must map float64 torch states (B, {len(space.states)}) and actions "
     wanted += f"(B, {len(space.actions)}) to the next states"
-    try:
-        following = prior.next_state(state, action)
-    except Exception as error:
-        raise InputError(f"{wanted}, but it raised {type(error).__name__}: {error}") from error
-    shape = tuple(getattr(following, "shape", ()))
-    valid = isinstance(following, torch.Tensor) and shape == state.shape
-    require(valid, f"{wanted}; for 7 states it gave {type(following).__name__} {shape}")
+    following = tried(prior.next_state, state, action, tuple(state.shape), wanted)
     require(following.isfinite().all(), f"{wanted}; at the start it gave a NaN or an infinity")

@@ -13,10 +13,19 @@ from nuqups.problem.task import Task
 
 @dataclass(frozen=True)
 class Distribution:
-    """Weighted points. The weights sum to less than 1 once episodes end or mass is lost."""
+    """Weighted points. The weights sum to less than 1 once episodes end or mass is lost.
 
-    states: Tensor  # (N, D)
-    weights: Tensor  # (N,); a rule of high degree makes some slightly negative
+    Args:
+        states: (N, D).
+        weights: (N,). A rule of high degree makes some slightly negative.
+
+    Example:
+        >>> final = objective.distributions(parameters)[-1]
+        >>> final.mean(), final.covariance()
+    """
+
+    states: Tensor
+    weights: Tensor
 
     def mean(self) -> Tensor:
         return self.weights @ self.states / self.weights.sum()
@@ -27,7 +36,12 @@ class Distribution:
 
 
 class Objective(ABC):
-    """The expected return as a deterministic, differentiable function of the parameters."""
+    """The expected return as a deterministic, differentiable function of the parameters.
+
+    Example:
+        >>> objective = nuqups.Lattice().objective(loop, parameters, seed=0)
+        >>> objective(parameters.requires_grad_()).backward()
+    """
 
     exact_gradient: bool = False  # smooth enough for a quasi-Newton method to trust
 

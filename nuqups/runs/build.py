@@ -15,6 +15,7 @@ from nuqups.errors import InputError, imported, require, require_choice, require
 from nuqups.policies.base import Policy
 from nuqups.policies.controller import make_policy
 from nuqups.problem.task import Task, make_task, require_radians
+from nuqups.problem.user_code import tried
 from nuqups.runs.objects import ENVIRONMENT, description, is_missing, require_objects
 from nuqups.runs.parts import NAMING_KEYS, address
 from nuqups.runs.settings import given
@@ -184,11 +185,4 @@ def try_reward(task: Task, name: str, device: torch.device | str) -> None:
     )
     wanted = f"task.reward {name} must map torch states (..., {sizes[0]}) "
     wanted += f"and actions (..., {sizes[1]}) on {device} to rewards (...)"
-    try:
-        value = task.reward(state, action)
-    except Exception as error:
-        raise InputError(f"{wanted}, but it raised {type(error).__name__}: {error}") from error
-    shape = tuple(getattr(value, "shape", ()))
-    require(
-        isinstance(value, torch.Tensor) and shape == (3, 5), f"{wanted}; for (3, 5) it gave {shape}"
-    )
+    tried(task.reward, state, action, (3, 5), wanted)

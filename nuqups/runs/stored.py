@@ -14,7 +14,17 @@ from nuqups.runs.trials import TRIAL
 
 
 def load_policy(run_dir: str | Path, episode: int | None = None) -> Controller:
-    """The recommendation after `episode` (by default the last)."""
+    """A run's recommended policy, which maps observations to actions in NumPy.
+
+    Args:
+        run_dir: The run folder.
+        episode: The policy after this episode; by default the last.
+
+    Example:
+        >>> policy = nuqups.load_policy("runs/car")
+        >>> policy.reset()
+        >>> action = policy([-0.5, 0.0])
+    """
     return Controller.from_dict(Journal(run_dir).policy(episode))
 
 
@@ -37,7 +47,15 @@ class AskedTrial:
 
 
 def load_trial(folder: str | Path) -> AskedTrial:
-    """From the folder that `nuqups ask` wrote."""
+    """A trial, on a computer that has only its folder.
+
+    Args:
+        folder: What `nuqups ask` wrote.
+
+    Example:
+        >>> trial = nuqups.load_trial("runs/rig/trials/0001")
+        >>> action = trial(observation, 0)
+    """
     path = Path(folder) / TRIAL
     try:
         record = json.loads(path.read_bytes())

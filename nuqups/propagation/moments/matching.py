@@ -87,8 +87,18 @@ class MomentObjective(CrossChecked):
 
 @dataclass(frozen=True)
 class MomentMatching(Propagator):
-    starts: int | None = None  # by default 1 for a Gaussian start, and STARTS for a uniform one
-    points: int = 1024  # that stand for the Gaussians in `distributions`
+    """PILCO's propagator: a Gaussian with the exact moments at each step, under the SE kernel.
+
+    Args:
+        starts: The Gaussians that the start is cut into; by default several for a uniform one.
+        points: The points that stand for the Gaussians in `distributions`.
+
+    Example:
+        >>> objective = nuqups.MomentMatching().objective(loop, parameters, seed=0)
+    """
+
+    starts: int | None = None
+    points: int = 1024
 
     def __post_init__(self) -> None:
         require_count("points", self.points)
