@@ -3,6 +3,7 @@
 Settings are keywords (`episodes=5`), or strings where their names have dots (`"rule.nodes=5000"`).
 """
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from nuqups.runs import train as training
 from nuqups.runs.evaluate import evaluate_run
 from nuqups.runs.export import export_run
 from nuqups.runs.journal import Journal
-from nuqups.runs.logs import Log
+from nuqups.runs.logs.episodes import Log
 from nuqups.runs.retarget import TASK_KEYS
 from nuqups.runs.retarget import retarget as retarget_run
 from nuqups.runs.stored import AskedTrial, load_policy, load_trial
@@ -137,7 +138,7 @@ def tell(
     retry: bool = False,
     again: bool = False,
     **settings: Any,
-) -> list[dict[str, Any]]:
+) -> rig.Lines:
     """Store a trial's outcome or other logs, and learn from them.
 
     Args:
@@ -147,10 +148,11 @@ def tell(
         failed: The policy broke the trial off.
         retry: The rig was at fault: learn nothing, and keep the trial waiting.
         again: Accept values that were told before.
-        settings: The run's objects again, if it was given any; `device` and `threads`.
+        settings: The run's objects again, if it was given any; `device` and `threads`; and a
+            task's `columns`, `time` or `dt`, which then stay: `task={"columns": {"x": "deg"}}`.
 
     Returns:
-        The metrics of the new episodes.
+        The metrics of the new episodes, as a list whose `report` says what was read.
 
     Example:
         >>> nuqups.tell("runs/rig", {"observations": observations, "actions": actions})
@@ -158,8 +160,8 @@ def tell(
     if retry:
         require(not logs and total_reward is None and not failed, "a retry has no outcome to tell")
         asking.retry(Path(run_dir))
-        return []
-    return rig.tell(
+        return rig.Lines()
+    lines = rig.tell(
         Path(run_dir),
         logs,
         _silent,
@@ -168,14 +170,20 @@ def tell(
         again=again,
         changes=dotted(settings),
     )
+    for finding in lines.report.findings:
+        logging.getLogger(__name__).warning("%s", finding)
+    return lines
 
 
-def withdraw(run_dir: Folder, episode: int | None = None, **settings: Any) -> range:
+def withdraw(
+    run_dir: Folder, episode: int | None = None, *, undo: bool = False, **settings: Any
+) -> range:
     """Take back the last `tell`, or one episode.
 
     Args:
         run_dir: The run folder.
         episode: The number of the one episode to take back.
+        undo: Put back what was withdrawn last instead.
         settings: The run's objects again, if it was given any; `device` and `threads`.
 
     Returns:
@@ -184,6 +192,9 @@ def withdraw(run_dir: Folder, episode: int | None = None, **settings: Any) -> ra
     Example:
         >>> nuqups.withdraw("runs/rig", episode=2)
     """
+    if undo:
+        require(episode is None, "undo puts back the last withdrawal, and takes no episode")
+        return rig.undo_withdrawal(Path(run_dir), _silent, dotted(settings))
     return rig.withdraw(Path(run_dir), plain(episode), _silent, dotted(settings))
 
 

@@ -22,6 +22,8 @@ from nuqups.policies.controller import Controller
 from nuqups.policies.families import Policy
 from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.episode import Episode
+from nuqups.problem.glitches import mended_episodes
+from nuqups.problem.real_starts import with_real_start
 from nuqups.problem.rest import rest_action
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
@@ -68,6 +70,7 @@ class ModelBasedAgent(Agent):
         propagator.check(task, policy, self.device)
         self.told = 0
         self.episodes: list[tuple[Tensor, Tensor]] = []
+        self.asked: list[bool] = []  # for each episode, whether it is a trial from its start
         self.logged: list[Tensor] = []  # the actions of episodes that it did not ask for
         self.parameters = self._tensor(policy.resting(self.rest))
         self.bold = self.parameters  # for the next trial; mostly the recommendation itself
@@ -93,6 +96,7 @@ class ModelBasedAgent(Agent):
         if episode.observations is None or episode.actions is None or not len(episode.actions):
             return {}
         self.episodes.append((self._tensor(episode.observations), self._tensor(episode.actions)))
+        self.asked.append(trial is not None)
         if trial is None:
             self.logged.append(self._tensor(episode.actions))
         if self.dynamics is None:
@@ -123,11 +127,12 @@ class ModelBasedAgent(Agent):
         if not self.episodes:
             return {}
         rng = stream(self.seed, self.told, "search")
-        data = Transitions.of(self.task.space, self.episodes)
+        task, episodes = self.evidence()
+        data = Transitions.of(task.space, episodes)
         rows = data.representative(self.task.space)
         try:
-            dynamics = self.model.fit(self.task, self.episodes)  # line 8
-            loop = ClosedLoop(self.task, dynamics.pruned(), self.policy, len(self.episodes))
+            dynamics = self.model.fit(task, episodes)  # line 8
+            loop = ClosedLoop(task, dynamics.pruned(), self.policy, len(self.episodes))
             found, bold = self.improve(loop, data.states[rows], rng)
             # Fresh nodes judge the result, so the search cannot have fitted their errors.
             objective = self.propagator.objective(loop, found, draw_seed(rng))
@@ -143,6 +148,13 @@ class ModelBasedAgent(Agent):
         return {
             name: value * repeat if "return" in name else value for name, value in metrics.items()
         }
+
+    def evidence(self) -> tuple[Task, list[tuple[Tensor, Tensor]]]:
+        """The task with its real start, and the episodes without their glitches."""
+        raw = [(x.cpu().numpy(), u.cpu().numpy()) for x, u in self.episodes]
+        mended, asked = mended_episodes(self.task, raw, self.asked)
+        task = with_real_start(self.task, [x for x, _ in mended], asked)
+        return task, [(self._tensor(x), self._tensor(u)) for x, u in mended]
 
     def improve(
         self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator
@@ -162,18 +174,20 @@ class ModelBasedAgent(Agent):
             "refit": self.dynamics is not None,  # where the model stores nothing
             "bold": self.bold,
             "logged": list(self.logged),
+            "asked": list(self.asked),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.told, self.bold = state["told"], state["bold"].to(self.device)
         self.episodes = [(x.to(self.device), u.to(self.device)) for x, u in state["episodes"]]
         self.logged = list(state.get("logged", []))
+        self.asked = list(state.get("asked", [False] * len(self.episodes)))
         self.parameters = state["parameters"].to(self.device)
         self.dynamics = None
         if state["dynamics"]:
             self.dynamics = self.model.load(self.task, state["dynamics"], self.device)
         elif state.get("refit"):
-            self.dynamics = self.model.fit(self.task, self.episodes)
+            self.dynamics = self.model.fit(*self.evidence())
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.float64, device=self.device)

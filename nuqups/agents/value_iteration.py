@@ -74,7 +74,7 @@ class LinPVI(PVI):
         if self.dynamics is None or "predicted_return" not in metrics:
             return metrics
         rng = stream(self.seed, self.told, "imitation")
-        loop = ClosedLoop(self.task, self.dynamics, self.greedy)
+        loop = ClosedLoop(self.evidence()[0], self.dynamics, self.greedy)
         self.fitted = fit_actions(loop, self.parameters, self.family, rng)
         judge = self.propagator.objective(replace(loop, policy=self.family), self.fitted, self.seed)
         return metrics | judge.report(self.fitted)

@@ -113,7 +113,9 @@ def tell(arguments: argparse.Namespace) -> None:
     from nuqups.runs import rig
 
     changes = _machine(arguments)
-    files, failed = [Path(word) for word in arguments.rest], arguments.failed
+    words = [word for word in arguments.rest if "=" in word and word.startswith("task.")]
+    changes |= _settings(argparse.Namespace(rest=words))
+    files, failed = [Path(word) for word in arguments.rest if word not in words], arguments.failed
     rig.tell(
         arguments.dir,
         files,
@@ -128,7 +130,10 @@ def tell(arguments: argparse.Namespace) -> None:
 def withdraw(arguments: argparse.Namespace) -> None:
     from nuqups.runs import rig
 
-    changes = _machine(arguments)
+    changes = _machine(arguments, only=arguments.undo)
+    if arguments.undo:
+        rig.undo_withdrawal(arguments.dir, say, changes)
+        return
     settings = with_defaults("withdraw", _settings(arguments), episode=None)
     rig.withdraw(arguments.dir, settings["episode"], say, changes)
 

@@ -75,7 +75,9 @@ def _parser() -> argparse.ArgumentParser:
     outcome.add_argument("--failed", action="store_true", help="the policy broke the trial off")
     outcome.add_argument("--retry", action="store_true", help="the rig was at fault: learn nothing")
     tell.add_argument("--again", action="store_true", help="accept values that were told before")
-    command("withdraw", commands.withdraw, "DIR [episode=N]", "take back the last tell")
+    usage = "DIR [episode=N | --undo]"
+    withdraw = command("withdraw", commands.withdraw, usage, "take back the last tell")
+    withdraw.add_argument("--undo", action="store_true", help="put back what was withdrawn last")
     usage = "DIR NEW_DIR task.target.STATE=X ..."
     retarget = command("retarget", commands.retarget, usage, "learn a new goal from a run's data")
     retarget.add_argument("new_dir", type=Path, metavar="NEW_DIR", help="the folder to make")

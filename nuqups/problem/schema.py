@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from nuqups.errors import InputError, require_choice
 
@@ -32,6 +32,7 @@ Width = Annotated[float, Field(gt=0)]  # an infinite one leaves its state free
 Limit = Annotated[float, AfterValidator(_unlimited)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Range = Annotated[list[Number], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
+NamePair = Annotated[list[Name], Field(min_length=2, max_length=2)]
 Vector = Number | list[Number] | dict[Name, Number]
 
 
@@ -66,12 +67,15 @@ class Tip(Section):
 class Reach(Section):
     kind: Literal["reach"]
     links: dict[Name, Number]
-    point: Annotated[list[Name], Field(min_length=2, max_length=2)]
+    point: NamePair
 
 
 class Column(Section):
-    header: Name | None = None
-    unit: Name | None = None
+    header: Name | None = Field(None, validation_alias=AliasChoices("header", "column", "name"))
+    unit: Name | None = Field(None, validation_alias=AliasChoices("unit", "units"))
+    scale: Number | None = None
+    offset: Number | None = None
+    late: Annotated[int, Field(ge=0, le=100)] | None = None
 
 
 NamedReward = Annotated[Quadratic | Tip | Reach, Field(discriminator="kind")]
@@ -119,9 +123,12 @@ class TaskSettings(Section):
     normalize: bool | None = setting("true or false", "false")
 
     dt: Positive | None = setting("the seconds between decisions", "0.02")
-    time: Name | None = setting("the header of a log's time column", "stamp")
-    columns: dict[Name, Name | Column] | None = setting(
-        "a header, or a header and a unit, by name", "{x: Pos, theta: {header: Angle, unit: deg}}"
+    time: Name | Literal[False] | None = setting(
+        "the header of a log's time column, or false", "stamp"
+    )
+    columns: dict[Name, Name | Number | NamePair | Column] | None = setting(
+        "a header, a unit, a scale or several of them, by name",
+        "{x: Pos, v: mm/s, theta: {header: Angle, unit: deg}, u: {scale: 0.1}}",
     )
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nuqups.errors import InputError, imported, require, require_choice
 from nuqups.problem.arrays import wrap
+from nuqups.problem.columns import parse_columns
 from nuqups.problem.rewards import REWARDS, FunctionReward, GaussianReward, Reward
 from nuqups.problem.schema import parse_task, plain
 from nuqups.problem.space import Space
@@ -42,8 +43,8 @@ class Task:
     delay: int | None = None  # steps before an action takes effect; by default found
     rest: Mapping[str, float] = field(default_factory=dict)  # the action that leaves it at ease
     dt: float | None = None  # seconds between decisions
-    time: str | None = None  # the header of a log's time column
-    columns: Mapping[str, Any] = field(default_factory=dict)  # name: a header, or {header, unit}
+    time: str | bool | None = None  # the header of a log's time column; false for none
+    columns: Mapping[str, Any] = field(default_factory=dict)  # as `parse_columns` takes them
 
     def __post_init__(self) -> None:
         for name in (
@@ -58,6 +59,7 @@ class Task:
             index = self.space.actions.index(name)
             low, high = self.space.low[index], self.space.high[index]
             require(low <= value <= high, f"task.rest.{name} must be from {low} to {high}")
+        parse_columns(self.columns, self.space.observations, self.space.actions)
         both = set(self.velocities) & set(self.velocities.values())
         require(not both, f"velocities: {sorted(both)} cannot be both position and velocity")
         for name, pair in self.limits.items():

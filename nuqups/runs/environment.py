@@ -15,7 +15,7 @@ import nuqups_envs  # noqa: F401  (registers the ids)
 from nuqups.errors import InputError, require
 from nuqups.problem.schema import MAX_STEPS, parse_task
 from nuqups.problem.task import Task
-from nuqups.runs.logs import task_return
+from nuqups.runs.scoring import task_return
 
 # It is built on `gibo`, which `nuqups_envs` must not need.
 gymnasium.register("nuqups/Synthetic-v0", "nuqups.runs.synthetic:Synthetic", max_episode_steps=1)

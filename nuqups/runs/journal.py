@@ -36,6 +36,8 @@ class Origin:
     digest: str | None = None  # of the values, to notice a second telling
     parameters: list[float] | None = None  # of the policy that ran, where known
     asked: bool = False  # the outcome of the waiting trial, not a log
+    period: float | None = None  # seconds between its rows, where the log had a clock
+    units: dict[str, str] | None = None  # that its headers stated, by name
 
 
 Batch = Sequence[tuple[Episode, Origin | None]]  # a simulated episode has no origin

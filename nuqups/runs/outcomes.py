@@ -2,68 +2,228 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from nuqups.agents.base import Agent
-from nuqups.errors import require
+from nuqups.agents.black_box import NEARLY_WHOLE
+from nuqups.errors import InputError, require
+from nuqups.problem.columns import UNITS
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.runs.folder import command
 from nuqups.runs.journal import Journal, Origin
-from nuqups.runs.logs import Log, Told, parameter_names, read_episodes, read_trials
-from nuqups.runs.tables import MAX_ROWS, find_header
+from nuqups.runs.logs import timing
+from nuqups.runs.logs.checks import contradictions, ran_trial, refuse_degrees
+from nuqups.runs.logs.episodes import Log, Opened, Reading, layout_of, open_log, read_log
+from nuqups.runs.logs.past_trials import lists_trials, read_trials
+from nuqups.runs.logs.report import LogReport, Report
+from nuqups.runs.logs.table import MAX_ROWS
+from nuqups.runs.logs.text import Text
+from nuqups.runs.scoring import digest, task_rewards
+from nuqups.runs.stored import trial_from
 from nuqups.runs.trials import TRIAL, next_trial
 
 FAILED = "told as failed"
 
+Told = tuple[Episode, Origin]
+
+
+def run_period(journal: Journal, task: Task) -> float | None:
+    """The seconds between decisions: `task.dt`, or else those of the first log with a clock."""
+    periods = (origin.period for _, origin in sorted(journal.origins().items()))
+    logged = next(filter(None, periods), None)
+    if task.dt and logged:
+        problem = f"task.dt is {timing.rate(task.dt)}, but the run's logs are {timing.rate(logged)}"
+        require(timing.agree(logged, task.dt, timing.TOLERANCE), f"{problem}: withdraw them first")
+    return task.dt or logged
+
 
 class Outcome:
-    def __init__(self, journal: Journal, task: Task, agent: Agent) -> None:
-        self.journal, self.task, self.agent = journal, task, agent
-        files = next_trial(journal, asked=True)
-        self.waiting = json.loads(files[TRIAL])["parameters"] if files else None
+    """With `again`, values that were told before count as new episodes."""
 
-    def read(
-        self, logs: Sequence[Log], total_reward: float | None, failed: bool, again: bool
-    ) -> list[Told]:
-        """With `again`, values that were told before count as a new episode."""
-        if not self.agent.needs_trajectories and logs and all(map(self._lists_trials, logs)):
-            require(total_reward is None and not failed, "a table of trials has its own returns")
-            batch = self._past_trials(logs)
-        else:
-            batch = [told for log in logs for told in read_episodes(log, self.task)]
-            batch = batch or [(Episode(math.nan, 0), Origin("the command line"))]
-            if total_reward is not None or failed:
-                require(
-                    len(batch) == 1, f"--return and --failed suit one episode, not {len(batch)}"
-                )
-                batch = [(_amended(batch[0][0], total_reward, failed), batch[0][1])]
-        if not again:
-            self._require_new(batch)
-        if batch[0][1].parameters is not None:
+    def __init__(self, journal: Journal, task: Task, agent: Agent, again: bool = False) -> None:
+        self.journal, self.task, self.agent, self.again = journal, task, agent, again
+        files = next_trial(journal, asked=True)
+        self.waiting = json.loads(files[TRIAL]) if files else None
+        self.period, self.report = run_period(journal, task), Report()
+        origins = journal.origins().items()
+        self.seen = {origin.digest: f"episode {n} ({origin.source})" for n, origin in origins}
+        self.units = {
+            name: (u, o.source) for _, o in origins for name, u in (o.units or {}).items()
+        }
+        self.trials = 0  # that the logs hold; one with gaps is several episodes
+
+    def read(self, logs: Sequence[Log], total_reward: float | None, failed: bool) -> list[Told]:
+        batch: list[Told] = []
+        scored = total_reward is not None or failed
+        for log in map(open_log, logs):
+            if isinstance(log, Text) and self._lists_trials(log):
+                require(not scored, "a table of trials has its own returns")
+                batch += self._past_trials(log)
+            else:
+                batch += self._episodes(log, first=not batch)
+        if batch and not self.trials:
             return batch
+        batch = batch or [(Episode(math.nan, 0), self._answer(Origin("the command line")))]
+        if scored:
+            require(self.trials < 2, f"--return and --failed suit one episode, not {self.trials}")
+            batch[-1] = _amended(batch[-1][0], total_reward, failed), batch[-1][1]
         if self.agent.needs_trajectories:
             require(logs or failed, "this agent learns from states and actions: tell it a file")
             self._require_room(batch)
         if not logs or not self.agent.needs_trajectories:
             self._require_score(batch)
-        if self.waiting is not None:
-            batch[0] = batch[0][0], replace(batch[0][1], parameters=self.waiting, asked=True)
+        if not self.agent.needs_trajectories:
+            episode = batch[0][0] if scored else self._judged(batch[0][0])
+            batch = [(episode.summarised(), batch[0][1])]
         return batch
 
-    def _lists_trials(self, log: Log) -> bool:
-        if isinstance(log, Mapping) or Path(log).suffix.lower() == ".npz":
-            return False
-        name = parameter_names(self.agent.recommend().policy)[0]
-        return name in map(str.casefold, find_header(Path(log), [name])[2])
+    def require_fitting(self, origins: Sequence[Origin]) -> None:
+        """Withdrawn episodes can come back unless the run has them again, or another rate."""
+        own = [origin.digest for origin in origins]
+        if all(own) and all(mark in self.seen for mark in own):
+            raise InputError(f"{origins[0].source} is in the run already, as {self.seen[own[0]]}")
+        for origin in origins:
+            if origin.period and self.period:
+                require(
+                    timing.agree(origin.period, self.period, timing.TOLERANCE),
+                    f"{origin.source} is at {timing.rate(origin.period)}, and the run's period "
+                    f"is now {timing.rate(self.period)}",
+                )
 
-    def _past_trials(self, logs: Sequence[Log]) -> list[Told]:
+    def _answer(self, origin: Origin) -> Origin:
+        if self.waiting is None:
+            return origin
+        return replace(origin, parameters=self.waiting["parameters"], asked=True)
+
+    def _lists_trials(self, text: Text) -> bool:
+        return not self.agent.needs_trajectories and lists_trials(
+            text, self.agent.recommend().policy
+        )
+
+    def _past_trials(self, text: Text) -> list[Told]:
         require(self.agent.takes_logs, "this agent learns only from trials that it asked for")
         require(self.waiting is None, "a trial is waiting: tell its outcome before other trials")
-        policy = self.agent.recommend().policy
-        return [told for log in logs for told in read_trials(Path(str(log)), policy)]
+        table, told = read_trials(text, self.agent.recommend().policy, layout_of(self.task).columns)
+        told = self._new(told, table.notes)
+        self.report.logs.append(LogReport(table.source, f"{len(told)} trials", table.notes, []))
+        return told
+
+    def _episodes(self, log: Opened, first: bool) -> list[Told]:
+        task, answers = self.task, first and self.waiting is not None
+        reading = read_log(log, task, self.period, answers)
+        refuse_degrees(task, reading)
+        notes, source = reading.table.notes, Path(reading.table.source).name
+        units = self._same_units(reading, source)
+        episodes = self._paid(reading)
+        marks = [digest(piece.observations, piece.actions) for piece in reading.pieces]
+        origins = [Origin(source, mark, period=reading.period, units=units) for mark in marks]
+        told = self._new(list(zip(episodes, origins, strict=True)), notes)
+        new = {id(episode) for episode, _ in told}
+        reading.pieces = [p for p, e in zip(reading.pieces, episodes, strict=True) if id(e) in new]
+        reading.pieces[0] = replace(reading.pieces[0], begins=True)
+        trials = sum(piece.begins for piece in reading.pieces)
+        self.trials += trials
+        if trials == 1 and not self.agent.needs_trajectories:
+            told = [(self._joined([episode for episode, _ in told], notes), told[0][1])]
+        asked = answers and self._is_waiting_trial(reading)
+        if asked:
+            told[0] = told[0][0], self._answer(told[0][1])
+        if self.period is None and reading.period is not None:
+            self.period = reading.period
+            notes.append("This sets the run's period, at which the policy must run.")
+        findings = reading.findings + contradictions(task, reading, asked)
+        self.report.logs.append(LogReport.of(reading, len(told), findings))
+        return told
+
+    def _paid(self, reading: Reading) -> list[Episode]:
+        """A return is NaN where the task has no reward to compute it from."""
+        task, pieces = self.task, reading.pieces
+        rewards: Sequence[np.ndarray | None] = [None] * len(pieces)
+        if task.reward is not None:
+            reached = np.concatenate([piece.observations[1:] for piece in pieces])
+            paid = task_rewards(task, reached, np.concatenate([piece.actions for piece in pieces]))
+            rewards = np.split(paid, np.cumsum([len(piece.actions) for piece in pieces])[:-1])
+        return [
+            Episode(
+                math.nan if earned is None else float(earned.sum()),
+                len(piece.actions) * task.action_repeat,
+                piece.observations,
+                piece.actions,
+                rewards=earned,
+            )
+            for piece, earned in zip(pieces, rewards, strict=True)
+        ]
+
+    def _joined(self, parts: list[Episode], notes: list[str]) -> Episode:
+        """One trial for a black-box agent, whose score must not grow with the log's length."""
+        task = self.task
+        steps = sum(part.steps for part in parts) // task.action_repeat
+        if steps > task.horizon:
+            notes.append(f"Only the first {task.horizon} steps count, as task.horizon says.")
+        steps = min(steps, task.horizon)
+        seen = np.concatenate([np.asarray(part.observations) for part in parts])
+        seen = seen[: steps + len(parts)]
+        if task.reward is None:
+            return Episode(math.nan, steps * task.action_repeat, seen)
+        rewards = np.concatenate([np.asarray(part.rewards) for part in parts])[:steps]
+        return Episode(float(rewards.sum()), steps * task.action_repeat, seen, rewards=rewards)
+
+    def _judged(self, episode: Episode) -> Episode:
+        """A short log ended at a limit, or else it must not gain by the steps that it lacks."""
+        assert episode.observations is not None
+        steps, horizon = episode.steps // self.task.action_repeat, self.task.horizon
+        if steps < horizon and (limit := self.task.outside(episode.observations[-1])):
+            return replace(episode, ending="limit", limit=limit)
+        if steps < NEARLY_WHOLE * horizon and episode.worst_reward < 0:
+            failure = f"the log holds {steps} of the trial's {horizon} steps"
+            self.report.logs[-1].findings.append(f"{failure}, so the trial counts as failed.")
+            return replace(episode, failure=failure)
+        return episode
+
+    def _is_waiting_trial(self, reading: Reading) -> bool:
+        """A model-based agent can take the log as that of another policy."""
+        assert self.waiting is not None
+        if ran_trial(trial_from(self.waiting, self.journal.folder), reading.pieces[0]):
+            return True
+        finding = f"these are not the actions of trial {self.waiting['trial']}"
+        sequel = ", so it is learned from as any other log" * self.agent.needs_trajectories
+        reading.findings.append(f"{finding}{sequel}.")
+        return not self.agent.needs_trajectories
+
+    def _same_units(self, reading: Reading, source: str) -> dict[str, str] | None:
+        """The units that its headers state, which nothing has converted."""
+        units = {name: unit for name, unit in reading.table.units.items() if unit}
+        for name, unit in units.items():
+            before, other = self.units.setdefault(name, (unit, source))
+            require(
+                UNITS[before] == UNITS[unit],
+                f"{source} has {name} in {unit}, and {other} has it in {before}. To convert one, "
+                f"set task.columns: {{{name}: {{header: HEADER, scale: FACTOR}}}}",
+            )
+        return units or None
+
+    def _new(self, told: list[Told], notes: list[str]) -> list[Told]:
+        """A file that has grown since it was told last adds its new episodes."""
+        if self.again:
+            return told
+        fresh = []
+        for episode, origin in told:
+            if origin.digest not in self.seen:
+                fresh.append((episode, origin))
+                self.seen[origin.digest] = origin.source
+        require(
+            fresh,
+            f"{told[0][1].source}: every row and column was told already, as "
+            f"{self.seen[told[0][1].digest]}. If the rig really did the same again, add --again",
+        )
+        if len(fresh) < len(told):
+            notes.append(f"Skipped {len(told) - len(fresh)} of {len(told)} as told already.")
+        return fresh
 
     def _require_score(self, batch: list[Told]) -> None:
         require(
@@ -76,17 +236,6 @@ class Outcome:
             "the task has no reward to score this episode by: add --return",
         )
 
-    def _require_new(self, batch: list[Told]) -> None:
-        origins = self.journal.origins().items()
-        seen = {origin.digest: f"episode {n} ({origin.source})" for n, origin in origins}
-        for _, origin in batch:
-            require(
-                origin.digest is None or origin.digest not in seen,
-                f"{origin.source}: every row and column was told already, as "
-                f"{seen.get(origin.digest)}. If the rig really did the same again, add --again",
-            )
-            seen[origin.digest] = origin.source
-
     def _require_room(self, batch: list[Told]) -> None:
         steps = self.journal.sql("SELECT TOTAL(json_extract(facts, '$.steps')) FROM episodes")[0][0]
         rows = int(steps + sum(episode.steps for episode, _ in batch)) // self.task.action_repeat
@@ -97,6 +246,9 @@ class Outcome:
 
 
 def _amended(episode: Episode, total_reward: float | None, failed: bool) -> Episode:
-    total = episode.total_reward if total_reward is None else float(total_reward)
-    total = 0.0 if failed and math.isnan(total) else total  # never used: a failure has no return
-    return replace(episode, total_reward=total, failure=FAILED if failed else None)
+    if total_reward is not None:  # the score of the whole trial, however much of it was logged
+        episode = replace(episode, total_reward=float(total_reward), rewards=None)
+    if not failed:
+        return replace(episode, ending="terminated" if episode.steps else None)
+    # A failure has no return, so that value is never used.
+    return replace(episode, total_reward=float(np.nan_to_num(episode.total_reward)), failure=FAILED)

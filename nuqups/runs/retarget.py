@@ -12,9 +12,9 @@ from nuqups.errors import require, require_choice
 from nuqups.runs.build import build_learner, build_task, one_pool, process_settings
 from nuqups.runs.folder import require_vacant
 from nuqups.runs.journal import Batch, Journal, Origin
-from nuqups.runs.logs import digest, task_rewards
 from nuqups.runs.objects import changed, is_data, is_missing, storable
 from nuqups.runs.rig import Say, learn
+from nuqups.runs.scoring import digest, task_rewards
 from nuqups.runs.settings import GROUPS, Settings
 
 GOALS = ("target", "widths", "reward", "tolerance")
@@ -38,12 +38,13 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
         require(
             agent.needs_trajectories, f"only a model-based run keeps the data; {source} has none"
         )
-        batch = []
+        batch, origins = [], old.origins()
         for number, episode in enumerate(old.episodes(), 1):
             if episode.observations is not None and episode.actions is not None:
                 rewards = task_rewards(task, episode.observations[1:], episode.actions)
                 mark = digest(episode.observations, episode.actions)
-                origin = Origin(f"episode {number} of {old.folder.name}", mark)
+                told, source_name = origins.get(number), f"episode {number} of {old.folder.name}"
+                origin = Origin(source_name, mark, period=told.period if told else None)
                 paid = replace(episode, total_reward=float(rewards.sum()), rewards=rewards)
                 batch.append((replace(paid, success=None), origin))
         require(batch, f"{source} has no episodes to learn from")

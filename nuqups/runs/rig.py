@@ -9,12 +9,13 @@ from typing import Any
 from nuqups.agents.base import Agent
 from nuqups.errors import require, require_count
 from nuqups.problem.task import Task
-from nuqups.runs import trials
+from nuqups.runs import trials, withdrawals
 from nuqups.runs.build import build_learner, one_pool, process_settings
 from nuqups.runs.environment import describe, open_environment
 from nuqups.runs.folder import command, require_vacant
 from nuqups.runs.journal import Journal
-from nuqups.runs.logs import Log
+from nuqups.runs.logs.episodes import Log
+from nuqups.runs.logs.report import Report
 from nuqups.runs.loop import Line, open_run
 from nuqups.runs.objects import changed, storable
 from nuqups.runs.outcomes import Outcome
@@ -25,18 +26,31 @@ from nuqups.runs.trial_files import trial_files
 
 Say = Callable[[str], object]
 FACTS = ("observations", "actions", "low", "high")
+LOG_KEYS = ("columns", "time", "dt")  # the task's settings that `tell` may change
+
+
+class Lines(list[Line]):
+    """The metrics of the episodes that were told, with the `report` on their logs."""
+
+    def __init__(self, lines: Sequence[Line] = (), report: Report | None = None) -> None:
+        super().__init__(lines)
+        self.report = report or Report()
 
 
 @contextmanager
 def learner(
-    journal: Journal, changes: Mapping[str, Any] | None = None
+    journal: Journal,
+    changes: Mapping[str, Any] | None = None,
+    amended: Mapping[str, Any] | None = None,
 ) -> Iterator[tuple[Task, Agent]]:
     """The folder's task and a fresh agent, while we are its only writer.
 
     `changes` holds the run's Python objects, and a new device or thread count, which then stays.
+    `amended` holds new settings of the task, which are the caller's to store.
     """
     with journal.writing():
         settings = changed(journal.config, changes or {}, MACHINE_KEYS)
+        settings["task"] |= amended or {}
         with process_settings(settings):
             task, agent = build_learner(settings)
             journal.amend_config({key: settings[key] for key in MACHINE_KEYS})
@@ -90,21 +104,47 @@ def tell(
     failed: bool = False,
     again: bool = False,
     changes: Mapping[str, Any] | None = None,
-) -> list[Line]:
+) -> Lines:
     require(logs or failed or total_reward is not None, "tell needs files, --return or --failed")
     require(
         total_reward is None or math.isfinite(total_reward),
         f"the return must be finite, not {total_reward}; for a trial that broke off, say --failed",
     )
-    journal = Journal(folder)
-    with learner(journal, changes) as (task, agent):
-        batch = Outcome(journal, task, agent).read(logs, total_reward, failed, again)
-        if not agent.needs_trajectories:
-            batch = [(episode.summarised(), origin) for episode, origin in batch]
-        say(f"Stored {_span(journal.add_episodes(batch))}.")
-        lines = learn(journal, task, agent, say)
+    journal, changes = Journal(folder), dict(changes or {})
+    reading = {key: changes.pop(key) for key in list(changes) if is_log_setting(key)}
+    amended = _amended_task(journal.config["task"], reading)
+    with learner(journal, changes, amended) as (task, agent):
+        outcome = Outcome(journal, task, agent, again)
+        batch = outcome.read(logs, total_reward, failed)
+        journal.amend_config({"task": journal.config["task"] | amended})
+        numbers = journal.add_episodes(batch)
+        say(f"{outcome.report}\nStored {_span(numbers)}.".lstrip())
+        lines = Lines(learn(journal, task, agent, say), outcome.report)
     say(f"Get the next trial with: {command('ask', folder)}")
     return lines
+
+
+def is_log_setting(key: str) -> bool:
+    return key.startswith("task.") and key.split(".")[1] in LOG_KEYS
+
+
+def _amended_task(section: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The task's settings that change. New columns join those that the run has."""
+    amended: dict[str, Any] = {}
+    for key, value in changes.items():
+        _, name, *inner = key.split(".")
+        for part in reversed(inner):
+            value = {part: value}
+        if name == "columns" and isinstance(value, Mapping):
+            before = amended.get(name, section.get(name) or {})
+            for column in inner[:1] if inner[1:] else ():
+                old = before.get(column) or {}
+                value = {
+                    column: (old if isinstance(old, dict) else {"header": old}) | value[column]
+                }
+            value = {key: item for key, item in {**before, **value}.items() if item is not None}
+        amended[name] = value
+    return amended
 
 
 def withdraw(
@@ -124,8 +164,24 @@ def withdraw(
             numbers[-1] == last or agent.needs_trajectories or agent.takes_logs,
             f"later trials depend on episode {episode}: withdraw from {last} backwards",
         )
-        trials.withdraw(journal, numbers)
-        say(f"Withdrew {_span(numbers)}. The journal keeps a copy, and nothing learns from it.")
+        withdrawals.withdraw(journal, numbers)
+        say(f"Withdrew {_span(numbers)}. To undo that: {command('withdraw', folder, '--undo')}")
+        learn(journal, task, agent, say)
+    return numbers
+
+
+def undo_withdrawal(folder: Path, say: Say, changes: Mapping[str, Any] | None = None) -> range:
+    """Put back what was withdrawn last, where it was."""
+    journal = Journal(folder)
+    with learner(journal, changes) as (task, agent):
+        numbers, origins = withdrawals.last_withdrawn(journal)
+        require(
+            numbers[0] > journal.recorded or agent.needs_trajectories or agent.takes_logs,
+            f"another outcome has taken the place of {_span(numbers)}",
+        )
+        Outcome(journal, task, agent).require_fitting(origins)
+        withdrawals.restore(journal, numbers)
+        say(f"Restored {_span(numbers)}.")
         learn(journal, task, agent, say)
     return numbers
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -61,6 +62,11 @@ def load_trial(folder: str | Path) -> AskedTrial:
         record = json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is damaged; `nuqups ask` writes it again: {error}") from error
+    return trial_from(record, Path(folder))
+
+
+def trial_from(record: dict[str, Any], folder: Path) -> AskedTrial:
+    """From the contents of trial.json."""
     excitation = record["excitation"] and np.array(record["excitation"])
     policy = Controller.from_dict(record)
-    return AskedTrial(record["trial"], record["steps"], Path(folder), policy, excitation)
+    return AskedTrial(record["trial"], record["steps"], folder, policy, excitation)

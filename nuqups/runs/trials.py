@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from nuqups.errors import require
 from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.journal import Journal
 
@@ -41,28 +40,3 @@ def hand_out(journal: Journal) -> Path:
             (folder / name).unlink(missing_ok=True)  # of a trial that was withdrawn
     journal.sql("UPDATE trials SET asked=1 WHERE number=? AND NOT asked", number)
     return folder
-
-
-def withdraw(journal: Journal, numbers: range) -> None:
-    """Set told episodes aside and unlearn them. Later ones stay, as logs to learn from anew."""
-    origins, last = journal.origins(), journal.recorded
-    first = journal.batch(numbers[0])[0]
-    simulated = [number for number in range(first, last + 1) if number not in origins]
-    require(not simulated, f"episodes {simulated} were simulated, so none can be withdrawn")
-    kept = [number for number in range(first, last + 1) if number not in numbers]
-    with journal.sql.transaction() as database:
-        span = (numbers[0], numbers[-1])
-        database.execute(
-            "INSERT INTO withdrawn SELECT * FROM episodes WHERE number BETWEEN ? AND ?", span
-        )
-        database.execute("DELETE FROM episodes WHERE number BETWEEN ? AND ?", span)
-        for new, old in enumerate(kept, first):
-            origin = json.dumps({**vars(origins[old]), "asked": False})
-            database.execute(
-                "UPDATE episodes SET number=?, batch=?, origin=? WHERE number=?",
-                (new, first, origin, old),
-            )
-        for table in ("metrics", "forecasts", "policies", "checkpoints"):
-            database.execute(f"DELETE FROM {table} WHERE number >= ?", (first,))
-        # The trial that the withdrawn episode answered waits again.
-        database.execute("DELETE FROM trials WHERE number > ?", (first,))

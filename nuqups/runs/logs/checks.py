@@ -1,0 +1,224 @@
+"""What in a log contradicts the task."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nuqups.errors import InputError
+from nuqups.problem.arrays import wrap
+from nuqups.problem.real_starts import far_from_start
+from nuqups.problem.task import Task
+from nuqups.runs.logs.episodes import Piece, Reading
+from nuqups.runs.stored import AskedTrial
+
+MAX_STEPS = 20_000  # that are looked at
+MIN_STEPS = 12  # fewer show nothing
+DEGREE = math.pi / 180
+
+
+class Steps:
+    """The first steps of a log, by state."""
+
+    def __init__(self, task: Task, pieces: Sequence[Piece]) -> None:
+        space, paths, actions, room = task.space, [], [], MAX_STEPS
+        for piece in pieces:
+            if room > 0:
+                paths.append(space.state(piece.observations[: room + 1]))
+                actions.append(piece.actions[:room])
+                room -= len(piece.actions)
+        self.before = np.concatenate([path[:-1] for path in paths])
+        self.after = np.concatenate([path[1:] for path in paths])
+        self.actions = np.concatenate(actions)
+        self.changes = space.difference(self.after, self.before)
+        self.piece = np.repeat(np.arange(len(actions)), list(map(len, actions)))
+        self.followed = np.flatnonzero(np.diff(self.piece) == 0)  # by another of the same piece
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+
+def _unexplained(targets: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
+    """The variance of each target that a linear fit on the inputs leaves."""
+    design = np.column_stack(inputs)
+    design = (design - design.mean(0)) / (design.std(0) + 1e-300)
+    centred = targets - targets.mean(0)
+    left = centred - design @ np.linalg.lstsq(design, centred, rcond=1e-9)[0]
+    spare = len(left) - design.shape[1] - 1
+    variance = np.square(left).sum(0) / spare if spare > design.shape[1] else centred.var(0)
+    return variance + 1e-12 * centred.var(0) + 1e-300
+
+
+def refuse_degrees(task: Task, reading: Reading) -> None:
+    """Angles are radians. A column whose unit was stated is taken at its word."""
+    steps = Steps(task, reading.pieces) if task.space.angles else None
+    for name in task.space.angles:
+        if steps is None or name not in task.space.states or name in reading.table.units:
+            continue
+        if evidence := _degrees(task, reading, steps, name):
+            spin = f", {task.velocities[name]}: deg/s" if name in task.velocities else ""
+            raise InputError(
+                f"{reading.table.source}, column {reading.table.headers[name]!r} is under "
+                f"task.angles, so it must be in radians, but {evidence}. If it is in degrees, set "
+                f"task.columns: {{{name}: deg{spin}}}. If it is in radians, {{{name}: rad}}"
+            )
+
+
+def _degrees(task: Task, reading: Reading, steps: Steps, name: str) -> str | None:
+    index = task.space.index(name)
+    angle, moves = steps.before[:, index], steps.after[:, index] - steps.before[:, index]
+    reach = f"it runs from {angle.min():.4g} to {angle.max():.4g}"
+    home = 0.0 if task.start is None else task.start.mean[index]
+    if abs(home) > 0.2 and abs(angle[0] * DEGREE / home - 1) < 0.1:
+        return f"it starts at {angle[0]:.4g}, where task.start has {home:.4g}"
+    if reading.in_seconds and name in task.velocities:
+        fit, factor = _velocity_fit(task, steps, name, reading.period)
+        if fit > 0.8 and 0.8 < factor * DEGREE < 1.25:
+            return f"it moves {factor:.0f} times as far as its velocity says"
+    if np.ptp(angle) < 2.1 * math.pi:
+        return None
+    leaps = np.abs(moves) > math.pi
+    if leaps.sum() >= max(2, 0.05 * len(moves)) or (np.abs(np.abs(moves) - 360) < 30).any():
+        return f"{reach}, by up to {np.abs(moves).max():.3g} in one step"
+    # A body that turns many times feels the same forces at each turn.
+    rows, turned = steps.followed, np.abs(moves).sum()
+    if len(rows) < 2 * MIN_STEPS or turned < 1.2 * np.ptp(angle) or np.ptp(angle) > 720:
+        return None
+    speed = task.space.index(task.velocities[name]) if name in task.velocities else None
+    pull = np.diff(moves)[rows] if speed is None else steps.changes[rows + 1, speed]
+    others = np.delete(steps.before, index, 1)[rows + 1], moves[rows]
+    known = *others, steps.actions[rows], steps.actions[rows + 1]
+    here = angle[rows + 1]
+    radians = _unexplained(pull, *known, np.sin(here), np.cos(here))
+    degrees = _unexplained(pull, *known, np.sin(here * DEGREE), np.cos(here * DEGREE))
+    return (
+        f"{reach}, and what drives it does not repeat every 2π" if 4 * degrees < radians else None
+    )
+
+
+def _velocity_fit(
+    task: Task, steps: Steps, position: str, period: float | None
+) -> tuple[float, float]:
+    """How well a position's motion follows its velocity, and by what factor."""
+    place, speed = task.space.index(position), task.space.index(task.velocities[position])
+    moves = steps.after[:, place] - steps.before[:, place]
+    if task.space.is_angle[place] and np.ptp(steps.before[:, place]) < 2.1 * math.pi:
+        moves = wrap(moves)
+    speeds = (steps.before[:, speed] + steps.after[:, speed]) / 2 * (period or 1.0)
+    width = max(1, min(5, len(moves) // MIN_STEPS))  # a sum of steps has less noise
+    moves, speeds = (np.convolve(values, np.ones(width), "valid") for values in (moves, speeds))
+    product = float(moves @ speeds)
+    sizes = float(np.linalg.norm(moves) * np.linalg.norm(speeds)) + 1e-300
+    return product / sizes, product / (float(speeds @ speeds) + 1e-300)
+
+
+def ran_trial(trial: AskedTrial, piece: Piece) -> bool:
+    """Whether the logged actions are the trial's, from its first step on."""
+    logged = piece.actions[: min(trial.steps, 100)]
+    seen = piece.observations[: len(logged)]
+    asked = np.array([trial(observation, step) for step, observation in enumerate(seen)])
+    radius = np.array(trial.policy.policy.space.action_radius)
+    # A measured action is noisy, and may lag.
+    allowed = np.maximum(asked.std(0) / 2, 0.05 * radius)
+    errors = [logged - asked, logged[1:] - asked[:-1]] if len(logged) > 2 else [logged - asked]
+    return any((np.sqrt(np.square(error).mean(0)) <= allowed).all() for error in errors)
+
+
+def contradictions(task: Task, reading: Reading, asked: bool) -> list[str]:
+    """`asked` says that the log begins with a trial of this run."""
+    steps = Steps(task, reading.pieces)
+    found = list(_starts(task, reading, steps, asked))
+    if len(steps) >= MIN_STEPS:
+        found += [*_dead_sensors(task, reading, steps), *_velocities(task, reading, steps)]
+        found += [*_late_actions(task, steps), *_target(task, reading)]
+    return found
+
+
+def _dead_sensors(task: Task, reading: Reading, steps: Steps) -> Iterator[str]:
+    space = task.space
+    if not np.ptp(steps.actions, axis=0).all():
+        name = space.actions[int(np.ptp(steps.actions, axis=0).argmin())]
+        yield f"{name} never changes, so this log cannot show what it does."
+        return
+    for index, name in enumerate(space.states):
+        moving = np.flatnonzero(steps.changes[:, index])
+        value = steps.after[-1, index]
+        matters = name in (*(task.target or ()), *task.velocities, *task.velocities.values())
+        drawn = task.start is not None and task.start.sd[index] > 0 and not matters  # a goal, say
+        if not len(moving) and not (drawn and not far_from_start(task, steps.after[-1:])[0, index]):
+            yield f"{name} stays at {value:.6g} whatever the action: is its sensor dead?"
+        elif len(moving) > MIN_STEPS and len(moving) > 0.7 * (since := moving[-1] + 1):
+            frozen = len(steps) - since > max(MIN_STEPS, len(steps) / 5)
+            if frozen and np.ptp(steps.actions[since:]) > np.ptp(steps.actions) / 2:
+                row = np.concatenate([piece.rows[:-1] for piece in reading.pieces])[since]
+                yield f"{name} stays at {value:.6g} from row {row} on: is its sensor dead?"
+        if len(moving) > 4 * MIN_STEPS and name in (task.target or ()) and _is_noise(steps, index):
+            yield f"{name} shows only noise, whatever the action: is its sensor dead?"
+
+
+def _is_noise(steps: Steps, index: int) -> bool:
+    values = steps.after[:, index]
+    return bool(_unexplained(values, steps.before, steps.actions) > 0.9 * values.var())
+
+
+def _starts(task: Task, reading: Reading, steps: Steps, asked: bool) -> Iterator[str]:
+    if task.start is None:
+        return
+    firsts = task.space.state(np.stack([p.observations[0] for p in reading.pieces if p.begins]))
+    far = far_from_start(task, firsts, steps.before, steps.changes).all(0)
+    for index in np.flatnonzero(far):
+        real, declared = np.median(firsts[:, index]), task.start.mean[index]
+        name = task.space.states[index]
+        sequel = "" if asked else " If trials start there too, correct it."
+        yield f"{name} starts at {real:.4g}, far from task.start's {declared:.4g}.{sequel}"
+
+
+def _velocities(task: Task, reading: Reading, steps: Steps) -> Iterator[str]:
+    for position, velocity in task.velocities.items():
+        index = task.space.index(position)
+        noise = np.abs(np.diff(steps.changes[:, index])).mean()
+        if np.ptp(steps.before[:, index]) <= 10 * noise:
+            continue  # it hardly moved
+        fit, factor = _velocity_fit(task, steps, position, reading.period)
+        if fit < -0.7:
+            yield f"{velocity} has the opposite sign to the motion of {position}."
+        elif fit < 0.7:
+            yield f"{velocity} is not the velocity of {position}: they correlate by {fit:.2f}."
+        elif fit > 0.9 and reading.period and not 0.7 < factor < 1.4:
+            clock = "" if reading.in_seconds else ", or is the time not in seconds"
+            yield (
+                f"{position} moves {factor:.3g} times as far as its velocity {velocity} says: "
+                f"are they in different units{clock}?"
+            )
+
+
+def _late_actions(task: Task, steps: Steps) -> Iterator[str]:
+    rows = steps.followed
+    if len(rows) < MIN_STEPS:
+        return
+    states, changes = steps.before[rows], steps.changes[rows]
+    now, following = steps.actions[rows], steps.actions[rows + 1]
+    as_logged = _unexplained(changes, states, now)
+    # Under feedback the next action reveals the step that led to it, without being its cause.
+    feedback = _unexplained(following, steps.after[rows]) < 0.05 * following.var(0)
+    for index, name in enumerate(task.space.actions):
+        shifted = np.where(np.arange(now.shape[1]) == index, following, now)
+        gains = as_logged / _unexplained(changes, states, shifted)
+        if not feedback[index] and gains.max() > 2.5 and gains.min() > 0.7:
+            yield (
+                f"{name} seems logged one row late: each step follows the action in the row that "
+                f"ends it. If so, withdraw the log and set task.columns: {{{name}: {{late: 1}}}}."
+            )
+
+
+def _target(task: Task, reading: Reading) -> Iterator[str]:
+    states = task.space.state(np.concatenate([piece.observations for piece in reading.pieces]))
+    for name, value in (task.target or {}).items():
+        index = task.space.index(name)
+        low, high = states[:, index].min(), states[:, index].max()
+        gap = max(low - value, value - high)
+        if not task.space.is_angle[index] and gap > 3 * (high - low) > 0:
+            yield (
+                f"the target of {name}, {value:.4g}, is far outside this log's {low:.4g} to "
+                f"{high:.4g}: are they in the same unit?"
+            )

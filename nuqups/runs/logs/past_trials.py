@@ -1,0 +1,55 @@
+"""A table with a row for each past trial: its parameters, and its return unless it failed."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from nuqups.errors import InputError
+from nuqups.policies.base import Policy
+from nuqups.problem.columns import RETURN, Column
+from nuqups.problem.episode import Episode
+from nuqups.runs.journal import Origin
+from nuqups.runs.logs.headers import Layout
+from nuqups.runs.logs.table import Table, lacks_cell, row_list
+from nuqups.runs.logs.text import Text
+from nuqups.runs.scoring import digest
+
+
+def parameter_names(policy: Policy) -> list[str]:
+    """A column name for each entry of the parameter vector."""
+    return [
+        f"{part}_{row}_{column}"
+        for part, shape in policy.shapes.items()
+        for row, column in np.ndindex(shape)
+    ]
+
+
+def lists_trials(text: Text, policy: Policy) -> bool:
+    layout = Layout(parameter_names(policy), episodic=False)
+    return layout.count(text.find_header(layout)[2]) > 0
+
+
+def read_trials(
+    text: Text, policy: Policy, columns: Mapping[str, Column]
+) -> tuple[Table, list[tuple[Episode, Origin]]]:
+    names = parameter_names(policy)
+    table = text.table(Layout([*names, RETURN], columns, episodic=False))
+    for index in table.short[:1]:
+        raise lacks_cell(table.source, table.rows[index])
+    values, returns = table.stacked(names), table.columns[RETURN]
+    for index, column in np.argwhere(np.isnan(values))[:1]:
+        raise table.lacks_number(names[column], index)
+    for index, column in np.argwhere(values[:, -policy.inputs :] <= 0)[:1]:
+        place = table.at(names[column - policy.inputs], index)
+        raise InputError(f"{place}: a scale must be positive")
+    if (failed := np.isnan(returns)).any():
+        table.notes.append(f"Counted {row_list(table.rows[failed])} as failed, with no return.")
+    told = []
+    for row, parameters, value in zip(table.rows, values, returns.tolist(), strict=True):
+        episode = Episode(0.0, 0, failure="no return") if math.isnan(value) else Episode(value, 0)
+        mark = digest(parameters, np.array(episode.total_reward))
+        source = f"{Path(table.source).name}, row {row}"
+        told.append((episode, Origin(source, mark, parameters.tolist())))
+    return table, told
