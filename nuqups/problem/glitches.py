@@ -258,7 +258,7 @@ class _Log:
         places = rows.start + np.flatnonzero(suspects.any(1))
         novelty = self.novelty[max(places[0] - MARGIN, start) : places[0]].max(initial=0)
         sizes = (np.abs(values - mended) / self.usual)[suspects]
-        if novelty > 2 and sizes.max() < WILD * novelty**2:
+        if novelty > WILD or (novelty > 2 and sizes.max() < WILD * novelty**2):
             return True  # nothing else shows what such a change of the action does
         if places[0] > start and places[-1] < stop - 1:
             return False
@@ -353,11 +353,14 @@ def _trimmed_fit(
 def _explains(errors: np.ndarray, suspects: np.ndarray, left: np.ndarray) -> bool:
     """Whether the suspects are far off, and little is surprising once they are mended."""
     least = np.where(suspects, errors, np.inf).min(0)
-    # A real blow also shows in other columns, more than in the rows about it.
     rows = suspects.any(1)
+    if np.convolve(rows, np.ones(2 * MAX_BURST)).max() > MAX_BURST:
+        return False  # so long a spell is motion
+    # A real blow also shows in other columns, more than in the rows about it.
     touched = _near(rows[1:] | rows[:-1], 1, 0)
     elsewhere = 3 * left[~touched].max(0, initial=WILD / 6)
-    allowed = np.where(suspects.any(0), least / WILD, np.maximum(elsewhere, least.min() / 25))
+    slight = max(min(least.min() / 25, 2 * WILD), least.min() / 1000)
+    allowed = np.where(suspects.any(0), least / WILD, np.maximum(elsewhere, slight))
     return bool(least.min() > WILD and (left.max(0) <= allowed).all())
 
 

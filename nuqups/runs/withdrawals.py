@@ -6,6 +6,7 @@ import sqlite3
 from nuqups.errors import require
 from nuqups.runs.journal import Journal, Origin
 
+# A withdrawn origin holds [its withdrawal's mark, the later episodes of the same tell].
 LAST = """
 SELECT rowid, number, origin FROM withdrawn
 WHERE rowid = (SELECT MAX(rowid) FROM withdrawn) OR json_extract(origin, '$.withdrawal') =
@@ -16,16 +17,17 @@ ORDER BY rowid
 
 def withdraw(journal: Journal, numbers: range) -> None:
     """Set episodes aside and unlearn them. Later ones stay, and are learned from anew."""
-    first = journal.batch(numbers[0])[0]
+    batch = journal.batch(numbers[0])
+    first, followers = batch[0], batch[-1] - numbers[-1]
     _require_told(journal, first)
     with journal.sql.transaction() as database:
         [(mark,)] = database.execute("SELECT COALESCE(MAX(rowid), 0) + 1 FROM withdrawn")
         span = (numbers[0], numbers[-1])
         database.execute(
             "INSERT INTO withdrawn SELECT number, facts, arrays, "
-            "json_set(origin, '$.withdrawal', ?), batch FROM episodes "
+            "json_set(origin, '$.withdrawal', json_array(?, ?)), batch FROM episodes "
             "WHERE number BETWEEN ? AND ? ORDER BY number",
-            (mark, *span),
+            (mark, followers, *span),
         )
         database.execute("DELETE FROM episodes WHERE number BETWEEN ? AND ?", span)
         _renumber(database, numbers[-1] + 1, -len(numbers))
@@ -53,10 +55,13 @@ def restore(journal: Journal, numbers: range) -> None:
         for number, (row, _, _) in zip(numbers, rows, strict=True):
             database.execute(
                 "INSERT INTO episodes SELECT ?, facts, arrays, "
-                "json_remove(origin, '$.withdrawal'), ? FROM withdrawn WHERE rowid=?",
-                (number, first, row),
+                "json_remove(origin, '$.withdrawal'), NULL FROM withdrawn WHERE rowid=?",
+                (number, row),
             )
             database.execute("DELETE FROM withdrawn WHERE rowid=?", (row,))
+        followers = json.loads(rows[0][2]).get("withdrawal", [0, 0])[1]
+        span = (numbers[0], numbers[-1] + followers)
+        database.execute("UPDATE episodes SET batch=? WHERE number BETWEEN ? AND ?", (first, *span))
         _unlearn(database, first)
 
 

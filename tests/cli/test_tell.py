@@ -34,6 +34,11 @@ def sources(folder="rig"):
     return [origin.source for _, origin in sorted(Journal(folder).origins().items())]
 
 
+def stored():
+    columns = "number, facts, arrays, json(origin), batch"
+    return Journal("rig").sql(f"SELECT {columns} FROM episodes ORDER BY number")
+
+
 def evidence(folder="rig"):
     with learner(journal := Journal(folder)) as (task, agent):
         Run(journal, agent, task, 0)
@@ -137,19 +142,19 @@ def test_each_withdrawal_takes_one_tell_and_can_be_undone(unlearned, cli, refuse
     assert "no withdrawal" in refused("withdraw", init(), "--undo")
     for seeds in [1], [2, 3], [4], [5]:
         nuqups.tell("rig", *map(log, seeds))
-    whole = Journal("rig").sql("SELECT * FROM episodes ORDER BY number")
+    whole = stored()
     nuqups.withdraw("rig", episode=1)
     assert "--undo" in cli("withdraw", "rig") and sources() == ["2.csv", "3.csv", "4.csv"]
     nuqups.withdraw("rig", episode=2)
     nuqups.withdraw("rig")
     assert sources() == ["2.csv"]
     assert [list(nuqups.withdraw("rig", undo=True)) for _ in range(4)] == [[2], [2], [4], [1]]
-    assert Journal("rig").sql("SELECT * FROM episodes ORDER BY number") == whole
+    assert stored() == whole
     assert Journal("rig").learned == 5
 
     nuqups.withdraw("rig", episode=2)  # the first of two that were told together
     nuqups.withdraw("rig", undo=True)
-    assert Journal("rig").sql("SELECT * FROM episodes ORDER BY number") == whole
+    assert stored() == whole
     nuqups.withdraw("rig")
     nuqups.tell("rig", "5.csv")
     assert "in the run already" in refused("withdraw", "rig", "--undo")
