@@ -129,7 +129,7 @@ class _Log:
         before[self.opens] = math.nan
         inputs = np.hstack([before, self.pushes])
         known = np.isfinite(self.steps).all(1) & ~self.opens & np.isfinite(before).all(1)
-        rows = _sample(known & ~_near(self.leaps.any(1), 1, 0))
+        rows = _sample(known & ~_near(self.leaps.sum(1) > 0, 1, 0))
         floor = np.maximum(LEAST_SURPRISE * self.usual, quantum / 2)
         self.weights, errors = _trimmed_fit(inputs[rows], self.steps[rows], floor)
         self.scale = np.maximum(errors if len(errors) else self.usual, floor)
@@ -265,7 +265,7 @@ class _Log:
         # An edge has no way back to go by, so the value itself must be out of the question.
         if sizes.min() < WILD / 2:
             return True
-        for column in np.flatnonzero(suspects[0]) if places[0] == start else ():
+        for column in np.flatnonzero(suspects[0]).tolist() if places[0] == start else ():
             if _is_declared_start(self.task, column, values[0, column]):
                 return True
         others = np.delete(self.values[start:stop], places - start, 0)
@@ -353,7 +353,7 @@ def _trimmed_fit(
 def _explains(errors: np.ndarray, suspects: np.ndarray, left: np.ndarray) -> bool:
     """Whether the suspects are far off, and little is surprising once they are mended."""
     least = np.where(suspects, errors, np.inf).min(0)
-    rows = suspects.any(1)
+    rows = np.asarray(suspects.any(1))
     if np.convolve(rows, np.ones(2 * MAX_BURST)).max() > MAX_BURST:
         return False  # so long a spell is motion
     # A real blow also shows in other columns, more than in the rows about it.

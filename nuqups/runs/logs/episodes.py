@@ -168,7 +168,7 @@ def _applied(
             f"outside the limits [{space.low[column]:g}, {space.high[column]:g}]"
         )
     empty = np.isnan(applied) & ~ends[:, None]
-    for column in np.flatnonzero(empty.mean(0) > MAX_GUESSED):
+    for column in np.flatnonzero(empty.mean(0) > MAX_GUESSED).tolist():
         raise table.lacks_number(space.actions[column], int(empty[:, column].argmax()))
     held = empty[1:-1] & (applied[:-2] == applied[2:]) & timed
     applied[1:-1][held] = applied[2:][held]
