@@ -22,6 +22,7 @@ CLOCKS = {
     "millis": lambda s: round(1000 * s),
     "Elapsed Time [min]": lambda s: s / 60,
     "%time": lambda s: 1_700_000_000_000_000_000 + round(1e9 * s),
+    "DateTime": lambda s: f"{47910.5 + s / 86400:.12f}",
     "timestamp": moment(lambda m: m.isoformat() + "+02:00"),
     "TIME": moment(lambda m: f"{m:%H:%M:%S.%f}"),
     "Date Time": moment(lambda m: f"{m:%d/%m/%Y %I:%M:%S.%f %p}"),

@@ -142,8 +142,8 @@ class Numbers:
         if self.delimiter == "," and (mark == "." or rival):
             if mark == "," or other not in self.decimal:
                 return mark == ","
-        elif not rival and here[1] not in self.whole and (mark == "." or self.delimiter != ","):
-            return False
+        elif not rival and here[1] not in self.whole and (mark == ",") == (self.delimiter == ";"):
+            return False  # decimal commas go with semicolons
         raise self._error(
             here,
             f"is ambiguous, as its {mark!r} may group thousands or mark decimals. "

@@ -19,7 +19,7 @@ from nuqups.runs.logs.table import MAX_BYTES, MAX_ROWS, Table, row_list
 
 PREAMBLE_LINES = 10_000  # how far down the header may be
 DELIMITERS = ",;\t| "
-BLOCK = 4096  # rows that are held as text at once
+BLOCK = 256  # rows that are held as text at once; more would keep the garbage collector busy
 FOOTER_LINES = 10
 NUMERIC = frozenset("0123456789-+.")
 SUMMARY = re.compile(
@@ -58,7 +58,8 @@ def _names(line: str, delimiter: str) -> list[str]:
 
 def _holds_values(line: str) -> bool:
     """Whether a line is mostly numbers, whatever its delimiter."""
-    words = [word for word in re.split(r'[,;|\s"]+', line) if word]
+    words = re.split(r"[,;|\t]", line) if re.search(r"[,;|\t]", line) else line.split()
+    words = [word for word in (word.strip('" \n') for word in words) if word]
     count = sum(word[0] in NUMERIC and word[-1].isdigit() for word in words)
     return not line.lstrip().startswith(("#", "%")) and 2 * count > len(words)
 
@@ -207,7 +208,7 @@ class _Body:
         if not filled:
             return False
         comment = filled[0].startswith(("#", "%", "//")) and number(filled[0]) is None
-        wordy = len(cells) < self.usual and not _holds_values(" ".join(cells))
+        wordy = len(cells) < self.usual and not _holds_values(";".join(cells))
         if not comment and not wordy:
             known = [cells[p] for p in self.match.places.values() if p < len(cells)]
             blank = seen and all(number(cell) is not None for cell in known)

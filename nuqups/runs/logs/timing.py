@@ -63,10 +63,15 @@ def read_clock(
         usual = mean if fits or abs(usual / WINDOWS_TICK - 1) < 0.03 else usual
         timing = _fine(steps, parted | back, usual, table, where)
     period, slack, gaps = timing
-    # Since 1970, in milliseconds, microseconds or nanoseconds.
-    units = [unit for unit in (1e-3, 1e-6, 1e-9) if 1e9 < times[0] * unit < 4e9]
-    unit = units[0] if units and not clock.in_seconds else 1.0
+    unit = 1.0 if clock.in_seconds else _calendar_unit(times[0], period)
     return Timing(period * unit, slack, back, gaps, clock.in_seconds or unit != 1)
+
+
+def _calendar_unit(first: float, period: float) -> float:
+    """Milli-, micro- or nanoseconds since 1970 show in their size, as do a spreadsheet's days."""
+    if 36_000 < first < 73_000 and period < 9e-5:
+        return DAY
+    return next((unit for unit in (1e-3, 1e-6, 1e-9) if 1e9 < first * unit < 4e9), 1.0)
 
 
 def _filled(times: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -140,9 +145,9 @@ def _coarse(steps: np.ndarray, broken: np.ndarray, tick: float) -> tuple[float, 
 
 
 def seconds(timing: Timing, period: float | None) -> float:
-    """The log's period. Bare numbers are seconds, unless only a smaller unit fits the run."""
+    """The log's period. Bare numbers are seconds, unless only another unit fits the run."""
     if period is not None and not timing.in_seconds:
-        for unit in (1e-3, 1e-6, 1e-9):
+        for unit in (1e-3, 1e-6, 1e-9, DAY):
             if agree(timing.period * unit, period, timing.slack):
                 return timing.period * unit
     return timing.period
