@@ -28,7 +28,7 @@ def heater(rows=120, seed=0):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("rows", [[0], [1], [30], [58], [59], [20, 21, 22], [10, 12], [5, 40]])
-@pytest.mark.parametrize(("column", "value"), [(0, -127), (0, 7.5), (1, 85), (1, -40), (1, 3e38)])
+@pytest.mark.parametrize(("column", "value"), [(0, -127), (0, 7.5), (1, 85), (1, -40), (1, 3e300)])
 def test_wild_cells_are_found_and_mended(seed, rows, column, value):
     log = swing(seed=seed)
     seen = log[:, 1:3].copy()

@@ -29,7 +29,8 @@ VARIANTS = {
     "long preamble": "".join(f"gain {i},{i}\n" for i in range(700)) + CLEAN,
     "names in the preamble": "# force, speed, x\n# rate, 10\n" + CLEAN,
     "units in the header": "x [m],Speed(m/s),force in N\n" + BODY,
-    "numbered names": "Tank 1 2,Tank 1 3,x,speed,force,Pump 2 1\n1,1," + BODY.replace("\n", "\n1,1,")[:-4],
+    "numbered names": "Tank 1 2,Tank 1 3,x,speed,force,Pump 2 1\n1,1,"
+    + BODY.replace("\n", "\n1,1,")[:-4],
     "units row": f"{HEAD}\nm,m/s,N\n{BODY}",
     "footer": CLEAN + "# stopped\nsamples: 3\nrows,3\n",
     "totals": CLEAN.replace("\n", "\n,")[:-1].replace("x", "note,x") + "Total,3.501,5.25,0.25\n",
@@ -142,7 +143,7 @@ def test_a_last_number_that_was_cut_is_not_believed(tmp_path):
     assert lengths(reading) == [59] and "row 61 (cut short)" in reading.table.notes[0]
 
 
-@pytest.mark.parametrize("word", ["", "nan", "inf", "n/a", "#DIV/0!"])
+@pytest.mark.parametrize("word", ["", "nan", "inf", "n/a", "#DIV/0!", "Bad value"])
 @pytest.mark.parametrize("column", range(4))
 def test_one_empty_cell_costs_nothing(word, column, tmp_path):
     clean = swing(hold=3)

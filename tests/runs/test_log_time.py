@@ -69,7 +69,9 @@ def test_what_is_no_clock_is_left_alone(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(10))
-@pytest.mark.parametrize("kind", ["jitter", "slow loop", "one late", "15.6 ms", "whole seconds"])
+@pytest.mark.parametrize(
+    "kind", ["jitter", "slow loop", "one late", "one wild", "15.6 ms", "whole seconds"]
+)
 def test_rough_clocks_split_only_at_a_true_gap(kind, seed):
     log, rng = swing(200, dt=0.02), np.random.default_rng(seed)
     time = log[:, 0] + rng.uniform() + 5 * (np.arange(200) >= 120)
@@ -77,6 +79,7 @@ def test_rough_clocks_split_only_at_a_true_gap(kind, seed):
         "jitter": time + rng.uniform(-0.006, 0.006, 200),
         "slow loop": time + rng.exponential(0.0008, 200).cumsum(),
         "one late": time + 0.018 * (np.arange(200) == 50),
+        "one wild": time * (np.arange(200) != 50),
         "15.6 ms": time // 0.015625 * 0.015625,
         "whole seconds": time // 1,
     }[kind]

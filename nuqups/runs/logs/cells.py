@@ -77,8 +77,11 @@ class Numbers:
         values = self._plain(cells)
         if values is None:
             values, doubts = np.empty(len(cells)), {".": list[int](), ",": list[int]()}
+            spare = 1 + len(cells) // 5
             for place, (cell, row) in enumerate(zip(cells, rows, strict=True)):
                 value, here = number(cell), (row, column, cell.strip())
+                if value is None and spare and not any(map(str.isdigit, cell)):
+                    value, spare = math.nan, spare - 1  # a logger's word for a failed reading
                 if value is None:
                     raise self._error(here, "is not a number")
                 values[place] = value

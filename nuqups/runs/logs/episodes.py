@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -190,7 +190,7 @@ def _describe_repairs(
         if filled.any():
             rows = row_list(table.rows[filled])
             table.notes.append(f"Filled the empty {header!r} in {rows} from the rows about it.")
-        if len(wild := np.flatnonzero(glitches[:, column])):
+        if len(wild := np.flatnonzero(glitches[:, column] & ~empty)):
             was, now = read[wild[0], column], mended[wild[0], column]
             cure = "left out" if math.isnan(now) else f"taken as {now:.4g}"
             rows = row_list(table.rows[wild])
@@ -226,6 +226,7 @@ def _resample(reading: Reading, task: Task, own: float, period: float, in_second
         for piece, (kept, observations, actions) in zip(reading.pieces, results, strict=True)
         if len(actions)
     ]
+    reading.pieces[0] = replace(reading.pieces[0], begins=True)
     reading.period = period
     table.notes.append(f"Resampled from {timing.rate(own)} to the run's {timing.rate(period)}.")
 

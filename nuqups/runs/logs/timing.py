@@ -32,7 +32,7 @@ def read_clock(
     table: Table, clock: Clock, parted: np.ndarray, expected: float | None
 ) -> Timing | None:
     """`parted` marks the steps between labelled episodes. None if the column is no clock."""
-    known = np.flatnonzero(np.isfinite(clock.times))
+    known = np.flatnonzero(np.abs(clock.times) < 1e30)
     if 2 * len(known) <= len(clock.times) or parted.all():
         table.notes.append(f"Column {clock.header!r} holds no times that can be read.")
         return None
@@ -44,6 +44,13 @@ def read_clock(
         table.notes.append(f"Column {clock.header!r} never advances, so it gives no rate.")
         return None
     usual = np.median(np.abs(inside[inside != 0]))
+    # One wild stamp between two that fit each other.
+    wild = (np.abs(steps[:-1] + steps[1:] - 2 * usual) < usual / 2) & (
+        np.abs(steps[1:]) > 4 * usual
+    )
+    if clock.certain and wild.any():
+        steps[np.append(wild, False) | np.append(False, wild)] = usual
+        table.notes.append(f"Ignored the wild time in {row_list(table.rows[1:-1][wild])}.")
     if not clock.certain and np.mean(np.abs(np.abs(inside) - usual) < 0.25 * usual) < 0.75:
         return None
     where = f"{table.source}, column {clock.header!r}"
