@@ -34,6 +34,10 @@ def _logarithmic() -> gpytorch.constraints.Positive:
     return gpytorch.constraints.Positive(transform=torch.exp, inv_transform=torch.log)
 
 
+def _penalty(logarithm: Tensor, median: float, sd: float) -> Tensor:
+    return 0.5 * ((logarithm - math.log(median)) / sd).square().sum()
+
+
 class KernelForEach(Kernel):
     """Copies of any kernel as one batch, each with its own hyperparameters and output scale."""
 
@@ -97,13 +101,18 @@ class GaussianProcess(gpytorch.models.ExactGP):
         """
         self.train()
         (inputs,) = self.train_inputs
+        # A user's lengthscale with no prior gets ours, or it may shrink to fit the noise.
+        given = self.kernel.modules() if isinstance(self.kernel, KernelForEach) else ()
+        scaled = [kernel for kernel in given if getattr(kernel, "has_lengthscale", False)]
+        without_prior = [kernel for kernel in scaled if not hasattr(kernel, "lengthscale_prior")]
 
         def loss() -> Tensor:
             targets = self.train_targets if residuals is None else residuals().T
             total = -self.likelihood(self(inputs)).log_prob(targets).sum()
             for name, ((median, sd), _) in self.log_priors.items():
-                gap = (self.get_parameter(name) - math.log(median)) / sd
-                total = total + 0.5 * gap.square().sum()
+                total = total + _penalty(self.get_parameter(name), median, sd)
+            for kernel in without_prior:
+                total = total + _penalty(kernel.lengthscale.log(), *LENGTHSCALE[0])
             for _, module, prior, value, _ in self.named_priors():
                 total = total - prior.log_prob(value(module)).sum()
             return total + sum(0.5 * parameter.square().sum() for parameter in of_mean)
@@ -124,5 +133,6 @@ class GaussianProcess(gpytorch.models.ExactGP):
         if constraint is None:
             return None, None
         if constraint.enforced:
-            return -RAW_REACH, 10 * RAW_REACH
+            # Open above: with every parameter in a box, L-BFGS-B's first step leaps to a corner.
+            return -RAW_REACH, None
         return constraint.lower_bound.max().item(), constraint.upper_bound.min().item()

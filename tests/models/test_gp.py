@@ -91,3 +91,14 @@ def test_a_part_that_does_not_fit_is_refused_by_name(model, cause):
 def test_pilco_refuses_another_kernel():
     with pytest.raises(InputError, match="MaternKernel"):
         pilco(TASK, make_policy(TASK.space, "linear"), model=GPModel(KERNELS[0]))
+
+
+@pytest.mark.parametrize("kernel", [MaternKernel(ard_num_dims=3), RQKernel(ard_num_dims=3)])
+def test_a_users_kernel_does_not_take_a_sharp_signal_for_noise(kernel):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        inputs = tensor(rng.normal(size=(120, 3)))
+        inputs[:, 0] = inputs[:, 0].pow(3) / 4  # mostly near 0, with a few far excursions
+        targets = (8 * inputs[:, :1]).tanh() + 0.3 * inputs[:, 2:]
+        model = GaussianProcess(inputs[:90], targets[:90], kernel).fit()
+        assert (model.posterior(inputs[90:]).mean.T - targets[90:]).abs().median() < 0.05
