@@ -46,7 +46,9 @@ def stored_dynamics(
 ) -> Dynamics:
     number = journal.update_after(episode)
     episodes = trajectories(journal, number)
-    require(episodes, f"{journal.folder} has no model after episode {number}: it had no data")
+    require(
+        episodes, f"{journal.folder} has no model after episode {number}: it kept no trajectories"
+    )
     state = read_checkpoint(journal, number) or {}
     trace = state.get(TRACE)
     if model is None and isinstance(trace, dict):

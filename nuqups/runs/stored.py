@@ -41,6 +41,8 @@ class AskedTrial:
 
     def __call__(self, observation: ArrayLike, step: int) -> np.ndarray:
         require_count("step", int(step), least=0)
+        if step == 0:
+            self.policy.reset()
         action, space = self.policy(observation), self.policy.policy.space
         if self.excitation is None or step >= len(self.excitation):
             return action

@@ -32,12 +32,20 @@ POLICIES = [(2.2, 0.8, 1.2), (3.0, 1.1, 0.6), (2.0, 1.2, 1.5), (4.5, 1.6, -0.2),
 
 
 def learned(
-    task: str, seed: int, after: Sequence[int]
+    task: str, seed: int, after: Sequence[int], *overrides: str
 ) -> Iterator[tuple[ClosedLoop, Tensor, dict]]:
     """The model, the recommendation and the metrics after each of these episodes."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "run"
-        nuqups.train(task=task, seed=seed, episodes=1, eval_episodes=0, run_dir=folder, quiet=True)
+        nuqups.train(
+            *overrides,
+            task=task,
+            seed=seed,
+            episodes=1,
+            eval_episodes=0,
+            run_dir=folder,
+            quiet=True,
+        )
         for episodes in after:
             metrics = nuqups.resume(folder, episodes=episodes, quiet=True).metrics[-1]
             with Journal(folder).writing() as journal:
@@ -62,7 +70,7 @@ def compare_returns(task: str, seeds: range, after: Sequence[int], particles: in
 
 
 def compare_gradients(seed: int, particles: int) -> None:
-    [(loop, _, _)] = learned("mountain_car", seed, [5])
+    [(loop, _, _)] = learned("mountain_car", seed, [5], "policy=linear")
     for gains in POLICIES:
         parameters = loop.policy.pack(torch.tensor(gains, dtype=torch.float64))
 
