@@ -11,6 +11,7 @@ from nuqups.models.exact_gp import GaussianProcess
 from nuqups.models.gp import GPModel
 from nuqups.models.predictor import freeze
 from nuqups.policies.controller import make_policy
+from nuqups_envs.mountain_car import MountainCar
 from tests.systems import task_of, tensor, transitions
 
 TASK = task_of(2, velocities={"x0": "x1"})
@@ -95,10 +96,14 @@ def test_pilco_refuses_another_kernel():
 
 @pytest.mark.parametrize("kernel", [MaternKernel(ard_num_dims=3), RQKernel(ard_num_dims=3)])
 def test_a_users_kernel_does_not_take_a_sharp_signal_for_noise(kernel):
-    for seed in range(4):
-        rng = np.random.default_rng(seed)
-        inputs = tensor(rng.normal(size=(120, 3)))
-        inputs[:, 0] = inputs[:, 0].pow(3) / 4  # mostly near 0, with a few far excursions
-        targets = (8 * inputs[:, :1]).tanh() + 0.3 * inputs[:, 2:]
-        model = GaussianProcess(inputs[:90], targets[:90], kernel).fit()
-        assert (model.posterior(inputs[90:]).mean.T - targets[90:]).abs().median() < 0.05
+    car, rng = MountainCar(), np.random.default_rng(0)
+
+    def drive(seed):
+        actions = rng.uniform(-4, 4, (6, 1)).repeat(5, 0)
+        states = [car.reset(seed=seed)[0], *(car.step(action)[0] for action in actions)]
+        return tensor(np.array(states)), tensor(actions)
+
+    for first in range(0, 20, 4):
+        *episodes, (states, actions) = map(drive, range(first, first + 4))
+        fitted = GPModel(kernel).fit(TASK, episodes)
+        assert (fitted.mean(states[:-1], actions) - states[1:])[:, 1].abs().median() < 0.05
