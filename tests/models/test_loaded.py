@@ -1,5 +1,7 @@
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,3 +141,25 @@ def test_plots_use_the_runs_own_model_or_say_that_they_need_it(traceable, tmp_pa
     assert {"calibration", "success"} <= {path.stem for path in nuqups.plot(folder, **given)}
     [mean], _ = nuqups.load_model(folder, **given).forecast([[1, 2]], [1])
     assert mean == pytest.approx([1.9, 2.8])
+
+
+def test_a_new_target_is_learned_on_the_runs_own_model(tmp_path):
+    model = nuqups.GPModel(prior=Drift())
+    settings = {"task": "mountain_car", "policy": "linear", "agent": "particles", "episodes": 1}
+    old = nuqups.train(
+        "agent.effort=0.1", model=model, run_dir=tmp_path / "old", **settings
+    ).run_dir
+    with pytest.raises(nuqups.InputError, match="model="):
+        nuqups.retarget(old, tmp_path / "new", target={"position": 0.3})
+    new = nuqups.retarget(old, tmp_path / "new", target={"position": 0.3}, model=model).run_dir
+    before, after = (nuqups.load_model(folder).forecast(START, PUSHES) for folder in (old, new))
+    np.testing.assert_allclose(after, before)
+
+
+def test_a_folder_of_format_1_gives_its_model(tmp_path):
+    sample = Path(__file__).parents[1] / "cli" / "samples" / "1" / "model_based"
+    folder = shutil.copytree(sample, tmp_path / "run")
+    episode, model = Journal(folder).episode(1), nuqups.load_model(folder, 1)
+    mean, _ = model.forecast(episode.observations[:1], episode.actions[:2])
+    np.testing.assert_allclose(mean, episode.observations[1:3], atol=0.1)
+    assert len(model.gp.train_inputs[0]) == len(episode.actions)

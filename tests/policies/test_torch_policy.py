@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+import nuqups
 from nuqups.errors import InputError
 from nuqups.exports.c_header import c_header
 from nuqups.exports.onnx_model import onnx_model
@@ -148,3 +149,23 @@ def test_a_stored_policy_can_name_only_pure_operators(operator):
     stored["policy"]["steps"][0][0] = operator
     with pytest.raises(InputError, match="not one that nuqups can store"):
         Controller.from_dict(stored)
+
+
+def test_a_rig_gets_a_torch_policy_as_a_trial_or_a_refusal_at_once(tmp_path):
+    class Sorted(nn.Linear):
+        def forward(self, state):
+            return super().forward(state.sort().values)
+
+    with pytest.raises(InputError, match="'sort'"):
+        nuqups.init(tmp_path / "sorted", task="mountain_car", policy=Sorted(2, 1))
+    module = nn.Linear(2, 1)
+    rig = nuqups.init(tmp_path / "rig", "agent.effort=0.1", task="mountain_car", policy=module)
+    first, states, actions = nuqups.ask(rig), [np.zeros(2)], []
+    for step in range(30):
+        actions.append(first(states[-1], step))
+        states.append(states[-1] + 0.1 * np.array([states[-1][1], actions[-1][0] - states[-1][0]]))
+    nuqups.tell(rig, {"observations": states, "actions": actions}, policy=module)
+    trial = nuqups.load_trial(nuqups.ask(rig).folder)
+    seen = np.array(states)
+    in_c, _ = compiled((trial.folder / "policy.h").read_text(), tmp_path)(seen, 1)
+    assert trial.policy(seen).std() > 0 and in_c == pytest.approx(trial.policy(seen))
