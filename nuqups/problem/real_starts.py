@@ -5,18 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nuqups.problem.starts import GaussianStart, Start, UniformStart
+from nuqups.problem.starts import GaussianStart, UniformStart
 from nuqups.problem.task import Task
 
-SDS = 4.0  # of a Gaussian start: as far as it reaches
+SDS = 4.0  # standard deviations: as far as a start reaches, even a box, which is often rough
 SLACK = 0.1  # of the data's standard deviation: a smaller difference changes no plan
 AGREEING_LOGS = 3
-
-
-def _reach(start: Start) -> np.ndarray:
-    if isinstance(start, UniformStart):
-        return np.subtract(start.high, start.low) / 2
-    return SDS * np.array(start.sd)
 
 
 def far_from_start(
@@ -37,7 +31,7 @@ def far_from_start(
         noise = np.sqrt((-(changes[1:] * changes[:-1]).mean(0)).clip(0))
         slack = np.maximum(SLACK * states.std(0), SDS * noise)
     gaps = np.abs(task.space.difference(firsts, np.array(task.start.mean)))
-    return gaps > _reach(task.start) + slack + 1e-6
+    return gaps > SDS * np.array(task.start.sd) + slack + 1e-6
 
 
 def with_real_start(task: Task, episodes: Sequence[np.ndarray], trials: Sequence[bool]) -> Task:
@@ -73,7 +67,7 @@ def with_real_start(task: Task, episodes: Sequence[np.ndarray], trials: Sequence
         centre, sd = offsets.mean(0), offsets.std(0)
     else:
         gaps = np.abs(space.difference(states, declared)).min(0)
-        unseen = gaps > _reach(task.start) + states.std(0)
+        unseen = gaps > SDS * np.array(task.start.sd) + states.std(0)
         agree = (len(firsts) >= AGREEING_LOGS) & (offsets.std(0) < 0.2 * states.std(0))
         moved = far.all(0) & (unseen | agree)
         nearest = np.take_along_axis(offsets, np.abs(offsets).argmin(0)[None], 0)[0]
@@ -90,6 +84,6 @@ def with_real_start(task: Task, episodes: Sequence[np.ndarray], trials: Sequence
     if isinstance(task.start, GaussianStart):
         sd = np.maximum(task.start.sd, sd * moved)
         return replace(task, start=GaussianStart(tuple(mean.tolist()), tuple(sd.tolist())))
-    reach = np.maximum(_reach(task.start), (high - low) / 2 * moved)
+    reach = np.maximum(np.subtract(task.start.high, task.start.low), (high - low) * moved) / 2
     box = tuple((mean - reach).tolist()), tuple((mean + reach).tolist())
     return replace(task, start=UniformStart(*box))

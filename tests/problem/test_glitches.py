@@ -47,6 +47,13 @@ def test_a_dropout_within_the_range_is_found():
         assert np.argwhere(run(seen, log[:, 3], stage()).glitches).tolist() == [[row, column]]
 
 
+def test_a_wild_cell_is_found_where_no_linear_model_fits():
+    time = np.arange(200)
+    true = np.where(time < 100, 0.001 * np.sin(time / 9), np.sin(time**1.5 / 20))
+    seen = true + 60 * (time == 150)
+    assert np.flatnonzero(run(seen, np.zeros(200)).glitches).tolist() == [150]
+
+
 def test_a_whole_row_of_noise_is_found():
     log = swing()
     seen = log[:, 1:3].copy()

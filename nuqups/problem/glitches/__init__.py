@@ -18,6 +18,7 @@ from nuqups.problem.task import Task
 
 MAX_BURST = 5  # rows that are mended; a longer stretch is cut out
 MAX_WINDOW = 40  # rows that are judged together
+FAR = 10.0  # times the range of all other values
 HUGE = 1e60  # larger values would overflow the fit
 PASSES = 3  # a large glitch can hide a smaller one beside it
 
@@ -89,7 +90,9 @@ class _Log:
     def mend_surprises(self) -> bool:
         """Whether it found a glitch."""
         found = self.glitches.sum()
-        if not self._cut_stuck_stretches():
+        self._cut_stuck_stretches()
+        self._cut_outliers()
+        if self.glitches.sum() == found:  # or else the model must first be fitted without those
             odd = (self.model.surprises > WILD / 2).any(1)
             between = near(odd, MAX_BURST - 2, 0) & near(odd, 0, MAX_BURST - 2)
             for first, end in runs(near(odd, 1, 1) | between):
@@ -102,16 +105,33 @@ class _Log:
         low, high = self.edges.searchsorted([first, last], "right")
         return zip(self.edges[low - 1 : high].tolist(), self.edges[low:].tolist(), strict=False)
 
-    def _cut_stuck_stretches(self) -> bool:
+    def _cut_stuck_stretches(self) -> None:
         """A sensor that leaps to a sentinel, or to one impossible value for many rows."""
-        found = self.glitches.sum()
         for column, values in enumerate(self.values.T.copy()):
             stuck = (self.model.steps[:, column] == 0) & self.model.leaps[:, column].any()
             lasting = [values[first] for first, last in runs(stuck) if last - first >= MAX_BURST]
             suspects = [*np.unique(values[np.isin(values, SENTINELS)])]
             for value in suspects + [value for value, _ in Counter(lasting).most_common(3)]:
                 self._cut(column, value, values)
-        return bool(self.glitches.sum() > found)
+
+    def _cut_outliers(self) -> None:
+        """Brief visits far beyond all other motion, which need no model to be seen."""
+        for column in np.flatnonzero(np.isfinite(self.values).any(0)):
+            values = self.values[:, column]
+            low, high = np.nanquantile(values, [0.1, 0.9])
+            far = np.abs(values - (low + high) / 2) > FAR * (high - low)
+            rest = values[~far & np.isfinite(values)]
+            if not far.any() or len(rest) < 8 or np.diff(rest).var() >= rest.var():
+                continue  # nothing is far, or all else is mere noise
+            pushes = np.abs(self.model.pushes)
+            tried = pushes[~near(far, 0, MARGIN)[:-1]].max(0, initial=0)
+            beyond = np.abs(values - np.median(rest)) > FAR * np.ptp(rest)
+            for first, end in runs(far):
+                inside = first and end < len(values) and not self.parted[first - 1 : end].any()
+                caused = (pushes[max(first - MARGIN, 0) : first] > WILD * tried).any()
+                if inside and end - first <= MAX_BURST and beyond[first:end].all() and not caused:
+                    self.glitches[first:end, column] = True
+                    values[first:end] = math.nan
 
     def _cut(self, column: int, value: float, values: np.ndarray) -> None:
         others, leaps = values[(values != value) & np.isfinite(values)], self.model.leaps[:, column]
