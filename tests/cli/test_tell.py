@@ -76,6 +76,31 @@ def test_the_report_is_there_in_python(unlearned, caplog):
     assert str(told.report).startswith("Read 1.csv: 1 episode")
 
 
+def test_a_quiet_trial_contradicts_nothing():
+    trial = nuqups.ask(nuqups.init("rig", task=STAGE, agent="gibo"))
+    assert not nuqups.tell("rig", named(swing(21, act=trial))).report.findings
+
+
+def test_a_table_of_trials_is_read_like_a_log(refused):
+    nuqups.init("names", task=STAGE, agent="gibo")
+    header = (nuqups.ask("names").folder / "parameters.csv").read_text().split()[0]
+    rows = [
+        "Trials of May",
+        f"{header},Cost",
+        "1,0,0,0,0,1,1,5",
+        "0,1,0,0,0,1,1,n/a",
+        "0,0,1,0,0,1,1,2",
+    ]
+    nuqups.init(
+        "rig", task=STAGE | {"columns": {"return": {"header": "Cost", "scale": -1}}}, agent="gibo"
+    )
+    assert "row 4: fewer cells" in refused(
+        "tell", "rig", write(Path("a.csv"), [*rows[:3], rows[2][2:], rows[4]])
+    )
+    told = nuqups.tell("rig", write(Path("b.csv"), [*rows, "Mean,,,,,,,3.5"]))
+    assert [line["return"] for line in told] == [-5, None, -2]
+
+
 def test_the_period_is_the_tasks_or_the_first_logs(unlearned, refused):
     assert "(20 Hz)" in refused("tell", init("stated", dt=0.02), log(1))
     nuqups.tell(init(), log(2, dt=0.025))

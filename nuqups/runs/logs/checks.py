@@ -129,16 +129,19 @@ def contradictions(task: Task, reading: Reading, asked: bool) -> list[str]:
     steps = Steps(task, reading.pieces)
     found = list(_starts(task, reading, steps, asked))
     if len(steps) >= MIN_STEPS:
-        found += [*_dead_sensors(task, reading, steps), *_velocities(task, reading, steps)]
-        found += [*_late_actions(task, steps), *_target(task, reading)]
+        found += [*_dead_sensors(task, reading, steps, asked), *_velocities(task, reading, steps)]
+        found += _late_actions(task, steps)
+        if (np.ptp(steps.actions, axis=0) > task.space.action_radius).all():  # it was pushed hard
+            found += _target(task, reading)
     return found
 
 
-def _dead_sensors(task: Task, reading: Reading, steps: Steps) -> Iterator[str]:
+def _dead_sensors(task: Task, reading: Reading, steps: Steps, asked: bool) -> Iterator[str]:
     space = task.space
-    if not np.ptp(steps.actions, axis=0).all():
-        name = space.actions[int(np.ptp(steps.actions, axis=0).argmin())]
+    changed = np.ptp(steps.actions, axis=0) > 0
+    for name in () if asked else np.array(space.actions)[~changed]:
         yield f"{name} never changes, so this log cannot show what it does."
+    if not changed.any():
         return
     for index, name in enumerate(space.states):
         moving = np.flatnonzero(steps.changes[:, index])
