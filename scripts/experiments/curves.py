@@ -1,11 +1,15 @@
 """Tables and plots for the black-box experiments."""
 
+import ast
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+
+import gibo
 
 COLOURS = ("gibo", "gibo_paper", "ars", "cmaes", "bo", "turbo", "les", "gibo_paper_true")
 
@@ -49,3 +53,10 @@ def plot_curves(
         axes[0].set(yscale="log", ylim=(0.005, min(axes[0].get_ylim()[1], 20)))
     figure.legend(lines.values(), lines, loc="outside right center", frameon=False, fontsize=8)
     figure.savefig(path, dpi=80)
+
+
+def gibo_options(method: str) -> dict[str, Any]:
+    """The arguments for `gibo`, or for a variant such as `gibo,bowl=False`."""
+    changes = dict(change.split("=") for change in method.split(",")[1:])
+    values = {name: ast.literal_eval(value) for name, value in changes.items()}
+    return {"preset": gibo.Tunables(**values)} if values else {}
