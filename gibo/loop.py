@@ -7,9 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import torch
+
 from gibo.checks import as_float64, require, require_count
 from gibo.optimizer import GIBO, Observation
-from gibo.paper import Paper
+from gibo.outcomes import read_constraints
 
 MAX_RETRIES = 5
 # So many errors in a row are a fault of `f` and not of the points: before it has worked, and after.
@@ -23,9 +25,11 @@ class Retry(Exception):
 
 @dataclass(frozen=True)
 class Result:
-    x: Any  # the model's recommendation
+    """What `maximize` and `minimize` return."""
+
+    x: Any  # the recommendation
     history: list[Observation]  # every evaluation in order, failures included
-    best_observation: Observation | None  # the best single result, luck included
+    best_observation: Observation | None  # the best single result within the limits, luck included
     optimizer: GIBO  # to go on with
 
 
@@ -43,12 +47,23 @@ def maximize(
     budget: int = 100,
     bounds: Any = None,
     seed: int = 0,
-    *,
-    scale: Any = None,
-    preset: Paper | None = None,
+    **options: Any,
 ) -> Result:
-    """Evaluate `f` exactly `budget` times. A NaN or an exception is a failed trial."""
-    return _run(f, GIBO(x0, bounds, seed, scale=scale, preset=preset), budget)
+    """Evaluate `f` exactly `budget` times. A `KeyboardInterrupt` out of it carries `.result`.
+
+    Args:
+        f: Returns a value, or (value, {name: constraint}) where at most 0 is allowed. A NaN,
+            None or an exception is a failed trial.
+        x0: The start: a list, array, tensor or dict. `f` gets points in that form.
+        budget: The number of evaluations.
+        bounds: As for `GIBO`.
+        seed: The same seed and results give the same points.
+        options: `scale`, `log`, `model` and `preset`, as for `GIBO`.
+
+    Example:
+        >>> maximize(lambda x: -((x - 0.3) ** 2).sum(), [0.5, 0.5], budget=20, bounds=(0, 1)).x
+    """
+    return _run(f, GIBO(x0, bounds, seed, minimize=False, **options), budget)
 
 
 def minimize(
@@ -57,12 +72,14 @@ def minimize(
     budget: int = 100,
     bounds: Any = None,
     seed: int = 0,
-    *,
-    scale: Any = None,
-    preset: Paper | None = None,
+    **options: Any,
 ) -> Result:
-    """As `maximize`, for a cost."""
-    return _run(f, GIBO(x0, bounds, seed, minimize=True, scale=scale, preset=preset), budget)
+    """As `maximize`, for a cost.
+
+    Example:
+        >>> minimize(cost, {"kp": 1.0, "ki": 0.1}, budget=40, log=["kp", "ki"]).x
+    """
+    return _run(f, GIBO(x0, bounds, seed, minimize=True, **options), budget)
 
 
 def _run(f: Callable[[Any], Any], optimizer: GIBO, budget: int) -> Result:
@@ -77,8 +94,10 @@ def _run(f: Callable[[Any], Any], optimizer: GIBO, budget: int) -> Result:
         interrupt.result = loop.result()  # type: ignore[attr-defined]
         interrupt.add_note(f"Its `result` holds the {len(loop.history)} evaluations so far.")
         raise
-    if optimizer.best_observation is None:
+    if optimizer.failures == budget:
         loop.stop(f"every evaluation failed. {loop.history[-1].failure}")
+    if optimizer.best_observation is None:
+        loop.stop(f"no evaluation kept all of the constraints {optimizer.constraint_names}")
     return loop.result()
 
 
@@ -105,23 +124,35 @@ class _Loop:
             y, failure, self.last_error = None, f"{type(error).__name__}: {error}", error
             log.warning("Evaluation %d failed. %s", len(self.history) + 1, failure)
         self.history.append(self._observation(x, y, failure))
-        self._tell(self.history[-1])
+        try:
+            self._tell(self.history[-1])
+        except Exception as error:
+            self.last_error = error
+            self.stop(f"{type(error).__name__}: {error}")
         self.retries, self.errors = 0, self.errors + 1 if y is None else 0
-        if self.errors >= (LATER_ERRORS if self.optimizer.best_observation else FIRST_ERRORS):
+        has_worked = self.optimizer.failures < self.optimizer.evaluations
+        if self.errors >= (LATER_ERRORS if has_worked else FIRST_ERRORS):
             self.stop(f"f failed {self.errors} times in a row. {self.history[-1].failure}")
 
-    def _observation(self, x: Any, y: Any, failure: str | None) -> Observation:
+    def _observation(self, x: Any, returned: Any, failure: str | None) -> Observation:
+        paired = isinstance(returned, tuple | list) and len(returned) == 2
+        y, given = returned if paired else (returned, None)
         try:
             value = as_float64(y, "y").item()
+            failed = torch.tensor([not math.isfinite(value)])
+            names, table = read_constraints(given, self.optimizer.constraint_names, failed)
         except (ValueError, RuntimeError) as error:
             self.last_error = error
-            self.stop(f"f must return one number, not {y!r}")
-        if math.isfinite(value):
-            return Observation(x, value)
-        return Observation(x, math.nan, failure or f"f returned {y}")
+            self.stop(
+                f"f must return one number or (number, constraints), not {returned!r}: {error}"
+            )
+        constraints = dict(zip(names, table[0].tolist(), strict=True))
+        if failed:
+            return Observation(x, math.nan, failure or f"f returned {y}", constraints)
+        return Observation(x, value, None, constraints)
 
     def _tell(self, observation: Observation) -> None:
-        self.optimizer.tell(observation.x, observation.y)
+        self.optimizer.tell(observation.x, observation.y, observation.constraints)
 
     def recover(self) -> None:
         """Undo a step that was cut short, but keep its result if `f` gave one."""

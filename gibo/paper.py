@@ -8,17 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gibo.acquisition import CANDIDATES, GradientInformation, ascend
 from gibo.checks import require, require_count, require_positive
-from gibo.gp import UnitGP
-from gibo.model import LENGTHS, MEAN, SIGNAL, Freedom, fit, noise_ratio
-from gibo.queries import CANDIDATES, TINY, ascend, log_information, with_pending
-from gibo.search import Search
+from gibo.frame import Frame
+from gibo.models.fitting import LENGTHS, MEAN, SIGNAL, Freedom, fit, noise_ratio
+from gibo.models.local_gp import LocalGP
+from gibo.models.unit_gp import TINY, UnitGP
+from gibo.search import History, Results, Search
 from gibo.synthetic import typical_lengthscale
 
 
 @dataclass(frozen=True)
 class Paper:
-    """The paper's settings, in the problem's own units. Defaults: its synthetic experiment."""
+    """The paper's settings, in the problem's own units. Defaults: its synthetic experiment.
+
+    Example:
+        >>> gibo.maximize(f, x0, preset=gibo.Paper(queries=8, reach=0.1))
+    """
 
     queries: int | None = None  # M; d by default
     window: int | None = None  # N_max; 5d by default
@@ -61,10 +67,11 @@ class Paper:
 class PaperSearch(Search):
     """Evaluate the centre, refit, make M queries, take one normalised gradient step."""
 
-    saved = (*Search.saved, "steps", "seen")
+    saved = ("lower", "upper", "center", "history", "hyper", "steps", "seen")
 
     def __init__(self, lower: Tensor, upper: Tensor, settings: Paper) -> None:
-        super().__init__(lower, upper)
+        self.lower, self.upper = lower, upper
+        self.center, self.history = torch.zeros_like(lower), History(len(lower))
         d, typical = len(lower), typical_lengthscale(len(lower))
         self.settings = settings
         self.queries, self.window = settings.queries or d, settings.window or 5 * d
@@ -83,48 +90,55 @@ class PaperSearch(Search):
 
     def _filled(self) -> Tensor:
         """The paper has no failed trials. Here they count as the worst value in the window."""
-        known = self.values[self.values.isfinite()]
-        return self.values.nan_to_num(float(known.min()) if len(known) else 0.0)
+        values = self.history.values
+        known = values[values.isfinite()]
+        return values.nan_to_num(float(known.min()) if len(known) else 0.0)
 
-    def gp(self) -> UnitGP:
-        values = (self._filled() - self.hyper[MEAN]) / self.hyper[SIGNAL].exp()
-        points = (self.points - self.center) / self.lengths
-        return UnitGP(points, values, torch.full_like(values, noise_ratio(self.hyper)))
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.center, self.hyper[LENGTHS].exp())
+
+    @property
+    def model(self) -> LocalGP:
+        level, amplitude = float(self.hyper[MEAN]), float(self.hyper[SIGNAL].exp())
+        scores, noise = (self._filled() - level) / amplitude, noise_ratio(self.hyper)
+        gp = UnitGP(self.frame.offsets(self.history.points), scores, torch.full_like(scores, noise))
+        return LocalGP(gp, noise, level, amplitude)
+
+    def _acquisition(self, model: LocalGP) -> GradientInformation:
+        """The paper sums the gradient's variances in the problem's own units."""
+        return GradientInformation(model, 0 * self.center, weights=self.frame.lengths**-2)
 
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
         if self.seen == 0 and not (pending == self.center).all(-1).any():
             return self.center
-        lengths, noise = self.lengths, noise_ratio(self.hyper)
-        low = (self.lower - self.center).clamp_min(-self.settings.reach) / lengths
-        high = (self.upper - self.center).clamp_max(self.settings.reach) / lengths
-        gp = with_pending(self.gp(), (pending - self.center) / lengths, noise)
-        origin = torch.zeros_like(low)
+        frame = self.frame
+        low = (self.lower - self.center).clamp_min(-self.settings.reach) / frame.lengths
+        high = (self.upper - self.center).clamp_max(self.settings.reach) / frame.lengths
+        acquisition = self._acquisition(self.model.expecting(frame.offsets(pending)))
         candidates = low + (high - low) * torch.from_numpy(rng.random((2 * CANDIDATES, len(low))))
-        objective = log_information(gp, origin, noise, lengths**-2)
-        query = ascend(objective, candidates, origin, lambda x: x.clamp(low, high))
-        return self.center + lengths * query
+        query = ascend(acquisition.logarithm, candidates, lambda x: x.clamp(low, high))
+        return frame.points(query)
 
-    def observe(self, points: Tensor, values: Tensor, asked: bool) -> None:
-        enough = self.seen > 0 and self._gains_little(points)
-        self.points = torch.cat([self.points, points])[-self.window :]
-        self.values = torch.cat([self.values, values])[-self.window :]
-        if self.seen == 0 and len(self.values) == self.window:
+    def observe(self, new: Results, asked: bool) -> None:
+        enough = self.seen > 0 and self._gains_little(new.points)
+        self.history.add(new)
+        self.history.keep(slice(-self.window, None))
+        if self.seen == 0 and len(self.history.values) == self.window:
             self._refit()
-        self.seen += len(values)
+        self.seen += len(new)
         if enough or self.seen > self.queries:
             self._step()
 
     def _gains_little(self, points: Tensor) -> bool:
         if self.settings.least_gain is None:
             return False
-        lengths = self.lengths
-        x, metric = (points - self.center) / lengths, (self.hyper[SIGNAL].exp() / lengths) ** 2
-        noise = x.new_tensor(noise_ratio(self.hyper))
-        return bool(self.gp().trace_drop(0 * lengths, x, noise, metric) < self.settings.least_gain)
+        gain = self._acquisition(self.model)(self.frame.offsets(points))
+        return bool(gain < self.settings.least_gain)
 
     def _step(self) -> None:
-        lengths, schedule = self.lengths, self.settings.schedule
-        gradient = self.gp().gradient_mean(torch.zeros_like(lengths)) / lengths
+        lengths, schedule = self.frame.lengths, self.settings.schedule
+        gradient = self.model.gp.gradient_mean(torch.zeros_like(lengths)) / lengths
         size = schedule[max(first for first in schedule if first <= self.steps)]
         moved = self.center + size * lengths * gradient / (gradient.norm() + TINY)
         self.center = moved.clamp(self.lower, self.upper)
@@ -146,7 +160,8 @@ class PaperSearch(Search):
 
         room = (low - self.hyper) / widths, (high - self.hyper) / widths
         freedom = Freedom(widths.diag(), *room, penalty, evaluations=20)
-        self.hyper = fit(self.points - self.center, self._filled(), self.hyper, freedom)
+        moves = self.history.points - self.center
+        self.hyper = fit(moves, self._filled(), self.hyper, freedom)
 
     def recommend(self) -> Tensor:
         return self.center

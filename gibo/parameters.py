@@ -1,4 +1,4 @@
-"""The user's parameters: names, bounds and units, and the form in which points come and go."""
+"""The user's parameters: names and bounds, and the form in which points come and go."""
 
 import math
 from collections.abc import Mapping
@@ -7,13 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gibo.bounds import in_order, label, read_bounds, read_vector
+from gibo.bounds import in_order, label, read_bounds
 from gibo.checks import as_float64, require
 
 MAX_PARAMETERS = 1000
 ROUNDING = 1e-5  # of a pinned value that comes back through float32 or text
-UNIT_AT_ZERO = 0.5
-CHANCE_SPREAD = 1.5  # of log |x0| among numbers of one kind; normal draws have 1.1
 
 
 class Parameters:
@@ -35,30 +33,6 @@ class Parameters:
 
     def label(self, i: int) -> str:
         return label(self.names, i)
-
-    def stated(self, scale: Any) -> Tensor:
-        """Each parameter's range as the user gave it: the lesser of `scale` and its bounds."""
-        if isinstance(scale, Mapping):
-            scale = in_order(dict.fromkeys(self.names or ()) | dict(scale), self.names)
-        given = read_vector(scale, len(self.start), math.inf, "scale")
-        for i, width in enumerate(given.tolist()):
-            require(width > 0, f"{self.label(i)} has scale {width:g}")
-        return given.minimum(self.upper - self.lower)
-
-    def units(self, scale: Any) -> Tensor:
-        """Each parameter's range: the stated one, or else twice its start.
-
-        Starts whose sizes differ no more than chance would have it share one guess.
-        """
-        widths = self.stated(scale)
-        informative = widths.isinf() & (self.start != 0)
-        guess = torch.full_like(widths, UNIT_AT_ZERO)
-        if informative.any():
-            logs = (2 * self.start[informative].abs()).log()
-            trust = (2 * (logs.std(correction=0) / CHANCE_SPREAD - 1)).clamp(0, 1)
-            guess[:] = logs.mean().exp()
-            guess[informative] = logs.mean().lerp(logs, trust).exp()
-        return widths.where(widths.isfinite(), guess)
 
     def read(self, x: Any) -> Tensor:
         """One point or several, as (n, d)."""

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
 from gibo.checks import require_count
-from gibo.kernels import rbf, squared_distances
+from gibo.models.kernels import rbf, squared_distances
 
 SUPPORT_POINTS = 1000
 NOISE_SD = 0.1

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from gibo import GIBO, Paper
+from gibo import GIBO, Paper, Tunables
 from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.agents.baselines.ars import ARS
 from nuqups.agents.baselines.generations import Generational
@@ -196,7 +196,11 @@ class BlackBoxAgent(Agent):
 
 def gibo(task: Task, policy: Policy, seed: int, device: torch.device) -> BlackBoxAgent:
     scale = weight_ranges(policy)
-    return BlackBoxAgent(task, policy, seed, lambda x0: GIBO(x0, seed=seed, scale=scale))
+    # Even where episodes repeat exactly, clipped actions leave bumps that would trap Newton steps.
+    rough = Tunables(repeats=False)
+    return BlackBoxAgent(
+        task, policy, seed, lambda x0: GIBO(x0, seed=seed, scale=scale, preset=rough)
+    )
 
 
 def gibo_paper(

@@ -48,10 +48,11 @@ class Loop:
     start: tuple[float, float, float]
     lowest: tuple[float, float, float]  # each range is five decades
     integrates: bool = False
+    power: int = 1  # of the error, in the cost
     steps: int = 300
 
     def __call__(self, gains: np.ndarray) -> tuple[float, float]:
-        """The mean absolute error, and the overshoot beyond its limit."""
+        """The mean error, and the overshoot beyond its limit."""
         kp, ki, kd = map(float, gains)
         shares = [1 - math.exp(-self.dt / lag) for lag in self.lags]
         lagged, sent = [0.0] * len(shares), deque([0.0] * self.delay)
@@ -64,7 +65,7 @@ class Loop:
             for i, share in enumerate(shares):
                 signal = lagged[i] = lagged[i] + share * (signal - lagged[i])
             y = y + self.dt * signal if self.integrates else signal
-            cost, peak = cost + abs(1 - y), max(peak, y)
+            cost, peak = cost + abs(1 - y) ** self.power, max(peak, y)
         return cost / self.steps, max(peak - 1, 0) - self.overshoot
 
 
@@ -73,6 +74,10 @@ LOOPS = {
     "lags": Loop(2, (1, 1, 1), 2, 0.1, 9, -2, 0.1, (0.05, 0.01, 0.01), (1e-3, 1e-3, 1e-3)),
     "servo": Loop(30, (0.1,), 3, 5e-3, 4, -2, 0.05, (0.05, 0.02, 1e-3), (1e-3, 1e-3, 1e-5), True),
     "flow": Loop(40, (2, 0.5), 8, 0.1, 0.2, -0.05, 0.02, (2e-3, 3e-4, 5e-4), (1e-5, 1e-5, 1e-5)),
+    "stage": Loop(1, (1, 0.3), 5, 0.03, 1e6, 0, 0.05, (0.1, 0.05, 0.01), (1e-3,) * 3, power=2),
+    "tank": Loop(1.5, (4, 2, 0.5), 3, 0.15, 1e6, 0, 0.03, (0.1, 0.01, 0.05), (1e-3,) * 3, power=2),
+    "motor": Loop(5, (0.5, 0.1), 3, 0.01, 4, 0, 0.005, (0.02, 0.03, 1e-3), (1e-3, 1e-3, 1e-5)),
+    "mixer": Loop(1, (3, 3), 10, 0.2, 1e6, 0, 0.01, (0.05, 0.01, 0.05), (1e-3, 1e-4, 1e-3)),
 }
 
 

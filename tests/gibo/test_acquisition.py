@@ -6,10 +6,7 @@ from botorch.optim import optimize_acqf
 from gpytorch.likelihoods import FixedNoiseGaussianLikelihood
 
 from gibo import GradientInformation, gradient_posterior
-from gibo.gp import UnitGP
-from gibo.kernels import matern52, rbf
-from gibo.posterior import snapshot
-from gibo.queries import ascend, log_information
+from gibo.acquisition import ascend
 
 
 def rand(*shape, seed=0):
@@ -73,26 +70,22 @@ def test_optimize_acqf_beats_random_search(q, sequential):
     assert acquisition(best) > acquisition(rand(200, q, 4, seed=3)).max()
 
 
-@pytest.mark.parametrize("profile", [rbf, matern52])
-def test_the_fast_objective_equals_autograd_through_the_general_one(profile):
-    gp = UnitGP(2 * rand(20, 5), rand(20), 0.01 + 0.1 * rand(20), profile)
-    center, metric, x = 2 * rand(5, seed=1), rand(5, seed=2), 2 * rand(7, 5, seed=3)
-    value, gradient = log_information(gp, center, 0.03, metric)(x)
-    expected = gp.trace_drop(center, x.requires_grad_()[:, None], x.new_tensor(0.03), metric).log()
-    torch.testing.assert_close(value[:, 0], expected)
+def test_the_fast_objective_is_the_logarithm_of_the_acquisition(model):
+    center = model.raw_x.mean(0)
+    acquisition, x = GradientInformation(model, center), center + 0.4 * (rand(7, 3) - 0.5)
+    value, gradient = acquisition.logarithm(x)
+    expected = acquisition(x.requires_grad_()[:, None]).log()
+    torch.testing.assert_close(value[:, 0] - value[0], expected - expected[0])
     torch.testing.assert_close(gradient, torch.autograd.grad(expected.sum(), x)[0])
 
 
 def test_the_fast_maximiser_comes_close_to_optimize_acqf():
     model, center = simple_model(40, 12), torch.full((12,), 0.5, dtype=torch.float64)
-    acquisition, frozen = GradientInformation(model, center), snapshot(model)
+    acquisition = GradientInformation(model, center)
     with manual_seed(0):
         _, best = optimize_acqf(acquisition, torch.stack([0 * center, 2 * center]), 1, 5, 64)
-    objective = log_information(
-        frozen.gp, center * frozen.slope, float(frozen.noise), frozen.slope**2
-    )
-    candidates = rand(32, 12, seed=4) * frozen.slope
+    candidates = rand(32, 12, seed=4) - 0.5
     found = ascend(
-        objective, candidates, center * frozen.slope, lambda x: x.clamp(0 * center, frozen.slope)
+        lambda x: acquisition.logarithm(center + x), candidates, lambda x: x.clamp(-0.5, 0.5)
     )
-    assert acquisition((found / frozen.slope)[None]) > 0.9 * best
+    assert acquisition((center + found)[None]) > 0.9 * best

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import minimize
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, norm
 
-from gibo.local import LocalModel
-from gibo.model import JITTER, Freedom, fit
-from gibo.scales import Scales
-from gibo.steps import cautious_gain
+from gibo.adaptive.constraints import Constraints
+from gibo.models.fitting import JITTER, Freedom, fit
+from gibo.models.kernels import multiscale, rbf
+from gibo.models.selection import likeliest
+from gibo.models.unit_gp import UnitGP
 from gibo.synthetic import SyntheticFunction, typical_lengthscale
 
 
@@ -43,20 +44,54 @@ def test_generated_functions_have_the_priors_variance_and_a_summit():
     assert SyntheticFunction.draw(30, seed=0).local_maximum == function.local_maximum
 
 
-def test_the_cautious_gain_agrees_with_a_plain_posterior_and_with_autograd():
-    generator = torch.Generator().manual_seed(0)
-    points = torch.randn(14, 2, dtype=torch.float64, generator=generator)
-    values = points.sum(-1).sin().where(points[:, 0] < 0.8, torch.nan)
-    model = LocalModel(points, values, Scales(2).fitted)
-    x = (0.7 * points[:6]).requires_grad_()
-    value, gradient = cautious_gain(model, 1.3)(x)
-    torch.testing.assert_close(gradient, torch.autograd.grad(value.sum(), x)[0])
+def normal(*shape, seed=0):
+    return torch.randn(*shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
 
-    model.risk.gp, gp = None, model.gp
-    everything = torch.cat([x[:1].detach(), 0 * points[:1], gp.points])
-    prior = (-0.5 * torch.cdist(everything, everything) ** 2).exp()
-    solved = prior[:2, 2:] @ (prior[2:, 2:] + gp.noise.diag()).inverse()
-    difference = points.new_tensor([1, -1])
-    variance = difference @ (prior[:2, :2] - solved @ prior[2:, :2]) @ difference
-    expected = difference @ solved @ gp.values - 1.3 * variance.sqrt()
-    torch.testing.assert_close(cautious_gain(model, 1.3)(x[:1])[0][0, 0], expected)
+
+def mixture(a, b):
+    squares = (a[:, None] - b).square().sum(-1)
+    return sum(8.0**i * (-0.5 * squares / 16**i).exp() for i in range(3)) / 73
+
+
+@pytest.mark.parametrize("change", [False, True])
+def test_predictions_agree_with_a_plain_posterior_and_with_autograd(change):
+    points, values, x = normal(14, 3), normal(14, seed=1), normal(5, 3, seed=2).requires_grad_()
+    gp = UnitGP(points, values, 0 * values + 0.01, multiscale(8.0), bowl=0.7)
+    inverse = (mixture(points, points) + 0.01 * torch.eye(14, dtype=torch.float64)).inverse()
+
+    def plain(x):
+        pair, signs = torch.stack([x, 0 * x]), x.new_tensor([1, -change])
+        cross = signs @ mixture(pair, points)
+        mean = cross @ inverse @ (values - 0.7 * points.square().sum(-1)) + 0.7 * x @ x
+        return mean, (signs @ mixture(pair, pair) @ signs - cross @ inverse @ cross).sqrt()
+
+    mean, sd = map(torch.stack, zip(*map(plain, x), strict=True))
+    slopes = [torch.autograd.grad(part.sum(), x, retain_graph=True)[0] for part in (mean, sd)]
+    expected = (mean[:, None], sd[:, None], *slopes)
+    torch.testing.assert_close(tuple(gp.predict(x, change=change)), expected)
+    hessian = torch.autograd.functional.hessian(lambda x: plain(x)[0], 0 * points[0])
+    assert change or torch.allclose(gp.hessian_mean(), hessian)
+
+
+def test_a_bowl_is_recovered_exactly():
+    points = normal(9, 4)
+    values = 5 - 3 * points.square().sum(-1)
+    gp, level, amplitude = UnitGP(points, values, 0 * values + 1e-6, rbf).standardised(bowl=True)
+    assert (level, amplitude * gp.bowl) == pytest.approx((5, -3))
+
+
+@pytest.mark.parametrize("sd", [0.0, 0.1])
+def test_the_evidence_finds_the_noise(sd):
+    points = normal(40, 2)
+    model = likeliest(points, points[:, 0].sin() + sd * normal(40, seed=1), noise_free=False)
+    assert model.amplitude * model.noise**0.5 == pytest.approx(sd, abs=0.03)
+
+
+def test_the_chance_of_keeping_two_limits_agrees_with_scipy_and_autograd():
+    points, x = normal(10, 2), normal(6, 2, seed=1).requires_grad_()
+    models = [likeliest(points, column.sin() - 0.3, noise_free=False) for column in points.T]
+    value, gradient = Constraints(models).log_chance(x)
+    posteriors = [model.posterior(x.detach()) for model in models]
+    expected = sum(norm.logcdf(0, p.mean, p.variance.sqrt()) for p in posteriors)
+    np.testing.assert_allclose(value.detach(), expected, rtol=1e-5, atol=1e-9)
+    torch.testing.assert_close(gradient, torch.autograd.grad(value.sum(), x)[0])

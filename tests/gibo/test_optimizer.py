@@ -1,4 +1,5 @@
 import io
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -49,17 +50,28 @@ def test_a_run_rebuilt_after_every_call_equals_an_unbroken_one(preset, bounds):
     np.testing.assert_array_equal(broken.recommend(), whole.recommend())
 
 
-@pytest.mark.parametrize("case", ["bounded", "mixed", "zero", "paper"])
-def test_a_state_of_version_1_opens_whole_and_goes_on(case):
-    sample = torch.load(Path(__file__).parent / "samples" / "1.pt", weights_only=True)[case]
+@pytest.mark.parametrize(
+    ("version", "case"),
+    [
+        *itertools.product((1, 2), ("bounded", "mixed", "zero", "paper")),
+        (2, "wide"),
+        (2, "probing"),
+    ],
+)
+def test_a_state_of_a_released_version_opens_whole_and_goes_on(version, case):
+    path = Path(__file__).parent / "samples" / f"{version}.pt"
+    sample = torch.load(path, weights_only=True)[case]
     options = {"paper": {"preset": Paper()}, "zero": {"scale": 3.0}}.get(case, {})
     optimizer, units = GIBO(sample["x0"], sample["bounds"], **options), np.array(sample["units"])
     optimizer.load_state_dict(sample["state"])
     np.testing.assert_allclose(optimizer.recommend(), sample["recommended"])
-    assert optimizer.evaluations == 12
-    optimizer.cancel(sample["waiting"])
-    drive(optimizer, lambda x: bowl(x / units), 40)
-    assert bowl(optimizer.recommend() / units) > -0.02
+    assert optimizer.evaluations == sample["state"]["evaluations"]
+    assert optimizer.best_observation.y == sample["state"]["_best_value"]
+    again = GIBO(sample["x0"], sample["bounds"], **options)
+    again.load_state_dict(torch.load(io.BytesIO(saved(optimizer)), weights_only=True))
+    again.cancel(sample["waiting"])
+    drive(again, lambda x: bowl(x / units), 40)
+    assert bowl(again.recommend() / units) > -0.02
 
 
 def test_a_state_from_another_problem_is_refused():
@@ -73,7 +85,7 @@ def test_a_budget_that_ends_mid_step_is_spent_exactly_and_all_used():
 
         def f(x):
             calls.append(x)
-            return -np.square(x - 1).sum() + (last if len(calls) == 7 else 0)
+            return -np.square(x - 1).sum() + 0.01 * len(calls) + (last if len(calls) == 7 else 0)
 
         result = gibo.maximize(f, np.zeros(10), budget=7)
         assert len(calls) == len(result.history) == 7

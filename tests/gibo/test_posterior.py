@@ -8,8 +8,8 @@ from gpytorch.distributions import MultivariateNormal
 from gpytorch.means import LinearMean
 
 from gibo import GradientInformation, gradient_posterior
-from gibo.gp import UnitGP
-from gibo.kernels import matern52, rbf
+from gibo.models.kernels import matern52, rbf
+from gibo.models.unit_gp import UnitGP
 
 X = torch.rand(8, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(1))
 Y = X.sum(-1, keepdim=True).sin()

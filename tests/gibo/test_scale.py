@@ -6,7 +6,7 @@ from scipy.stats import multivariate_normal
 
 import gibo
 from gibo import GIBO
-from gibo.hypotheses import MISFIT, NOISES, Hypotheses, covariances
+from gibo.adaptive.hypotheses import MISFIT, NOISES, Hypotheses, covariances
 
 
 def hill(x):
@@ -147,7 +147,10 @@ def test_a_first_trial_that_fails_by_chance_is_repeated():
 
 def test_only_the_parameters_without_bounds_are_rescaled():
     bounds = ([None, None, 0], [None, None, 1])
-    result = gibo.maximize(lambda x: peak(x[:2]), [300, 300, 0.5], 100, bounds)
+    rng = np.random.default_rng(0)
+    result = gibo.maximize(
+        lambda x: peak(x[:2]) + 1e-4 * rng.normal(), [300, 300, 0.5], 100, bounds
+    )
     assert peak(result.x[:2]) > 0.95
     assert result.optimizer.lengthscales[2] > 0.02
 

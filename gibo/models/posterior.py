@@ -1,6 +1,5 @@
 """The posterior of the gradient of a BoTorch model."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,28 +15,9 @@ from gpytorch.models import ExactGP
 from linear_operator import to_linear_operator
 from torch import Tensor
 
-from gibo.gp import UnitGP
-from gibo.kernels import Profile, matern52, rbf
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A model in float64 with its transforms undone: f(x) = amplitude · gp(x · slope + offset)."""
-
-    gp: UnitGP
-    slope: Tensor
-    offset: Tensor
-    amplitude: Tensor
-    noise: Tensor  # of a new observation, in the GP's units
-
-    def to_unit(self, x: Tensor, label: str) -> Tensor:
-        if x.shape[-1:] != self.slope.shape:
-            raise ValueError(
-                f"{label} has shape {tuple(x.shape)}, but the model has {len(self.slope)} inputs"
-            )
-        if not x.isfinite().all():
-            raise ValueError(f"{label} holds a NaN or an infinity")
-        return x.to(self.slope) * self.slope + self.offset
+from gibo.models.kernels import Profile, matern52, rbf
+from gibo.models.local_gp import LocalGP
+from gibo.models.unit_gp import UnitGP
 
 
 def _require(part: Any, role: str, *supported: type) -> None:
@@ -103,7 +83,10 @@ def _require_plain_forward(model: Any, lengthscales: Tensor) -> None:
 
 
 @torch.no_grad()
-def snapshot(model: Any) -> Snapshot:
+def snapshot(model: Any) -> LocalGP:
+    """The same posterior in float64 and in closed form, with the transforms undone."""
+    if isinstance(model, LocalGP):
+        return model
     name = type(model).__name__
     if not {Model, ExactGP} <= set(type(model).__mro__):
         raise UnsupportedError(
@@ -128,21 +111,34 @@ def snapshot(model: Any) -> Snapshot:
     noise = model.likelihood.noise.double() / variance
     if not len(noise):
         raise UnsupportedError(f"a {name} with fixed noise needs at least one observation")
-    values = (targets - getattr(model.mean_module, "constant", 0.0)) / sd
-    return Snapshot(
-        UnitGP(inputs / lengthscales, values, noise.expand(len(inputs)), profile),
-        slope / lengthscales,
-        offset / lengthscales,
-        sd if outcome is None else sd * outcome.stdvs.double().reshape(()),
-        noise.mean(),
+    constant = float(getattr(model.mean_module, "constant", 0.0))
+    shift, stretch = (0, 1) if outcome is None else (outcome.means.item(), outcome.stdvs.item())
+    scores = (targets - constant) / sd
+    return LocalGP(
+        UnitGP(inputs / lengthscales, scores, noise.expand(len(inputs)), profile),
+        noise=float(noise.mean()),
+        level=shift + stretch * constant,
+        amplitude=stretch * float(sd),
+        origin=-offset / slope,
+        slope=slope / lengthscales,
     )
 
 
 def gradient_posterior(model: Any, x: Tensor) -> MultivariateNormal:
-    """The distribution of ∇f at x (..., d), in the units of the model's own training data."""
+    """The distribution of ∇f at x, in the units of the model's own training data.
+
+    Args:
+        model: `GIBO.model`, or an exact BoTorch GP with an RBF or Matérn-5/2 kernel.
+        x: Points of shape (..., d).
+
+    Example:
+        >>> gradient = gradient_posterior(SingleTaskGP(X, Y), X[0])
+        >>> gradient.mean, gradient.covariance_matrix
+    """
     frozen = snapshot(model)
-    point = frozen.to_unit(torch.as_tensor(x, dtype=torch.float64), "x")
-    units, dtype = frozen.amplitude * frozen.slope, model.train_targets.dtype
-    mean = frozen.gp.gradient_mean(point) * units
-    covariance = frozen.gp.gradient_covariance(point) * units * units[:, None]
+    x = frozen.checked(torch.as_tensor(x, dtype=torch.float64), "x")
+    point, jacobian = frozen.to_unit(x), frozen.amplitude * frozen.jacobian(x)
+    mean = (frozen.gp.gradient_mean(point)[..., None, :] @ jacobian)[..., 0, :]
+    covariance = jacobian.mT @ frozen.gp.gradient_covariance(point) @ jacobian
+    dtype = torch.float64 if frozen is model else model.train_targets.dtype
     return MultivariateNormal(mean.to(dtype), to_linear_operator(covariance.to(dtype)))

@@ -5,13 +5,20 @@ import math
 import torch
 from torch import Tensor
 
-from gibo.gp import UnitGP
+from gibo.adaptive.tunables import Tunables
+from gibo.models.unit_gp import UnitGP
 
-CLIFF = 10.0  # a fall, in spans of the best third of the results
 LABEL_NOISE = 0.05
 ROUGH_EDGE = 0.2  # the labels' noise when judging whether place matters
-# Log likelihood ratios below which it does not: for the search, and for the recommendation.
-CHANCE, PLAIN_CHANCE = -1.0, -5.0
+
+
+def falls(values: Tensor, trusted: Tensor, cliff: float) -> Tensor:
+    """The results that lie far below the record of their time."""
+    if len(trusted) <= 5 or not (span := trusted.max() - trusted.quantile(2 / 3)):
+        return torch.zeros_like(values, dtype=torch.bool)
+    # From the best so far, or the foot of the hill would count once the top is reached.
+    records = values.nan_to_num(-math.inf).cummax(0).values.clamp_max(trusted.max())
+    return records - values > cliff * span
 
 
 class Risk:
@@ -20,20 +27,15 @@ class Risk:
     Failures that strike anywhere alike, as from a loose cable, are no reason to avoid a place.
     """
 
-    def __init__(self, points: Tensor, values: Tensor, trusted: Tensor) -> None:
-        failed = values.isnan()
-        fell = torch.zeros_like(failed)
-        if len(trusted) > 5 and (span := trusted.max() - trusted.quantile(2 / 3)):
-            # From the best so far, or the foot of the hill would count once the top is reached.
-            records = values.nan_to_num(-math.inf).cummax(0).values.clamp_max(trusted.max())
-            fell = records - values > CLIFF * span
+    def __init__(self, points: Tensor, failed: Tensor, fell: Tensor, tunables: Tunables) -> None:
         labels = (failed | fell).double()
         evidence = math.inf  # that place matters
         if failed.any() and not fell.any():
             evidence = UnitGP(points, labels, 0 * labels + ROUGH_EDGE).evidence_of_structure()
-        labels = labels * (evidence > CHANCE)
-        self.disasters, self.failures = points[labels > 0], points[failed & (evidence > CHANCE)]
-        self.suspected = bool(failed.any()) and evidence > PLAIN_CHANCE
+        placed = evidence > tunables.chance
+        labels = labels * placed
+        self.disasters, self.failures = points[labels > 0], points[failed & placed]
+        self.suspected = bool(failed.any()) and evidence > tunables.plain_chance
         self.gp = UnitGP(points, labels, 0 * labels + LABEL_NOISE) if labels.any() else None
 
     def excess(self, x: Tensor, tolerated: float) -> tuple[Tensor | float, Tensor | float]:

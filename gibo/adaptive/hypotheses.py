@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gibo.kernels import matern52
+from gibo.models.kernels import matern52
 
 OCTAVES = torch.arange(-12, 15, dtype=torch.float64)  # the lengthscales, as powers of two
 NOISES = {0.001: 0.15, 0.03: 0.2, 0.1: 0.3, 0.3: 0.2, 1.0: 0.15}  # and their prior probabilities

@@ -1,0 +1,119 @@
+"""The search's coordinates: the start is the origin, and each parameter's range is about 1."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gibo.bounds import in_order, read_vector
+from gibo.checks import require
+from gibo.parameters import Parameters
+from gibo.state import Stateful
+
+WIDE = 1e3  # positive bounds at least this many times apart are searched on a log scale
+LOG_RANGE = math.log(1e4)  # of a log parameter that lacks a bound
+RANGE_AT_ZERO = 0.5
+CHANCE_SPREAD = 1.5  # of log |x0| among numbers of one kind; normal draws have 1.1
+
+
+class Coordinates(Stateful):
+    """Pinned parameters are left out. With `plain`, no range or log scale is guessed."""
+
+    saved = ("units", "logarithmic")
+
+    def __init__(
+        self, parameters: Parameters, scale: Any, log: Any, *, guess_logs: bool, plain: bool
+    ) -> None:
+        self.parameters, self.tuned = parameters, parameters.tuned
+        lower, upper = parameters.lower[self.tuned], parameters.upper[self.tuned]
+        self.start = parameters.start[self.tuned]
+        scales = _read_scale(parameters, scale)[self.tuned]
+        self.logarithmic = _read_log(parameters, log)[self.tuned]
+        if log is None and guess_logs:
+            wide = (lower > 0) & (upper >= 0.999 * WIDE * lower) & upper.isfinite()
+            self.logarithmic = wide & (scales >= upper - lower)
+        decades = (upper / lower.clamp_min(0)).log().minimum((scales / self.start).log1p())
+        decades = decades.nan_to_num(posinf=LOG_RANGE)
+        stated = decades.where(self.logarithmic, scales.minimum(upper - lower))
+        self.unknown = stated.isinf()
+        self.units = torch.ones_like(stated) if plain else _guess_ranges(stated, self.start)
+
+    def _warp(self, values: Tensor) -> Tensor:
+        """Of the tuned parameters: differences from the start, or logarithms of ratios to it."""
+        if not self.logarithmic.any():
+            return values - self.start
+        ratios = values.where(self.logarithmic, 1.0) / self.start.where(self.logarithmic, 1.0)
+        return ratios.log().where(self.logarithmic, values - self.start)
+
+    @property
+    def box(self) -> tuple[Tensor, Tensor]:
+        lower, upper = self.parameters.lower[self.tuned], self.parameters.upper[self.tuned]
+        lower = lower.clamp_min(0).where(self.logarithmic, lower)
+        return self._warp(lower) / self.units, self._warp(upper) / self.units
+
+    def inward(self, x: Tensor) -> Tensor:
+        return self._warp(x[..., self.tuned]) / self.units
+
+    def read(self, x: Tensor) -> Tensor:
+        """`inward` for told points (n, d). A gain of 0 counts as a tenth of its lower bound."""
+        logarithmic = self.widen(self.logarithmic.double(), 0.0) > 0
+        x = (self.parameters.lower / 10).where(logarithmic & (x == 0), x)
+        for i in (logarithmic & (x <= 0).any(0)).nonzero()[:, 0].tolist():
+            raise ValueError(f"{self.parameters.label(i)} has a log scale, so it must be positive")
+        return self.inward(x)
+
+    def outward(self, points: Tensor) -> Tensor:
+        moves = points * self.units
+        ratios = moves.clamp(-500, 500).exp()  # never 0 or infinite
+        values = (self.start * ratios).where(self.logarithmic, self.start + moves)
+        return self.widen(values, 0.0).where(self.tuned, self.parameters.start)
+
+    def stretch(self, point: Tensor) -> Tensor:
+        """How far each tuned parameter moves for a unit of its coordinate, at `point`."""
+        return self.units * self.outward(point)[self.tuned].where(self.logarithmic, 1.0)
+
+    def widen(self, values: Tensor, pinned: float) -> Tensor:
+        """Values (..., tuned parameters) with a column for each pinned one too."""
+        wide = values.new_full((*values.shape[:-1], len(self.tuned)), pinned)
+        wide[..., self.tuned] = values
+        return wide
+
+
+def _read_scale(parameters: Parameters, scale: Any) -> Tensor:
+    if isinstance(scale, Mapping):
+        scale = in_order(dict.fromkeys(parameters.names or ()) | dict(scale), parameters.names)
+    widths = read_vector(scale, len(parameters.start), math.inf, "scale")
+    for i, width in enumerate(widths.tolist()):
+        require(width > 0, f"{parameters.label(i)} has scale {width:g}")
+    return widths
+
+
+def _read_log(parameters: Parameters, log: Any) -> Tensor:
+    keys = list(parameters.names or range(len(parameters.start)))
+    if log is None or isinstance(log, bool):
+        log = keys if log else []
+    log = log.tolist() if hasattr(log, "tolist") else log
+    chosen = list(log) if isinstance(log, list | tuple | set | range) else [log]
+    if len(chosen) == len(keys) and all(isinstance(flag, bool) for flag in chosen):
+        chosen = [key for key, flag in zip(keys, chosen, strict=True) if flag]
+    unknown = [key for key in chosen if isinstance(key, bool) or key not in keys]
+    require(not unknown, f"log takes True, False or some of {keys}, not {unknown}")
+    for i in map(keys.index, chosen):
+        positive = parameters.start[i] > 0 and not -math.inf < parameters.lower[i] < 0
+        message = "needs a positive start and no negative bound for a log scale"
+        require(positive or not parameters.tuned[i], f"{parameters.label(i)} {message}")
+    return torch.tensor([key in chosen for key in keys])
+
+
+def _guess_ranges(stated: Tensor, start: Tensor) -> Tensor:
+    """Twice the start, where none is stated. Starts as alike as chance allows share one guess."""
+    informative = stated.isinf() & (start != 0)
+    guess = torch.full_like(stated, RANGE_AT_ZERO)
+    if informative.any():
+        logs = (2 * start[informative].abs()).log()
+        trust = (2 * (logs.std(correction=0) / CHANCE_SPREAD - 1)).clamp(0, 1)
+        guess[:] = logs.mean().exp()
+        guess[informative] = logs.mean().lerp(logs, trust).exp()
+    return stated.where(stated.isfinite(), guess)

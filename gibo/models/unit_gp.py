@@ -1,0 +1,167 @@
+"""The closed forms that everything else is built on."""
+
+import copy
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from linear_operator.utils.cholesky import psd_safe_cholesky
+from torch import Tensor
+
+from gibo.models.kernels import Profile, rbf, squared_distances
+
+TINY = 1e-300
+
+
+class Prediction(NamedTuple):
+    """At m points: means and standard deviations (m, 1), and their gradients (m, d)."""
+
+    mean: Tensor
+    sd: Tensor
+    mean_slope: Tensor
+    sd_slope: Tensor
+
+    def bound(self, deviations: float) -> tuple[Tensor, Tensor]:
+        """The mean plus so many standard deviations, and its gradient."""
+        return self.mean + deviations * self.sd, self.mean_slope + deviations * self.sd_slope
+
+
+class UnitGP:
+    """A frozen GP posterior with unit variance, unit lengthscales and the prior mean bowl·‖x‖².
+
+    `points` is (n, d); `values` and the noise variances are (n,). Callers convert units.
+    """
+
+    def __init__(
+        self,
+        points: Tensor,
+        values: Tensor,
+        noise: Tensor,
+        profile: Profile = rbf,
+        bowl: float = 0.0,
+    ) -> None:
+        self.points, self.values, self.noise = points, values, noise
+        self.profile, self.bowl = profile, bowl
+        self._origin = points.median(0).values if len(points) else points.sum(0)
+        self._centred = points - self._origin
+        self._half_norms = 0.5 * self._centred.square().sum(-1)
+        gram = profile(squared_distances(self._centred, self._centred))[0]
+        gram.diagonal().add_(noise)
+        self.factor = psd_safe_cholesky(gram)
+
+    def with_values(self, values: Tensor, bowl: float = 0.0) -> "UnitGP":
+        """Other values at the same points, with no new factorisation."""
+        other = copy.copy(self)
+        other.values, other.bowl = values, bowl
+        other.__dict__.pop("weights", None)
+        return other
+
+    def whiten(self, rows: Tensor) -> Tensor:
+        """Rows (..., n) of covariances with the data, times L⁻ᵀ."""
+        flat = rows.reshape(rows.shape[:-1].numel(), len(self.points))
+        return torch.linalg.solve_triangular(self.factor, flat.T, upper=False).T.reshape(rows.shape)
+
+    def unwhiten(self, rows: Tensor) -> Tensor:
+        """Rows (..., n) times L⁻¹, so that `unwhiten(whiten(rows))` is rows times K⁻¹."""
+        flat = rows.reshape(rows.shape[:-1].numel(), len(self.points))
+        return torch.linalg.solve_triangular(self.factor, flat, upper=False, left=False).reshape(
+            rows.shape
+        )
+
+    def trend(self, x: Tensor) -> Tensor:
+        return self.bowl * x.square().sum(-1)
+
+    @cached_property
+    def weights(self) -> Tensor:
+        return self.unwhiten(self.whiten((self.values - self.trend(self.points))[None]))[0]
+
+    @property
+    def fitted(self) -> Tensor:
+        """The posterior mean at the data."""
+        return self.values - self.noise * self.weights
+
+    def standardised(self, *, bowl: bool = False) -> tuple["UnitGP", float, float]:
+        """The GP of (values - level) / amplitude, with the likeliest level and amplitude."""
+        if not (n := len(self.values)):
+            return self, 0.0, 1.0
+        ones = torch.ones_like(self.values)
+        columns = torch.stack([ones, self.values, self.points.square().sum(-1)])
+        ones, *others = whitened = self.whiten(columns)
+        levels = whitened[1:] @ ones / (ones @ ones)
+        residuals, squares = torch.stack(others) - levels[:, None] * ones
+        depth = float(squares @ residuals / (squares @ squares + TINY)) if bowl else 0.0
+        level = float(levels[0] - depth * levels[1])
+        spread = float((residuals - depth * squares).norm()) / math.sqrt(max(n - 1 - bowl, 1))
+        amplitude = spread or 1.0
+        scores = (self.values - level) / amplitude
+        return self.with_values(scores, depth / amplitude), level, amplitude
+
+    def evidence_of_structure(self) -> float:
+        """The log likelihood ratio against pure noise, each with its mean and amplitude unknown."""
+        if (n := len(self.values)) < 2 or self.values.std() == 0:
+            return 0.0
+        fit = (n - 1) * math.log(self.values.std() / self.standardised()[2])
+        mass = self.whiten(torch.ones_like(self.values)).square().mean()
+        return fit - float(self.factor.diagonal().log().sum() + 0.5 * mass.log())
+
+    def kernel(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """k and dk/ds between x (..., d) and the data, both (..., n)."""
+        x = x - self._origin
+        half = 0.5 * x.square().sum(-1, keepdim=True) + self._half_norms - x @ self._centred.T
+        return self.profile(2 * half)[:2]
+
+    def pull(self, x: Tensor, slopes: Tensor) -> Tensor:
+        """The gradient in x of Σⱼ cⱼ k(x, pointⱼ), given slopes = cⱼ dk/ds."""
+        return 2 * (slopes.sum(-1, keepdim=True) * (x - self._origin) - slopes @ self._centred)
+
+    def gradient_rows(self, x: Tensor) -> Tensor:
+        """The whitened prior covariance of ∇f(x) with the data: (..., d) -> (..., d, n)."""
+        slopes = self.kernel(x)[1]
+        return self.whiten(2 * slopes.unsqueeze(-2) * (x.unsqueeze(-1) - self.points.T))
+
+    def gradient_mean(self, x: Tensor) -> Tensor:
+        return self.pull(x, self.kernel(x)[1] * self.weights) + 2 * self.bowl * x
+
+    def hessian_mean(self) -> Tensor:
+        """At the origin."""
+        _, slopes, curvatures = self.profile(self.points.square().sum(-1))
+        hessian = 4 * (self.points.T * curvatures * self.weights) @ self.points
+        hessian.diagonal().add_(2 * (slopes @ self.weights + self.bowl))
+        return hessian
+
+    @cached_property
+    def _at_origin(self) -> Tensor:
+        return self.profile(self.points.square().sum(-1))[0]
+
+    def predict(self, x: Tensor, *, change: bool = False) -> Prediction:
+        """Of f(x) for x (m, d), or with `change` of f(x) - f(0)."""
+        k, slopes = self.kernel(x)
+        squares = x.square().sum(-1, keepdim=True)
+        prior, prior_slope = torch.ones_like(squares), 0 * x
+        if change:
+            own, own_slope, _ = self.profile(squares)
+            k, prior, prior_slope = k - self._at_origin, 2 - 2 * own, -4 * own_slope * x
+        rows = self.whiten(k)
+        sd = (prior - rows.square().sum(-1, keepdim=True)).clamp_min(1e-15).sqrt()
+        return Prediction(
+            k @ self.weights[:, None] + self.bowl * squares,
+            sd,
+            self.pull(x, slopes * self.weights) + 2 * self.bowl * x,
+            (0.5 * prior_slope - self.pull(x, slopes * self.unwhiten(rows))) / sd,
+        )
+
+    def covariance(self, x: Tensor) -> Tensor:
+        """Of f at x (..., q, d): (..., q, q)."""
+        rows = self.whiten(self.kernel(x)[0])
+        offsets = x - x[..., :1, :]
+        return self.profile(squared_distances(offsets, offsets))[0] - rows @ rows.mT
+
+    @cached_property
+    def prior_gradient_variance(self) -> Tensor:
+        return -2 * self.profile(self.points.new_zeros(()))[1]
+
+    def gradient_covariance(self, x: Tensor) -> Tensor:
+        rows = self.gradient_rows(x)
+        identity = torch.eye(x.shape[-1], dtype=x.dtype, device=x.device)
+        return self.prior_gradient_variance * identity - rows @ rows.mT
