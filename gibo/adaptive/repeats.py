@@ -7,7 +7,6 @@ import torch
 from gibo.search import History, Results
 from gibo.state import Stateful
 
-FIRST = 3  # results before the first repeat
 SPACING = 4  # the count grows so many times until the next; its square if chance is out of question
 SAME_POINT = 1e-12  # of a range
 ROUNDING = 1e-10  # of the values' spread
@@ -20,7 +19,7 @@ class Repeats(Stateful):
 
     def __init__(self, history: History, wanted: bool) -> None:
         self.history = history
-        self.due: float = FIRST if wanted else math.inf
+        self.due: float = 0 if wanted else math.inf
         self.noise_free = False
 
     def note(self, new: Results, missed: bool) -> None:
@@ -34,7 +33,7 @@ class Repeats(Stateful):
                 self.noise_free = _agree(old, int(twin), new[i : i + 1])
                 value = float(new.values[i])
                 spacing = SPACING if value == float(f"{value:.7g}") else SPACING**2
-                self.due = max(spacing * count, FIRST) if self.noise_free else math.inf
+                self.due = spacing * count if self.noise_free else math.inf
         if missed and count >= self.due:  # the rig does not return to the same point
             self.due = math.inf
 

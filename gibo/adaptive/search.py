@@ -58,7 +58,8 @@ class AdaptiveSearch(Search):
 
     def _repeat(self) -> Tensor | None:
         """The best point so far, if it is time to run it again."""
-        if self.history.count < self.repeats.due:
+        waits = 1.0 if self._stage is self.optimistic else self.tunables.first_repeat
+        if self.history.count < max(self.repeats.due, waits * self.region.d + 1):
             return None
         i = self.region.best(self.history.results)
         return None if i is None else self.history.points[i]

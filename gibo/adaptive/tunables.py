@@ -150,6 +150,8 @@ class Tunables:
     # Newton steps, where results repeat exactly
     repeats: bool = True
     """Whether the best trial is run again to test for noise; if not, noise is assumed."""
+    first_repeat: float = 3.0
+    """The results before that, for each parameter; optimistic steps wait for only one."""
     newton_parameters: int = 64
     """Above this many parameters the Hessian costs too much."""
     newton_noise: float = 1e-4
