@@ -261,12 +261,11 @@ class GIBO(Stateful):
         both = self._coordinates.widen(torch.stack([self._sign * mean, sd]) / stretch, 0.0)
         return both[0].numpy(), both[1].numpy()
 
-    def remap(self, function: Callable[[np.ndarray], np.ndarray], *, center: bool = False) -> None:
-        """The parameters' meaning has changed: re-express past results.
+    def remap(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        """The parameters' meaning has changed: re-express past results. The centre stays.
 
         Args:
             function: From the old points (n, d) to the new ones.
-            center: Whether the place where the search stands moves with them.
 
         Example:
             >>> opt.remap(lambda x: 2 * x)  # the amplifier's gain was halved
@@ -280,8 +279,6 @@ class GIBO(Stateful):
 
         history = self._search.history
         history.points, self._best = inner(history.points), outer(self._best[None])[0]
-        if center and isinstance(self._search, AdaptiveSearch):
-            self._search.region.place(inner(self._search.frame.center[None])[0])
 
     def _problem(self) -> dict[str, Any]:
         """Vectors go as text, which torch saves much faster than lists."""

@@ -12,7 +12,7 @@ from gibo import GIBO, Paper, Tunables
 from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.agents.baselines.ars import ARS
 from nuqups.agents.baselines.generations import Generational
-from nuqups.agents.normalisation import FIRST_LAYERS, Normaliser, re_express
+from nuqups.agents.normalisation import FIRST_LAYERS, EliteNormaliser, Normaliser, re_express
 from nuqups.errors import InputError, require
 from nuqups.policies.controller import Controller
 from nuqups.policies.families import Parts, Policy
@@ -72,6 +72,7 @@ class BlackBoxAgent(Agent):
         seed: int,
         make_optimiser: Callable[[np.ndarray], Optimiser],
         reward_scale: float = 1.0,
+        normaliser: type[Normaliser] = Normaliser,
     ) -> None:
         kinds = " or ".join(f"policy={kind}" for kind in FIRST_LAYERS)
         require(policy.kind in FIRST_LAYERS, f"a black-box agent takes {kinds}, not {policy.kind}")
@@ -89,7 +90,7 @@ class BlackBoxAgent(Agent):
         self.takes_logs = not isinstance(self.optimiser, Generational)
         # Unlimited actions can drive states so far that running statistics never recover.
         self.normalises = task.space.bounded if task.normalize is None else task.normalize
-        self.normaliser = Normaliser(policy)
+        self.normaliser = normaliser(policy)
         self.statistics = self.normaliser.statistics()
         self.costly = False  # whether any score was negative, so that stopping early may pay
         self.worst_reward = 0.0  # of any decision: what each one missed at a limit is charged
@@ -119,10 +120,11 @@ class BlackBoxAgent(Agent):
         asked = offsets if self._asked is None else self._asked
         if isinstance(optimiser, GIBO) and not np.allclose(asked, offsets, rtol=0, atol=1e-9):
             optimiser.cancel(asked)  # the trial was another one, from a log
-        optimiser.tell(offsets, self._score(episode) / self.reward_scale)
+        score = self._score(episode)
+        optimiser.tell(offsets, score / self.reward_scale)
         self._asked = None
         if self.normalises and not episode.failure:
-            self._normalise(episode)
+            self._normalise(episode, score)
         if not isinstance(optimiser, GIBO):
             return {}
         mean, sd = optimiser.gradient()
@@ -158,8 +160,8 @@ class BlackBoxAgent(Agent):
         )
         return math.nan
 
-    def _normalise(self, episode: Episode) -> None:
-        self.normaliser.add(episode)
+    def _normalise(self, episode: Episode, score: float) -> None:
+        self.normaliser.add(episode, score)
         old, new = self.statistics, self.normaliser.statistics()
         self.optimiser.remap(
             lambda offsets: re_express(self.policy, self.initial + offsets, old, new) - self.initial
@@ -172,8 +174,7 @@ class BlackBoxAgent(Agent):
     def state_dict(self) -> dict[str, Any]:
         return {
             "optimiser": self.optimiser.state_dict(),
-            "count": self.normaliser.count,
-            "moments": self.normaliser.moments.tolist(),
+            **self.normaliser.state_dict(),
             "costly": self.costly,
             "initial": self.initial.tolist(),
             "worst_reward": self.worst_reward,
@@ -181,7 +182,9 @@ class BlackBoxAgent(Agent):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimiser.load_state_dict(state["optimiser"])
-        self.normaliser.count, self.normaliser.moments = state["count"], np.array(state["moments"])
+        if "best" not in state:  # a run that began with pooled statistics keeps them
+            self.normaliser = Normaliser(self.policy)
+        self.normaliser.load_state_dict(state)
         if "initial" in state:
             self.initial = np.array(state["initial"])
         elif self.policy.bias:  # format 1 searched from a bias of zero
@@ -195,12 +198,11 @@ class BlackBoxAgent(Agent):
 
 
 def gibo(task: Task, policy: Policy, seed: int, device: torch.device) -> BlackBoxAgent:
-    scale = weight_ranges(policy)
-    # Even where episodes repeat exactly, clipped actions leave bumps that would trap Newton steps.
-    rough = Tunables(repeats=False)
-    return BlackBoxAgent(
-        task, policy, seed, lambda x0: GIBO(x0, seed=seed, scale=scale, preset=rough)
-    )
+    def make(x0: np.ndarray) -> GIBO:
+        # Even where episodes repeat exactly, clipped actions leave bumps that trap Newton steps.
+        return GIBO(x0, seed=seed, scale=weight_ranges(policy), preset=Tunables(repeats=False))
+
+    return BlackBoxAgent(task, policy, seed, make, normaliser=EliteNormaliser)
 
 
 def gibo_paper(

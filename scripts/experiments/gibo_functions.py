@@ -6,7 +6,7 @@
 
 `paper` is the authors' functions, `fresh` is new draws of the same kind, and `botorch` is
 BoTorch's test functions from random starts. Regret is that of the best recommendation so far,
-without noise. `gibo,steps.WIDE=1` changes a constant of `gibo`, for ablations.
+without noise. `gibo,momentum=0` changes a field of `gibo.Tunables`, for ablations.
 Finished runs in --out are reused.
 """
 
@@ -14,16 +14,14 @@ import argparse
 import json
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from botorch import test_functions
-from curves import median_text, plot_curves, write_table
+from curves import gibo_options, median_text, plot_curves, write_table
 from local_baselines import LES, TuRBO
 
 from gibo import GIBO, Paper
@@ -132,20 +130,17 @@ def problem(args: argparse.Namespace, group: str, i: int) -> Problem:
 
 
 def run(method: str, p: Problem, seed: int, budget: int) -> dict[str, Any]:
-    name, *changes = method.split(",")
     rng, regrets, spent = np.random.default_rng(seed), [], 0.0
-    with ExitStack() as stack:
-        for constant, value in (change.split("=") for change in changes):
-            stack.enter_context(patch(f"gibo.{constant}", float(value)))
-        optimiser = METHODS[name](p, seed)
-        for _ in range(budget):
-            started = time.process_time()
-            x = optimiser.ask()
-            y = p.f(x) + p.noise * rng.standard_normal()
-            optimiser.tell(x, np.nan if name == "gibo_flaky" and rng.random() < 0.2 else y)
-            best = optimiser.recommend()
-            spent += time.process_time() - started
-            regrets.append(round((p.top - p.f(best)) / (p.top - p.zero), 5))
+    options = gibo_options(method)
+    optimiser = GIBO(p.x0, (0, 1), seed, **options) if options else METHODS[method](p, seed)
+    for _ in range(budget):
+        started = time.process_time()
+        x = optimiser.ask()
+        y = p.f(x) + p.noise * rng.standard_normal()
+        optimiser.tell(x, np.nan if method == "gibo_flaky" and rng.random() < 0.2 else y)
+        best = optimiser.recommend()
+        spent += time.process_time() - started
+        regrets.append(round((p.top - p.f(best)) / (p.top - p.zero), 5))
     return {"regrets": regrets, "ms": 1000 * spent / budget}
 
 

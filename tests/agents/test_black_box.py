@@ -9,7 +9,7 @@ import nuqups
 from nuqups.agents import black_box
 from nuqups.agents.base import Trial
 from nuqups.agents.baselines.ars import ARS
-from nuqups.agents.normalisation import Normaliser, re_express
+from nuqups.agents.normalisation import EliteNormaliser, Normaliser, re_express
 from nuqups.config.compose import compose
 from nuqups.errors import InputError
 from nuqups.policies.controller import Controller, make_policy
@@ -131,7 +131,7 @@ def test_re_expressed_weights_act_the_same(kind, bias):
     policy, rng = make_policy(TASK.space, kind, squash="tanh", bias=bias), np.random.default_rng(0)
     normaliser, statistics = Normaliser(policy), []
     for part in (STATES[:2], STATES[2:]):
-        normaliser.add(Episode(0.0, 1, observations=part))
+        normaliser.add(Episode(0.0, 1, observations=part), 0.0)
         statistics.append(normaliser.statistics())
     np.testing.assert_allclose(normaliser.moments, [STATES.mean(0), STATES.var(0)])
     weights = rng.standard_normal((4, policy.size))
@@ -140,6 +140,17 @@ def test_re_expressed_weights_act_the_same(kind, bias):
         policy(policy.pack(moved, *statistics[1]), STATES),
         policy(policy.pack(weights, *statistics[0]), STATES),
     )
+
+
+def test_runaway_episodes_leave_the_elite_statistics_alone():
+    normaliser = EliteNormaliser(make_policy(TASK.space, "linear"))
+    for number in range(300):
+        wild = number % 3 > 0
+        normaliser.add(Episode(0.0, 3, observations=STATES * (100 if wild else 1)), -wild)
+        if number == 0:
+            assert (normaliser.statistics()[1] > 5 * STATES.std(0)).all()
+    np.testing.assert_allclose(normaliser.statistics(), [STATES.mean(0), STATES.std(0)])
+    assert len(normaliser.best) == 100
 
 
 def test_one_ars_update_follows_the_papers_formula():
