@@ -12,6 +12,8 @@ _HOMES = {
     "load_model": "nuqups.runs.models",
     "Model": "nuqups.models.base",
     "Dynamics": "nuqups.models.base",
+    "AutoModel": "nuqups.models.auto",
+    "MechanicsModel": "nuqups.models.mechanics.model",
     "GPModel": "nuqups.models.gp",
     "Propagator": "nuqups.propagation.base",
     "Objective": "nuqups.propagation.base",

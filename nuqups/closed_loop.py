@@ -1,7 +1,7 @@
 """The one step of the closed loop: sense, act, predict. Every propagator and planner takes it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,10 +10,14 @@ from torch import Tensor
 
 from nuqups.models.base import Dynamics
 from nuqups.policies.base import Policy
+from nuqups.policies.controller import Controller
 from nuqups.problem.cubature import simplex
 from nuqups.problem.rewards import Reward
+from nuqups.problem.space import Space
 from nuqups.problem.starts import Start
 from nuqups.problem.task import Task
+from nuqups.problem.window import Window
+from nuqups.problem.windowed import unwindowed, windowed
 
 Law = Callable[[Tensor], Tensor]  # from what is seen to the action
 Predict = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # as `Dynamics.__call__`
@@ -36,6 +40,8 @@ class ClosedLoop:
         dynamics: A fitted model.
         policy: A policy's structure.
         episodes: How many the model has learned from.
+        window: What the loop remembers; by default what the model needs. With memory, the loop's
+            states are whole windows, and `task` becomes the same task on those.
 
     Example:
         >>> loop = nuqups.ClosedLoop(task, dynamics, policy)
@@ -46,6 +52,13 @@ class ClosedLoop:
     dynamics: Dynamics
     policy: Policy
     episodes: int = 1
+    window: Window = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        window = self.window or self.dynamics.window or Window(self.task.space)
+        object.__setattr__(self, "window", window)
+        if len(window.space.states) > len(self.task.space.states):
+            object.__setattr__(self, "task", windowed(self.task, window))
 
     @property
     def start(self) -> Start:
@@ -71,9 +84,51 @@ class ClosedLoop:
         predict: Predict | None = None,
     ) -> Prediction:
         """One step from (..., D) states. `predict` stands in for the model, as a table may."""
+        window = self.window
         action = law(state if sensor_error is None else state + sensor_error)
         state = state.expand(*action.shape[:-1], -1)
-        return Prediction(action, *(predict or self.dynamics)(state, action))
+        action = window.restrained(state, action)
+        own = self.dynamics.window
+        modelled = self._part(state, own.space if own else window.system)
+        mean, variance = (predict or self.dynamics)(modelled, action)
+        return Prediction(action, window.advance(state, action, mean), window.spread(variance))
+
+    def mean_step(self, law: Law, state: Tensor) -> Tensor:
+        """Only the mean of `step`, which is cheaper."""
+
+        def mean(state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+            return self.dynamics.mean(state, action), self.dynamics.sensor_sd
+
+        return self.step(law, state, predict=mean).mean
+
+    def with_controller(self, controller: Controller) -> "ClosedLoop":
+        """For a policy whose memory may be another. The loop then remembers enough for both."""
+        window, task = self.window.joined(controller.window), self.task
+        if window != self.window:
+            task = unwindowed(task)
+        return replace(self, task=task, policy=controller.policy, window=window)
+
+    def law(self, parameters: Tensor) -> Law:
+        """The policy with these parameters, which may remember less than the loop does."""
+        law = self.policy.bind(parameters)
+        return lambda state: law(self._part(state, self.policy.space))
+
+    def _part(self, state: Tensor, space: Space) -> Tensor:
+        if len(space.states) == self.size:
+            return state
+        return state[..., list(map(self.task.space.index, space.states))]
+
+    def noise(self, normal: Tensor) -> tuple[Tensor, Tensor]:
+        """Sensor errors and standard process noise for each step, from (2, T, ..., D) normals.
+
+        A copied reading keeps its sensor error, and a copied action has none.
+        """
+        errors, window = normal[0] * self.dynamics.sensor_sd, self.window
+        if not window.plain:
+            none = errors.new_zeros(*errors.shape[:-1], len(window.system.actions))
+            errors = window.along(errors, none)
+            errors = torch.nn.functional.pad(errors, (0, len(window.setpoints)))
+        return errors.contiguous(), window.spread(normal[1]).contiguous()
 
     def averaged_step(self, law: Law, state: Tensor, predict: Predict | None = None) -> Prediction:
         """`step`, with the sensor's error integrated out. Through the policy it adds variance."""

@@ -53,6 +53,10 @@ class Agent(ABC):
         """`tell`, where more episodes follow at once: costly learning may wait for the last."""
         return self.tell(trial, episode)
 
+    def findings(self) -> dict[str, str]:
+        """What it has chosen or found out so far, in words."""
+        return {}
+
     @abstractmethod
     def recommend(self) -> Controller:
         """The best policy so far, never a probe."""

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,14 @@ from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor
 
 from nuqups.agents.base import FORECAST_LEVELS, Agent, Forecast, Metrics, Trial
+from nuqups.agents.evidence import Judge, ran, seen_states
 from nuqups.agents.exploration import first_excitation
+from nuqups.agents.track_record import TrackRecord
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
-from nuqups.models.base import Dynamics, Model
+from nuqups.models.auto import AutoModel
+from nuqups.models.base import Dynamics, Model, Trajectory
 from nuqups.models.diagnostics import prediction_errors
-from nuqups.models.gp import GPModel
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
 from nuqups.policies.families import Policy
@@ -27,6 +29,7 @@ from nuqups.problem.real_starts import with_real_start
 from nuqups.problem.rest import rest_action
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
+from nuqups.problem.window import Window
 from nuqups.propagation.base import Propagator
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.search.improve import Search
@@ -54,7 +57,7 @@ class ModelBasedAgent(Agent):
     ) -> None:
         self.task, self.policy, self.propagator, self.seed = task, policy, propagator, seed
         require(effort is None or search is None, "give agent.effort or search, not both")
-        self.device, self.model = torch.device(device), model or GPModel()
+        self.device, self.model = torch.device(device), model or AutoModel()
         self.search = search or (Search() if effort is None else Search(effort))
         task.objective()
         require(
@@ -66,15 +69,32 @@ class ModelBasedAgent(Agent):
             task.steps <= most,
             f"a model of this size predicts at most {most} steps: set task.lookahead",
         )
+        if not (policy.takes_memory and propagator.takes_memory):
+            part = type(propagator if policy.takes_memory else policy).__name__
+            require(
+                not (task.needs_memory or task.setpoints or task.max_change),
+                f"{part} sees the present state alone, so it cannot go with task.positions, "
+                "memory, delay, setpoints or max_change",
+            )
+            self.task = replace(task, memory=0, delay=0)
         self.model.check(task)
         propagator.check(task, policy, self.device)
         self.told = 0
         self.episodes: list[tuple[Tensor, Tensor]] = []
         self.asked: list[bool] = []  # for each episode, whether it is a trial from its start
         self.logged: list[Tensor] = []  # the actions of episodes that it did not ask for
-        self.parameters = self._tensor(policy.resting(self.rest))
-        self.bold = self.parameters  # for the next trial; mostly the recommendation itself
+        self.recommended = self.exploratory = self._resting()  # the second is for the next trial
+        self.proven = False  # the recommendation has worked on the real system
+        self.track_record = TrackRecord()
+        self.tried: list[tuple[Controller, Trajectory | None]] = []  # since it last learned
         self.dynamics: Dynamics | None = None
+
+    @property
+    def parameters(self) -> Tensor:
+        return self._tensor(self.recommended.parameters)
+
+    def _resting(self) -> Controller:
+        return Controller(self.policy, self.policy.resting(self.rest), self.rest)
 
     @property
     def rest(self) -> np.ndarray:
@@ -82,7 +102,7 @@ class ModelBasedAgent(Agent):
 
     def ask(self) -> Trial:
         if self.dynamics is not None:
-            return Trial(Controller(self.policy, self.bold.cpu().numpy(), self.rest))
+            return Trial(self.exploratory)
         rng = stream(self.seed, self.told + 1, "exploration")
         idle = self.recommend()
         return Trial(idle, first_excitation(self.task, idle, rng))
@@ -99,14 +119,20 @@ class ModelBasedAgent(Agent):
         self.asked.append(trial is not None)
         if trial is None:
             self.logged.append(self._tensor(episode.actions))
+        if episode.rewards is not None:
+            self.track_record.add_rewards(self.task, episode)
         if self.dynamics is None:
-            self.parameters = self.bold = self._tensor(self.policy.resting(self.rest))
+            self.recommended = self.exploratory = self._resting()
             return {}
-        metrics = prediction_errors(
-            self.dynamics, Transitions.of(self.task.space, self.episodes[-1:])
-        )
+        window = self.dynamics.window
+        data = Transitions.of(self.task.space, self.episodes[-1:], window, full=False)
+        metrics = prediction_errors(self.dynamics, data)
         if trial is not None:
             metrics["expected_return"] = self._foresee(self.dynamics, trial, episode.observations)
+        if trial is not None and ran(trial.controller, self.episodes[-1]):
+            whole = not episode.failure and episode.ending not in ("terminated", "limit")
+            whole = whole and len(episode.actions) >= 0.9 * self.task.steps
+            self.tried.append((trial.controller, self.episodes[-1] if whole else None))
         return metrics
 
     def _foresee(self, dynamics: Dynamics, trial: Trial, observations: np.ndarray) -> float:
@@ -115,10 +141,12 @@ class ModelBasedAgent(Agent):
         states = space.state(observations)
         states = np.where(space.is_angle, np.unwrap(states, axis=0), states)
         start = GaussianStart(tuple(states[0].tolist()), tuple(dynamics.sensor_sd.tolist()))
-        loop = ClosedLoop(replace(self.task, start=start), dynamics, self.policy)
+        loop = ClosedLoop(replace(self.task, start=start), dynamics.pruned(), self.policy)
+        loop = loop.with_controller(trial.controller)
         sampled = ParticleObjective(loop, FORECAST_PARTICLES, self.seed)
         paths = sampled.paths(self._tensor(trial.controller.parameters))
-        quantiles = paths.states.quantile(self._tensor(np.array(FORECAST_LEVELS)), dim=1)
+        levels = self._tensor(np.array(FORECAST_LEVELS))
+        quantiles = paths.states[..., loop.window.parts[0]].quantile(levels, dim=1)
         self.forecast = Forecast(quantiles.cpu().numpy(), states)
         return self.task.action_repeat * paths.rewards.sum(0).mean().item()
 
@@ -126,28 +154,58 @@ class ModelBasedAgent(Agent):
         """Refit the model and improve the policy. A failure keeps the data and the last policy."""
         if not self.episodes:
             return {}
-        rng = stream(self.seed, self.told, "search")
-        task, episodes = self.evidence()
-        data = Transitions.of(task.space, episodes)
-        rows = data.representative(self.task.space)
         try:
-            dynamics = self.model.fit(task, episodes)  # line 8
-            loop = ClosedLoop(task, dynamics.pruned(), self.policy, len(self.episodes))
-            found, bold = self.improve(loop, data.states[rows], rng)
-            # Fresh nodes judge the result, so the search cannot have fitted their errors.
-            objective = self.propagator.objective(loop, found, draw_seed(rng))
-            metrics = objective.report(found)
-            if not math.isfinite(metrics["predicted_return"]):
-                raise FloatingPointError("the predicted return is not finite")
+            return self._learn(stream(self.seed, self.told, "search"))
         except NUMERICAL_FAILURES as error:
             log.warning("Learning failed, so the last policy stays. %s", error)
             return {"learning_failed": 1.0}
-        self.dynamics, self.parameters, self.bold = dynamics, found, bold
+        finally:
+            self.tried = []
+
+    def _learn(self, rng: np.random.Generator) -> Metrics:
+        task, episodes = self.evidence()
+        dynamics = self.model.fit(task, episodes)  # line 8
+        loop = self._loop(task, dynamics)
+        seen = seen_states(loop, episodes)
+        found, hopeful = (
+            Controller(loop.policy, parameters.cpu().numpy(), self.rest, loop.window)
+            for parameters in self.improve(loop, seen, rng)
+        )
+        judge = Judge(loop, seen, draw_seed(rng))
+        best, proven = judge.choose(found, self.recommended if self.proven else None, self.tried)
+        # Fresh nodes judge the result, so the search cannot have fitted their errors.
+        parameters = self._tensor(best.parameters)
+        objective = self.propagator.objective(
+            loop.with_controller(best), parameters, draw_seed(rng)
+        )
         # The model pays once for a decision, and the environment at each of its steps.
-        repeat = self.task.action_repeat
-        return {
-            name: value * repeat if "return" in name else value for name, value in metrics.items()
+        metrics = {
+            name: value * task.action_repeat if "return" in name else value
+            for name, value in objective.report(parameters).items()
         }
+        if not math.isfinite(metrics["predicted_return"]):
+            raise FloatingPointError("the predicted return is not finite")
+        low, high = self.track_record.interval(judge.returns(best), task, proven)
+        self.dynamics, self.recommended, self.proven = dynamics, best, proven
+        self.exploratory = hopeful
+        return metrics | {"predicted_return_low": low, "predicted_return_high": high}
+
+    def _loop(self, task: Task, dynamics: Dynamics) -> ClosedLoop:
+        """With a policy that remembers what the model does, and what the task calls for."""
+        window = dynamics.window or Window(task.space)
+        if task.max_change:
+            radii = zip(task.space.actions, task.space.action_radius, strict=True)
+            most = tuple(task.max_change.get(name, 2 * radius) for name, radius in radii)
+            window = window.joined(Window(task.space, actions=1, max_change=most))
+        task = replace(task, rest=dict(zip(task.space.actions, self.rest.tolist(), strict=True)))
+        policy = self._policy_for(window)
+        return ClosedLoop(task, dynamics.pruned(), policy, len(self.episodes), window)
+
+    def _policy_for(self, window: Window) -> Policy:
+        return self.policy if window.plain else replace(self.policy, space=window.space)
+
+    def findings(self) -> dict[str, str]:
+        return {"model": self.dynamics.summary} if self.dynamics and self.dynamics.summary else {}
 
     def evidence(self) -> tuple[Task, list[tuple[Tensor, Tensor]]]:
         """The task with its real start, and the episodes without their glitches."""
@@ -160,29 +218,40 @@ class ModelBasedAgent(Agent):
         self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator
     ) -> tuple[Tensor, Tensor]:
         """Lines 9 to 12: the parameters to recommend, and those to try next."""
-        return self.search.improve(loop, self.parameters, seen, self.propagator, rng)
+        previous = self.parameters
+        if self.recommended.window != loop.window:
+            previous = self._tensor(loop.policy.resting(self.rest))
+        return self.search.improve(loop, previous, seen, self.propagator, rng)
 
     def recommend(self) -> Controller:
-        return Controller(self.policy, self.parameters.cpu().numpy(), self.rest)
+        return self.recommended
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "told": self.told,
             "episodes": list(self.episodes),
-            "parameters": self.parameters,
+            "recommended": self.recommended.to_dict(),
+            "exploratory": self.exploratory.to_dict(),
+            "proven": self.proven,
+            "track_record": asdict(self.track_record),
             "dynamics": None if self.dynamics is None else self.dynamics.state_dict(),
             "refit": self.dynamics is not None,  # where the model stores nothing
-            "bold": self.bold,
             "logged": list(self.logged),
             "asked": list(self.asked),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.told, self.bold = state["told"], state["bold"].to(self.device)
+        self.told, self.proven = state["told"], state.get("proven", False)
         self.episodes = [(x.to(self.device), u.to(self.device)) for x, u in state["episodes"]]
         self.logged = list(state.get("logged", []))
         self.asked = list(state.get("asked", [False] * len(self.episodes)))
-        self.parameters = state["parameters"].to(self.device)
+        self.track_record = TrackRecord(**state.get("track_record", {}))
+        self.recommended, self.exploratory = (
+            Controller.from_dict(state[key])
+            if key in state
+            else self._resting().with_parameters(state[in_format_1].numpy())
+            for key, in_format_1 in (("recommended", "parameters"), ("exploratory", "bold"))
+        )
         self.dynamics = None
         if state["dynamics"]:
             self.dynamics = self.model.load(self.task, state["dynamics"], self.device)

@@ -12,8 +12,10 @@ Z_95 = 1.959964
 def prediction_errors(dynamics: Dynamics, data: Transitions) -> dict[str, float]:
     """The one-step error relative to the size of the changes, and the 95% intervals' coverage."""
     mean, variance = dynamics(data.states, data.actions)
-    errors = data.states + data.changes - mean
-    variance = variance + 2 * dynamics.sensor_sd.square()  # both ends of a change are measured
+    errors = data.states[:, : mean.shape[1]] + data.changes - mean
+    # Both ends of a change are measured, and with memory the reading before them counts too.
+    gain = 6 if dynamics.window and dynamics.window.changes else 2
+    variance = variance + gain * dynamics.sensor_sd.square()
     moving = data.changes.any(0)
     relative = errors.square().sum(0)[moving] / data.changes.square().sum(0)[moving]
     covered = errors.abs() <= Z_95 * variance.sqrt()

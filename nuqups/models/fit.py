@@ -1,5 +1,6 @@
 """Fitting GPs to the changes of state, or to what a prior gets wrong of them."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from nuqups.models.bayesian_prior import BayesianPrior
 from nuqups.models.exact_gp import GaussianProcess
 from nuqups.models.integration import integrator
-from nuqups.models.learned import LearnedDynamics, raw_inputs
+from nuqups.models.learned import LearnedDynamics, PriorDynamics, raw_inputs
 from nuqups.models.noise import Spectrum
 from nuqups.models.predictor import freeze
 from nuqups.models.prior import Prior
@@ -21,6 +22,7 @@ from nuqups.problem.window import Window
 NEGLIGIBLE = 0.01  # of a position's change: an error so small counts as noise
 MAX_NOISE = 0.3  # of the targets' variance, for a position to keep a GP of its own
 SLIGHT = 0.02  # of the changes: a search ignores GPs that have no more than this left to learn
+SLIGHT_ROWS = 40  # enough for the hyperparameters of such GPs
 MAX_SENSOR_SHARE = 0.9  # of the noise; the rest also stands in for what the model gets wrong
 
 
@@ -57,11 +59,13 @@ def fit_dynamics(
     if prior is not None:
         prior = prior.fitted(data.select(rows), inputs[rows], kernel)
         data = replace(data, changes=prior.residuals(data))
-    if learned := isinstance(prior, BayesianPrior):
+    alone, slight = None, False
+    if isinstance(prior, BayesianPrior):
         # A GP would take the sensor's errors for dynamics, wherever a controller fed them back.
-        spectrum = Spectrum(data.runs, prior.noise_order, raw.device)
-        residuals, sensor_variance = spectrum.without_sensor(data.changes)
-        data = replace(data, changes=residuals)
+        alone, residuals = _alone(prior, data)
+        data, left = replace(data, changes=residuals), residuals.square().mean(0)
+        slight = bool((left <= (SLIGHT**2 * usual).maximum(2 * alone.sensor_sd**2)).all())
+        rows = rows[:: math.ceil(len(rows) / SLIGHT_ROWS)] if slight else rows
 
     # changes = states @ (carry - I) + inputs @ linear + offset + surprises @ blending
     carry, blending = whole[:, :size].clone(), identity.clone()
@@ -87,14 +91,10 @@ def fit_dynamics(
     mixing, residuals = units @ blending, surprises - gp.mean(inputs) @ units
     noise[modelled] = gp.noise * magnitude[modelled].square()
 
-    unexplained = None
-    if not learned:
-        process_variance, sensor_variance = _split(noise, residuals)
+    if alone is None:
+        process_variance, sensor_sd = _split(noise, residuals)
     else:
-        floor = (1 - MAX_SENSOR_SHARE) * 2 * sensor_variance
-        process_variance, left = noise + floor, data.changes.square().mean(0)
-        if (left <= (SLIGHT**2 * usual).maximum(2 * sensor_variance)).all():
-            unexplained = left + floor
+        process_variance, sensor_sd = noise + _least_noise(alone.sensor_sd), alone.sensor_sd
     return LearnedDynamics(
         space,
         midway,
@@ -107,15 +107,33 @@ def fit_dynamics(
         mixing,
         offset,
         process_variance,
-        sensor_variance.sqrt(),
+        sensor_sd,
         prior,
         window,
-        unexplained=unexplained,
+        unexplained=alone and alone.process_variance,
+        slight=slight,
     )
 
 
+def prior_alone(prior: BayesianPrior, data: Transitions) -> PriorDynamics:
+    return _alone(prior, replace(data, changes=prior.residuals(data)))[0]
+
+
+def _alone(prior: BayesianPrior, residuals: Transitions) -> tuple[PriorDynamics, Tensor]:
+    """The prior with all its residuals as noise, and those residuals without the sensor's part."""
+    spectrum = Spectrum(residuals.runs, prior.noise_order, residuals.states.device)
+    cleaned, sensor_variance = spectrum.without_sensor(residuals.changes)
+    sensor_sd = sensor_variance.sqrt()
+    variance = cleaned.square().mean(0) + _least_noise(sensor_sd)
+    return PriorDynamics(prior, variance, sensor_sd, prior.window), cleaned
+
+
+def _least_noise(sensor_sd: Tensor) -> Tensor:
+    return (1 - MAX_SENSOR_SHARE) * 2 * sensor_sd.square()
+
+
 def _split(noise: Tensor, residuals: Tensor) -> tuple[Tensor, Tensor]:
-    """Process and sensor variance. A sensor's error enters two changes, with opposite signs."""
+    """Process variance and sensor sd. A sensor's error enters two changes, with opposite signs."""
     correlation = (residuals[1:] * residuals[:-1]).sum(0) / (residuals.square().sum(0) + 1e-300)
     share = (-2 * correlation).clamp(0, MAX_SENSOR_SHARE)
-    return (1 - share) * noise, share * noise / 2
+    return (1 - share) * noise, (share * noise / 2).sqrt()

@@ -14,6 +14,7 @@ from nuqups.models.learned import LearnedDynamics
 from nuqups.models.predictor import KernelPredictor
 from nuqups.problem.space import Space
 from nuqups.problem.task import Task
+from nuqups.problem.window import Window
 
 PARTICLES = 1024
 
@@ -65,19 +66,22 @@ class FittedModel:
             half = torch.randn(PARTICLES // 2, sd.shape[-1], generator=generator, dtype=sd.dtype)
             return sd * torch.cat([half, -half])
 
-        state = self._state_after(seen, applied[:past]) + noise(dynamics.sensor_sd)
+        window = dynamics.window or Window(space)
+        recent = space.state(seen[-1 - window.depth :]).unsqueeze(1)
+        recent = recent + torch.stack([noise(dynamics.sensor_sd) for _ in recent])
+        before = applied[past + 1 - len(recent) : past + 1].unsqueeze(1).expand(-1, PARTICLES, -1)
+        state = window.along(recent, before)[-1]
+        dynamics = dynamics.drawn(lambda count: noise(seen.new_ones(count)))
         means, sds = [], []
         for action in applied[past:]:
-            mean, variance = dynamics(state, action.expand(PARTICLES, -1))
-            state = mean + noise(variance.sqrt())
-            shown = _observed(space, state + noise(dynamics.sensor_sd))
+            actions = action.expand(PARTICLES, -1)
+            mean, variance = dynamics(state, actions)
+            following = mean + noise(variance.sqrt())
+            state = window.advance(state, actions, following)
+            shown = _observed(space, following + noise(dynamics.sensor_sd))
             means.append(shown.mean(0))
             sds.append(shown.std(0))
         return torch.stack(means).numpy(), torch.stack(sds).numpy()
-
-    def _state_after(self, observations: Tensor, actions: Tensor) -> Tensor:
-        """The model's state after P observations and the P - 1 actions between them."""
-        return self.task.space.state(observations[-1])
 
     @property
     def gp(self) -> GaussianProcess:

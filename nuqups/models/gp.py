@@ -13,6 +13,7 @@ from nuqups.models.exact_gp import KernelForEach
 from nuqups.models.fit import fit_dynamics, input_count
 from nuqups.models.learned import LearnedDynamics
 from nuqups.models.prior import NextState, NominalModel
+from nuqups.models.structures import linear_structure, load_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.problem.task import Task
 from nuqups.problem.user_code import tried
@@ -21,6 +22,9 @@ from nuqups.problem.user_code import tried
 @dataclass(frozen=True)
 class GPModel(Model):
     """One Gaussian process for the change of each state.
+
+    Where the task declares `positions`, `memory` or `delay`, its mean is linear in a window of the
+    past.
 
     Args:
         kernel: Any GPyTorch kernel without a batch shape; by default SE with a lengthscale for
@@ -45,13 +49,15 @@ class GPModel(Model):
         require(prior is None or callable(prior), f"prior is no function or module: {prior!r}")
 
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
+        if task.needs_memory:
+            return linear_structure(task, episodes).fit(task, episodes)
         data = Transitions.of(task.space, episodes)
         return fit_dynamics(task, data, self.kernel, self._prior(task, data.states.device))
 
     def load(self, task: Task, state: dict[str, Any], device: torch.device) -> LearnedDynamics:
-        prior = self._prior(task, device)
-        if prior is not None:
-            prior = replace(prior, parameters={n: p.to(device) for n, p in state["prior"].items()})
+        if (prior := self._prior(task, device)) is None:
+            return load_dynamics(task, state, device, self.kernel)
+        prior = replace(prior, parameters={n: p.to(device) for n, p in state["prior"].items()})
         return LearnedDynamics.from_state_dict(task.space, state, device, self.kernel, prior)
 
     def _prior(self, task: Task, device: torch.device) -> NominalModel | None:
@@ -59,6 +65,11 @@ class GPModel(Model):
 
     def check(self, task: Task) -> None:
         """A fault in the user's code must show now, not after an episode on the rig."""
+        require(
+            not task.needs_memory or (self.kernel is None and self.prior is None),
+            "a kernel or prior of your own takes the present state alone, so it cannot go with "
+            "task.positions, task.memory or task.delay",
+        )
         if self.kernel is not None:
             _try_kernel(self.kernel, input_count(task))
         if (prior := self._prior(task, torch.device("cpu"))) is not None:

@@ -9,6 +9,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from nuqups.models.base import Dynamics
+from nuqups.models.bayesian_prior import BayesianPrior
 from nuqups.models.exact_gp import KernelForEach
 from nuqups.models.predictor import KernelPredictor, Predictor
 from nuqups.models.prior import Prior
@@ -45,8 +46,9 @@ class LearnedDynamics(Dynamics):
     sensor_sd: Tensor  # (D,)
     prior: Prior | None = None
     window: Window | None = None
-    summary: str = ""
-    unexplained: Tensor | None = None  # (D,) variance in place of GPs that add too little
+    summary: str = "gp"
+    unexplained: Tensor | None = None  # (D,): the process variance of a learned prior alone
+    slight: bool = False  # the GPs add too little for a search to need them
 
     def inputs(self, state: Tensor, action: Tensor) -> Tensor:
         """(B, I) from states and actions of any batch shape."""
@@ -73,15 +75,26 @@ class LearnedDynamics(Dynamics):
         return state @ self.carry + moved.view(*state.shape[:-1], -1)
 
     def pruned(self) -> Dynamics:
-        if self.prior is None or self.unexplained is None:
+        if self.prior is None or self.unexplained is None or not self.slight:
             return replace(self, gp=self.gp.pruned())
         return PriorDynamics(self.prior, self.unexplained, self.sensor_sd, self.window)
 
     def drawn(self, normal: Callable[[int], Tensor]) -> Dynamics:
-        return self if self.prior is None else replace(self, prior=self.prior.drawn(normal))
+        return _with_drawn_prior(self, normal)
+
+    def without_gp(self) -> "LearnedDynamics":
+        """The learned prior alone, where the GPs make its forecasts worse."""
+        assert self.unexplained is not None
+        zeros: dict[str, Any] = {k: 0 * getattr(self, k) for k in ("linear", "mixing", "offset")}
+        carry = torch.eye(*self.carry.shape).to(self.carry)
+        return replace(self, carry=carry, process_variance=self.unexplained, slight=True, **zeros)
 
     def state_dict(self) -> dict[str, Any]:
         state = _tensors(self) | {"gp": _tensors(self.gp)}
+        state |= {"summary": self.summary, "slight": self.slight}
+        if isinstance(self.prior, BayesianPrior):
+            window = self.prior.window
+            state |= {"mean": self.prior.kind, "window": [window.changes, window.actions]}
         if isinstance(self.gp, KernelPredictor):
             state["kernel"] = dict(self.gp.kernel.state_dict())
         return state if self.prior is None else state | {"prior": self.prior.state_dict()}
@@ -105,7 +118,8 @@ class LearnedDynamics(Dynamics):
             kernels.load_state_dict(state["kernel"])
             gp = KernelPredictor(kernels.requires_grad_(False).eval(), **parts)
         tensors = {k: value.to(device) for k, value in state.items() if isinstance(value, Tensor)}
-        return cls(space, gp=gp, prior=prior, **tensors)
+        facts = {name: state[name] for name in ("summary", "slight") if name in state}
+        return cls(space, gp=gp, prior=prior, **tensors, **facts)
 
 
 @dataclass(frozen=True)
@@ -126,7 +140,14 @@ class PriorDynamics(Dynamics):
         return state[..., : len(self.sensor_sd)] + self.prior.change(state, action)
 
     def drawn(self, normal: Callable[[int], Tensor]) -> Dynamics:
-        return replace(self, prior=self.prior.drawn(normal))
+        return _with_drawn_prior(self, normal)
+
+
+def _with_drawn_prior(
+    model: LearnedDynamics | PriorDynamics, normal: Callable[[int], Tensor]
+) -> Dynamics:
+    prior = model.prior and model.prior.drawn(normal)
+    return model if prior is model.prior else replace(model, prior=prior)  # type: ignore[arg-type]
 
 
 def _tensors(record: Any) -> dict[str, Any]:

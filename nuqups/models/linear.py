@@ -20,6 +20,7 @@ from nuqups.problem.window import Window
 ROWS = 3000  # the most that a fit uses
 MAX_CHANGES, MAX_DELAY = 3, 12  # that are tried unasked
 REWEIGHTINGS = 3
+LAG_PRICE = 2.0  # nats for each output, that each further lag must gain
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _regressors(window: Window, delay: int, state: Tensor, action: Tensor) -> Te
 
 
 def fit_linear(data: Transitions, window: Window, delay: int) -> tuple[LinearMean, float]:
-    """The posterior, and minus the log of the data's evidence for this window and delay."""
+    """The posterior, and minus the log of the data's evidence for each value."""
     data = data.sampled_runs(window.space, ROWS)
     raw = _regressors(window, delay, data.states, data.actions)
     shift, scale, size = raw.mean(0), spread(raw), data.changes.square().mean(0).sqrt() + 1e-100
@@ -104,7 +105,7 @@ def fit_linear(data: Transitions, window: Window, delay: int) -> tuple[LinearMea
     misfit = (power / used + (used * size.square()).log()).sum() + weights.square().sum()
     surprise = 0.5 * misfit + factor.diagonal(dim1=-2, dim2=-1).log().sum()
     mean = LinearMean(window, delay, shift, scale, weights * size, roots * size[:, None, None])
-    return mean, surprise.item()
+    return mean, surprise.item() / targets.numel()
 
 
 def ranked_windows(
@@ -115,19 +116,24 @@ def ranked_windows(
     `taps` are how many actions before the delayed one may count too.
     """
     space, longest = task.space, max(len(actions) for _, actions in episodes)
+    delays: Sequence[int]
     delays = range(min(MAX_DELAY, longest // 8) + 1) if task.delay is None else [task.delay]
     widest = Window(space, max(changes), max(delays) + max(taps))
-    data = Transitions.of(space, episodes, widest).sampled_runs(widest.space, ROWS)
+    data = Transitions.of(space, episodes, widest, full=longest > 2 * widest.depth)
+    data = data.sampled_runs(widest.space, ROWS)
     surprises: dict[tuple[Window, int], float] = {}
 
     def attempt(count: int, delay: int, tap: int) -> float:
         window = Window(space, count, delay + tap)
         if (window, delay) not in surprises:
-            surprises[window, delay] = _surprise(data, widest, window, delay)
+            price = LAG_PRICE * (count + tap + bool(delay)) / len(data)
+            surprises[window, delay] = _surprise(data, widest, window, delay) + price
         return surprises[window, delay]
 
     # The delay comes first, under a middling window; then the window, at the delays around it.
     count, tap = min(changes, key=lambda n: abs(n - 1)), min(taps, key=lambda n: abs(n - 1))
+    if len(delays) == len(changes) == len(taps) == 1:
+        return [(Window(space, count, delays[0] + tap), delays[0])]
     best = min(delays, key=lambda delay: attempt(count, delay, tap))
     for delay in (delay for delay in delays if abs(delay - best) <= 1):
         for count in changes:

@@ -39,15 +39,16 @@ class Transitions:
         space: Space,
         episodes: Sequence[tuple[Tensor, Tensor]],
         window: Window | None = None,
+        full: bool = True,
     ) -> "Transitions":
-        """From (observations, actions) pairs. Rows whose window is not yet full are left out."""
+        """From (observations, actions) pairs. With `full`, only rows whose window is full."""
         window, rows = window or Window(space), []
         for observations, actions in episodes:
             path = space.state(observations)
             whole = window.along(path, actions)[:-1], actions, space.difference(path[1:], path[:-1])
-            rows.append([values[window.depth :] for values in whole])
+            rows.append([values[window.depth * full :] for values in whole])
         states, actions, changes = map(torch.cat, zip(*rows, strict=True))
-        return cls(states, actions, changes, tuple(len(row[0]) for row in rows))
+        return cls(states, actions, changes, tuple(len(row[0]) for row in rows if len(row[0])))
 
     @property
     def runs(self) -> list[int]:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -19,14 +19,28 @@ from torch import Tensor
 from nuqups.errors import InputError, require, require_choice, require_count
 from nuqups.policies.graph import Graph, Value
 from nuqups.policies.squashes import SQUASHES
-from nuqups.problem.arrays import Array, constant, library
+from nuqups.problem.arrays import Array, constant, library, spread
 from nuqups.problem.space import Space, embed, embedded_spread
 
 Parts = dict[str, Array]
 
 RIDGE = 1e-6
+SAMPLES, SCATTER = 12, 0.1  # states about each point of a route, and their gaps in its own sds
 ROW_PARTS = frozenset({"bias", "shift", "scale", "log_widths", "hidden_bias", "mix"})
 LEAD = 0.01  # of the drive for the resting choice of a discrete action
+
+
+class Route(NamedTuple):
+    """A linear law, drives + gains @ (state - states), at each point of a planned path."""
+
+    states: Tensor  # (T, D)
+    drives: Tensor  # (T, F), whose tanh is the unit action
+    gains: Tensor  # (T, F, D)
+
+    def scattered(self, gaps: Tensor) -> tuple[Tensor, Tensor]:
+        """The states at (T, S, D) gaps from the path, and the drives there, both flat."""
+        drives = self.drives.unsqueeze(1) + gaps @ self.gains.mT
+        return (self.states.unsqueeze(1) + gaps).flatten(0, 1), drives.flatten(0, 1)
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,7 @@ class Policy:
 
     kind: ClassVar[str]
     embeds_angles: ClassVar[bool] = True
+    takes_memory: ClassVar[bool] = True  # it can be made anew for a window of the past
     follows_plans: ClassVar[bool] = True  # flexible enough to imitate a planned trajectory
 
     def __post_init__(self) -> None:
@@ -201,6 +216,23 @@ class Policy:
             centre, slope = squash.from_tanh(around)
             wanted = centre + slope * (drives - around)
         return self.fit(parts, states, wanted, ridge)
+
+    def hold(
+        self, state: Tensor, drive: Tensor, gains: Tensor, scale: Tensor, rng: np.random.Generator
+    ) -> Tensor:
+        """(C, P) parameters for linear laws about one state, with (C, F, D) gains."""
+        gaps = (
+            0.2 * scale * scale.new_tensor(rng.normal(size=(2 * self.basis_size + 8, len(state))))
+        )
+        parts = self.start(state + 5 * gaps, rng)
+        return self.imitate(parts, state + gaps, drive + gaps @ gains.mT, around=drive)
+
+    def track(self, route: Route, rng: np.random.Generator) -> Tensor:
+        """(C, P) parameters that follow a route, which ends at the state to hold."""
+        scale = spread(self.space.difference(route.states, route.states[-1]))
+        normal = scale.new_tensor(rng.normal(size=(len(route.states), SAMPLES, len(scale))))
+        states, drives = route.scattered(SCATTER * scale * normal)
+        return self.imitate(self.start(route.states, rng), states, drives[None])
 
     def fit(self, parts: Parts, states: Tensor, drives: Tensor, ridge: float) -> Tensor:
         """(C, P) parameters whose own drives are nearest to (C, N, F) `drives`."""

@@ -18,6 +18,7 @@ class Greedy(RBF):
     bias: bool = False
     levels: int = 11  # along each action
     kind = "greedy"
+    takes_memory = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -38,6 +38,7 @@ class TorchPolicy(Policy):
     tensors: dict[str, list[int]] = field(default_factory=dict)  # the parameters' shapes, by name
     initial: list[float] = field(default_factory=list, repr=False)  # the weights as given
     kind = "torch"
+    takes_memory = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field,
 from nuqups.errors import InputError, require_choice
 
 MAX_STEPS = 1_000_000  # in an episode
+MAX_MEMORY, MAX_DELAY = 12, 30
 
 
 def _ordered(pair: list[float]) -> list[float]:
@@ -103,6 +104,13 @@ class TaskSettings(Section):
     sine_cosine: dict[Name, list[Name]] | None = setting("pairs by angle", "{theta: [sin, cos]}")
     ignore: list[Name] | None = setting("a list of names", "[clock]")
     velocities: dict[Name, Name] | None = setting("names by position", "{x: x_dot}")
+    positions: list[Name] | None = setting("a list of names", "[arm, pole]")
+    memory: Annotated[int, Field(ge=0, le=MAX_MEMORY)] | None = setting(
+        f"a whole number of steps from 0 to {MAX_MEMORY}", "3"
+    )
+    delay: Annotated[int, Field(ge=0, le=MAX_DELAY)] | None = setting(
+        f"a whole number of steps from 0 to {MAX_DELAY}", "1"
+    )
 
     horizon: Steps | None = setting(f"a whole number from 1 to {MAX_STEPS}", "40")
     action_repeat: Steps | None = setting(f"a whole number from 1 to {MAX_STEPS}", "2")

@@ -41,6 +41,8 @@ class Task:
     positions: Sequence[str] = ()  # a mechanism's coordinates whose velocities are not measured
     memory: int | None = None  # past steps that the model and the policy see; by default found
     delay: int | None = None  # steps before an action takes effect; by default found
+    setpoints: Mapping[str, Sequence[float]] = field(default_factory=dict)  # state: its range
+    max_change: Mapping[str, float] = field(default_factory=dict)  # action: the most in a step
     rest: Mapping[str, float] = field(default_factory=dict)  # the action that leaves it at ease
     dt: float | None = None  # seconds between decisions
     time: str | bool | None = None  # the header of a log's time column; false for none
@@ -60,6 +62,17 @@ class Task:
             low, high = self.space.low[index], self.space.high[index]
             require(low <= value <= high, f"task.rest.{name} must be from {low} to {high}")
         parse_columns(self.columns, self.space.observations, self.space.actions)
+        for name in self.positions:
+            require_choice("state in task.positions", name, self.space.states)
+            require(
+                name not in {*self.velocities, *self.velocities.values()},
+                f"task.positions is for coordinates without a measured velocity, but {name} is "
+                "in task.velocities too",
+            )
+        require(
+            not self.positions or self.memory != 0,
+            "task.positions needs a task.memory of at least 1, to find the velocities",
+        )
         both = set(self.velocities) & set(self.velocities.values())
         require(not both, f"velocities: {sorted(both)} cannot be both position and velocity")
         for name, pair in self.limits.items():
@@ -71,6 +84,11 @@ class Task:
     def steps(self) -> int:
         """How far a model looks ahead."""
         return min(self.horizon, self.lookahead or self.horizon)
+
+    @property
+    def needs_memory(self) -> bool:
+        """Whether it declares that the present observation is not the whole state."""
+        return bool(self.positions or self.memory or self.delay)
 
     def objective(self) -> tuple[Start, Reward]:
         """The start and reward, or an error that names what a model-based agent lacks."""
@@ -97,15 +115,19 @@ class Task:
                 return name
         return None
 
+    def margins(self, state: Tensor) -> list[Tensor]:
+        """For each limited state, the share of the way from the start to a limit that is left."""
+        margins = []
+        for name, (low, high) in self.limits.items():
+            index = self.space.index(name)
+            home, value = self.objective()[0].mean[index], state[..., index]
+            margins.append(((value - low) / (home - low)).minimum((high - value) / (high - home)))
+        return margins
+
     def survival(self, state: Tensor) -> Tensor:
         """1 well inside the limits and 0 well outside them."""
         alive = torch.ones_like(state[..., 0])
-        for name, (low, high) in self.limits.items():
-            index = self.space.index(name)
-            home = self.objective()[0].mean[index]
-            margin = torch.minimum(
-                (state[..., index] - low) / (home - low), (high - state[..., index]) / (high - home)
-            )
+        for margin in self.margins(state):
             alive = alive * torch.sigmoid(margin / LIMIT_SOFTNESS)
         return alive
 

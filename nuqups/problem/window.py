@@ -1,7 +1,9 @@
 """The state of a system with memory: its newest reading, and copies of what came before."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,11 +19,17 @@ class Window:
     Within each part the newest comes first. Only the system's state is ever predicted.
     """
 
-    system: Space
+    system: Space = field(compare=False)
     changes: int = 0
     actions: int = 0
     setpoints: tuple[str, ...] = ()
     max_change: tuple[float, ...] = ()  # of each action in a step; it needs `actions`
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Window":
+        """The inverse of `dataclasses.asdict`, through JSON too."""
+        setpoints, most = tuple(values["setpoints"]), tuple(values["max_change"])
+        return cls(Space(**values["system"]), values["changes"], values["actions"], setpoints, most)
 
     @property
     def plain(self) -> bool:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -71,6 +72,8 @@ class Propagator(ABC):
         ...         return nuqups.Particles(16).objective(loop, around, seed)
         >>> nuqups.train(task="mountain_car", rule=Few())
     """
+
+    takes_memory: ClassVar[bool] = False  # it works on a loop whose states are windows
 
     @abstractmethod
     def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:

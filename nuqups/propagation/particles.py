@@ -1,8 +1,9 @@
 """Sampled trajectories, with the same quasi-random numbers for every policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,8 @@ from nuqups.problem.arrays import sobol
 from nuqups.problem.task import Task
 from nuqups.propagation.base import Distribution, Objective, Propagator
 from nuqups.propagation.memory import require_memory
+
+DRAWN = 2.0  # times the posterior's sd: pruning leaves it too narrow away from the data
 
 
 @dataclass(frozen=True)
@@ -28,27 +31,26 @@ class ParticleObjective(Objective):
 
     `persistence` is the correlation between a particle's model errors at successive steps. The
     propagators all take it as 0, as the paper does; but a wrong model stays wrong, so a search
-    for robust policies raises it.
+    for robust policies raises it. A model with uncertain weights then draws them for each particle.
     """
 
     def __init__(self, loop: ClosedLoop, count: int, seed: int, persistence: float = 0.0) -> None:
-        self.loop = loop
-        size, steps = loop.size, loop.task.steps
-        levels = sobol(count, size * (1 + 2 * steps), seed, loop.device)
+        size, steps, own = loop.size, loop.task.steps, len(loop.dynamics.sensor_sd)
+        levels = sobol(count, size + 2 * steps * own, seed, loop.device)
         self.starts = loop.start.quantile(levels[:, :size])
-        noise = torch.special.ndtri(levels[:, size:]).view(count, steps, 2, size)
-        self.sensor = (noise[:, :, 0] * loop.dynamics.sensor_sd).transpose(0, 1).contiguous()
-        self.process = noise[:, :, 1].transpose(0, 1).contiguous()
+        normal = torch.special.ndtri(levels[:, size:]).view(count, steps, 2, own).transpose(0, 2)
         if persistence:
-            exact = loop.task.velocities  # a position follows its velocity without doubt
-            kept = levels.new_tensor(
-                [persistence * (n not in exact) for n in loop.task.space.states]
+            rng = np.random.default_rng(seed)
+            drawn = loop.dynamics.drawn(
+                lambda n: levels.new_tensor(rng.normal(0, DRAWN, (count, n)))
             )
-            for before, after in pairwise(self.process):
-                after.mul_((1 - kept.square()).sqrt()).addcmul_(kept, before)
+            if drawn is loop.dynamics:
+                _correlate(normal[1], loop, persistence)
+            loop = replace(loop, dynamics=drawn)
+        self.loop, (self.sensor, self.process) = loop, loop.noise(normal)
 
     def paths(self, parameters: Tensor) -> Paths:
-        loop, law = self.loop, self.loop.policy.bind(parameters)
+        loop, law = self.loop, self.loop.law(parameters)
         states, actions = [self.starts.expand(*parameters.shape[:-1], -1, -1)], []
         for sensor, process in zip(self.sensor, self.process, strict=True):
             action, mean, variance = loop.step(law, states[-1], sensor)
@@ -69,6 +71,13 @@ class ParticleObjective(Objective):
         return [Distribution(states, alive / len(alive)) for states, alive in pairs]
 
 
+def _correlate(normal: Tensor, loop: ClosedLoop, persistence: float) -> None:
+    exact = loop.task.velocities  # a position follows its velocity without error
+    kept = normal.new_tensor([persistence * (n not in exact) for n in loop.window.system.states])
+    for before, after in pairwise(normal):
+        after.mul_((1 - kept.square()).sqrt()).addcmul_(kept, before)
+
+
 @dataclass(frozen=True)
 class Particles(Propagator):
     """Predicts with sampled trajectories.
@@ -81,6 +90,7 @@ class Particles(Propagator):
     """
 
     count: int = 128
+    takes_memory = True
 
     def __post_init__(self) -> None:
         require_count("the particle count", self.count)

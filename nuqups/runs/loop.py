@@ -12,7 +12,6 @@ import gymnasium
 
 from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.errors import InputError, require, require_count
-from nuqups.policies.controller import Controller
 from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
@@ -85,7 +84,9 @@ class Run:
             return None
         # The stored parameters are the ones that ran, even if this machine would ask for others.
         trial = self.agent.ask() if origin.asked else Trial(self.agent.recommend())
-        return replace(trial, controller=Controller(trial.controller.policy, origin.parameters))
+        if len(origin.parameters) != trial.controller.policy.length:  # it had another memory
+            return None
+        return replace(trial, controller=trial.controller.with_parameters(origin.parameters))
 
     def _learn(self, batch: Batch, test: Callable[[int], Metrics]) -> list[Line]:
         before = self.history[-1] if self.history else {"env_steps": 0, "cpu_seconds": 0.0}
@@ -104,7 +105,9 @@ class Run:
                 **({"failure": episode.failure} if episode.failure else {}),
                 **({"limit": episode.limit} if episode.limit else {}),
             }
-            lines.append(line | {k: v if math.isfinite(v) else None for k, v in learned.items()})
+            line |= {k: v if math.isfinite(v) else None for k, v in learned.items()}
+            lines.append(line)
+        lines[-1] |= self.agent.findings()
         policy = self.agent.recommend().to_dict()
         seconds = before["cpu_seconds"] + time.process_time() - self._clock
         lines = [line | {"cpu_seconds": seconds} for line in lines]

@@ -24,7 +24,11 @@ PARTS = {
         "stroud": "nuqups.propagation.quadrature.composed:stroud",
         "custom": "nuqups.propagation.quadrature.composed:composed",
     },
-    "model": {"gp": "nuqups.models.by_name:gp"},
+    "model": {
+        "auto": "nuqups.models.auto:AutoModel",
+        "gp": "nuqups.models.by_name:gp",
+        "mechanics": "nuqups.models.mechanics.model:MechanicsModel",
+    },
 }
 NAMING_KEYS = ("kind", "_target_")
 

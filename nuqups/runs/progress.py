@@ -13,7 +13,9 @@ SHOWN = {
     "return": "return {:.4g}",
     "failure": "FAILED ({})",
     "limit": "ENDED at the limit of {}",
+    "model": "model: {}",
     "predicted_return": "next predicted {:.4g}",
+    "predicted_return_low": "a return between {:.4g} and {predicted_return_high:.4g}",
     "eval_return": "test return {:.4g}",
     "eval_success": "success {:.0%}",
     "eval_failures": "{} tests FAILED",
@@ -26,7 +28,9 @@ LINE_PAUSE, FIGURE_PAUSE = 1.0, 15.0  # seconds; drawing a figure takes about as
 
 def describe_line(metrics: Mapping[str, Any]) -> str:
     return ", ".join(
-        form.format(metrics[k]) for k, form in SHOWN.items() if metrics.get(k) is not None
+        form.format(metrics[k], **metrics)
+        for k, form in SHOWN.items()
+        if metrics.get(k) is not None
     )
 
 

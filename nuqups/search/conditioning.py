@@ -7,6 +7,7 @@ from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.rewards import Reward, SaturatingReward
+from nuqups.problem.windowed import unwindowed
 
 MODERATE = 0.05, 20.0  # ranges of the reward for which the search's constants are tuned
 
@@ -25,20 +26,21 @@ class Rescaled(Reward):
 
 
 def conditioned(loop: ClosedLoop, seen: Tensor) -> ClosedLoop:
-    if isinstance(loop.reward, SaturatingReward):
+    task, states = unwindowed(loop.task), [seen[:, loop.window.parts[0]]]
+    reward, seen = task.objective()[1], states[0]
+    if isinstance(reward, SaturatingReward):
         return loop
-    task, states = loop.task, [seen]
     for name, pair in task.limits.items():
         for limit in pair:
             states.append(seen.clone())
             states[-1][:, task.space.index(name)] = limit
     places = torch.stack(states)
     idle = task.space.action(places.new_zeros(*places.shape[:-1], len(task.space.actions)))
-    rewards = loop.reward(places, idle).nan_to_num(0.0, 0.0, 0.0)
+    rewards = reward(places, idle).nan_to_num(0.0, 0.0, 0.0)
     # An ended episode earns 0, which must not beat going on.
     floor = min(rewards.min().item(), 0.0) if task.limits else 0.0
     size = (rewards[0].max() - rewards[0].min()).item()
     unit = size / min(max(size, MODERATE[0]), MODERATE[1]) if size else 1.0
     if (floor, unit) == (0.0, 1.0):
         return loop
-    return replace(loop, task=replace(task, reward=Rescaled(loop.reward, floor, unit)))
+    return replace(loop, task=replace(task, reward=Rescaled(reward, floor, unit)))

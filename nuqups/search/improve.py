@@ -15,15 +15,17 @@ from nuqups.propagation.base import Propagator
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.search.ascent import climb_noisy, climb_smooth
 from nuqups.search.conditioning import conditioned
+from nuqups.search.equilibrium import Equilibrium, find_equilibrium
 from nuqups.search.evolution import breed
 from nuqups.search.guesses import balancing_guesses, planned_guesses
-from nuqups.search.screening import sampled, score, screen
-
-PLANS, PLAN_ITERATIONS = 24, 6
-BREEDING, NEEDLE_BREEDING = (128, 4), (1024, 10)  # guesses of each kind, and rounds
-FINALISTS, ROBUST_PARTICLES, ROBUST_STEPS = 3, 32, 10
-SMOOTH_STEPS, NOISY_STEPS = 10, 4
-PROMISE = 0.05  # the share of the return by which a doubtful policy must lead to earn a trial
+from nuqups.search.holding import best_regulators, spectral_radius
+from nuqups.search.ilqr import optimise
+from nuqups.search.linearisation import drive_action
+from nuqups.search.plan_cost import PlanCost
+from nuqups.search.sampling import sampled_plans
+from nuqups.search.scales import is_wide, state_scale
+from nuqups.search.screening import AFTERWARDS, Robust, score, screen
+from nuqups.search.tracking import routes
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,44 @@ class Search:
 
     Args:
         effort: Scales the work.
+        plans: How many are sought from a narrow start, each by its own population of samples.
+        samples: In each population.
+        rounds: Of the cross-entropy method.
+        iterations: Of iLQR, at each stage of a plan.
+        starts: How many plans are made for a wide start.
+        regulators: How many LQR weights are tried in each of two rounds.
+        generations: Of the evolution of a linear policy.
+        population: Its first guesses of each kind.
+        robust_steps: Of the climb on particles whose model errors persist.
+        steps: Of the climb on the agent's own propagator.
+        promise: The share of the return by which an uncertain policy must lead to earn a trial.
+        enough: A policy within this share of its plan's return is not climbed any further.
 
     Example:
         >>> nuqups.train(task="cart_pole", search=nuqups.Search(effort=2))
     """
 
     effort: float = 1.0
+    plans: int = 12
+    samples: int = 48
+    rounds: int = 10
+    iterations: int = 6
+    starts: int = 24
+    regulators: int = 48
+    generations: int = 4
+    population: int = 128
+    robust_steps: int = 10
+    steps: int = 10
+    promise: float = 0.05
+    enough: float = 0.02
 
     def __post_init__(self) -> None:
-        valid = isinstance(self.effort, int | float) and 0 < self.effort < math.inf
-        require(valid, f"agent.effort must be a positive number, not {self.effort!r}")
+        for name, value in vars(self).items():
+            valid = isinstance(value, int | float) and 0 < value < math.inf
+            require(valid, f"the search's {name} must be a positive number, not {value!r}")
+
+    def scaled(self, count: float) -> int:
+        return math.ceil(self.effort * count)
 
     def improve(
         self,
@@ -52,77 +82,119 @@ class Search:
         rng: np.random.Generator,
     ) -> tuple[Tensor, Tensor]:
         """The parameters to recommend, and those to try next. `seen` are (N, D) real states."""
-        return _Round(conditioned(loop, seen), seen, rng, self.effort).improve(previous, propagator)
+        return _Round(self, conditioned(loop, seen), seen, rng).improve(previous, propagator)
 
 
-@dataclass(frozen=True)
 class _Round:
-    loop: ClosedLoop
-    seen: Tensor  # (N, D) real states, which give every quantity its scale
-    rng: np.random.Generator
-    effort: float = 1.0
+    def __init__(
+        self, search: Search, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator
+    ) -> None:
+        self.search, self.loop, self.seen, self.rng = search, loop, seen, rng
+        start_sd = seen.new_tensor(loop.start.sd)
+        self.scale = state_scale(loop, seen)
+        self.goal: Equilibrium | None = None
+        # A state that differs between starts and then never changes, such as a goal's place.
+        idle = loop.task.space.action(seen.new_zeros(len(seen), len(loop.task.space.actions)))
+        _, mean, variance = loop.step(lambda _: idle, seen)
+        self.least_variance = variance.quantile(0.1, dim=0)[loop.window.parts[0]]
+        fixed = ((mean - seen).abs().amax(0) < 1e-6 * start_sd).any()
+        if loop.task.target is not None or not fixed:
+            self.goal = find_equilibrium(loop, seen, self.scale, rng)
+            self.scale = state_scale(loop, seen, self.goal.state)
+        self.wide = is_wide(loop, seen) or bool(fixed)
+        self.ideal = math.inf  # the score of a policy that loses nothing of the best plan
 
     def improve(self, previous: Tensor, propagator: Propagator) -> tuple[Tensor, Tensor]:
-        """The parameters to recommend, and those to try next."""
         candidates = torch.cat([previous[None], self._guesses(previous)])
-        robust = self._most_robust(candidates)
-        best = self._climb(robust, propagator)
+        best = self._climbed(candidates, propagator)
         return best, self._most_promising(best, candidates)
 
-    def _scaled(self, count: int) -> int:
-        return math.ceil(self.effort * count)
-
-    def _hopeful(self) -> ParticleObjective:
+    def _optimistic(self) -> ParticleObjective:
         """Returns as they would be if the model knew every place as well as its best-known ones."""
-        loop, space = self.loop, self.loop.task.space
-        idle = space.action(self.seen.new_zeros(len(self.seen), len(space.actions)))
-        variance = loop.dynamics(self.seen, idle)[1].quantile(0.1, dim=0)
-        wide = (self.seen.new_tensor(loop.start.sd) > 0.3 * spread(self.seen)).any()
-        trusted = replace(loop, dynamics=MeanDynamics(loop.dynamics, variance))
-        return ParticleObjective(trusted, 16 if wide else 4, draw_seed(self.rng))
+        trusted = replace(self.loop, dynamics=MeanDynamics(self.loop.dynamics, self.least_variance))
+        return ParticleObjective(trusted, 16 if self.wide else 4, draw_seed(self.rng))
 
     def _guesses(self, previous: Tensor) -> Tensor:
-        loop, seen, rng, target = self.loop, self.seen, self.rng, self.loop.task.target
-        if loop.policy.follows_plans:
-            planned = planned_guesses(loop, seen, PLANS, self._scaled(PLAN_ITERATIONS), rng)
-            if target is None:
-                return planned
-            return torch.cat([planned, balancing_guesses(loop, seen, 8, rng)])
-        # A linear law cannot follow a plan. One that both swings up and holds is a needle.
+        search, loop, goal, rng = self.search, self.loop, self.goal, self.rng
+        if not loop.policy.follows_plans:
+            return self._evolved(previous)
+        if goal is None:
+            iterations = search.scaled(search.iterations)
+            return planned_guesses(loop, self.seen, None, search.starts, iterations, rng)
+        holders = best_regulators(loop, goal, self.scale, search.scaled(search.regulators), 3, rng)
+        holding = torch.cat(
+            [
+                loop.policy.hold(goal.state, goal.drive, holders.gains, self.scale, rng),
+                balancing_guesses(loop, goal, self.scale, 32, rng),
+            ]
+        )
+        iterations = search.scaled(search.iterations)
+        if self.wide:
+            planned = planned_guesses(loop, self.seen, goal.state, search.starts, iterations, rng)
+            return torch.cat([holding, planned])
+        start = self.seen.new_tensor(loop.start.mean)
+        cost = PlanCost.varied(loop, self.scale, goal.state, search.plans, rng)
+        held = loop.reward(goal.state, drive_action(loop, goal.drive))
+        if cost.distance(start) < 0.1:
+            self.ideal = (1 + AFTERWARDS) * loop.task.steps * held.item()
+            return holding
+        cost, plans = sampled_plans(cost, start, search.samples, search.scaled(search.rounds), rng)
+        for pull in (10.0, 300.0, 3000.0):
+            plans = optimise(replace(cost, pull=pull + 0 * cost.pull), plans, iterations)
+        assert cost.ends is not None
+        earned = loop.reward(plans.states[1:], drive_action(loop, plans.drives))
+        missed = ((held - earned) * cost.running(len(earned))).sum(0)
+        arrived = cost.distance(plans.states[-1]) < 0.01
+        if arrived.any():
+            self.ideal = ((1 + AFTERWARDS) * loop.task.steps * held - missed[arrived].min()).item()
+        found = routes(loop, plans, cost.ends, goal, holders, self.scale)
+        return torch.cat([holding, *(loop.policy.track(route, rng) for route in found)])
+
+    def _evolved(self, previous: Tensor) -> Tensor:
+        """A linear law cannot follow a plan. One that both swings up and holds is a needle."""
+        search, loop, goal, rng = self.search, self.loop, self.goal, self.rng
         needle = loop.size > 2 and not loop.task.limits
-        count, rounds = NEEDLE_BREEDING if needle else BREEDING
-        count, fitness = self._scaled(count), self._hopeful()
-        population = [previous[None], loop.policy.random(seen, count, rng)]
-        if target is not None:
-            population.append(balancing_guesses(loop, seen, count, rng))
-        if target is not None and needle:
-            # One path starts on the target: a law that cannot hold it is a dead end.
-            fitness.starts[-1] = seen.new_tensor(loop.task.space.vector(target, 0.0))
-        return breed(fitness, torch.cat(population), seen, rounds, rng)
+        count, fitness = search.scaled(search.population * (8 if needle else 1)), self._optimistic()
+        population = [previous[None], loop.policy.random(self.seen, count, rng)]
+        if goal is not None:
+            population.append(balancing_guesses(loop, goal, spread(self.seen), count, rng))
+        if goal is not None and needle:
+            fitness.starts[-1] = goal.state  # a law that cannot hold the target is a dead end
+        generations = math.ceil(search.generations * (2.5 if needle else 1))
+        return breed(fitness, torch.cat(population), self.seen, generations, rng)
 
-    def _most_robust(self, candidates: Tensor) -> Tensor:
-        """Screen and climb on particles whose model errors persist. The first is always in."""
-        loop, steps = self.loop, self._scaled(ROBUST_STEPS)
-        finalists = screen(loop, candidates, FINALISTS, 16, self.rng)
-        particles = sampled(loop, ROBUST_PARTICLES, self.rng)
-        climbed = climb_noisy(particles, finalists, loop.policy.size, steps, rate=0.03)
-        return screen(loop, torch.cat([climbed, finalists[:1], candidates[:1]]), 1, 128, self.rng)[
-            0
-        ]
-
-    def _climb(self, start: Tensor, propagator: Propagator) -> Tensor:
-        objective = propagator.objective(self.loop, start, draw_seed(self.rng))
-        size = self.loop.policy.size
+    def _climbed(self, candidates: Tensor, propagator: Propagator) -> Tensor:
+        """Screen, climb on particles whose model errors persist, and climb on the propagator."""
+        search, loop, rng, size = self.search, self.loop, self.rng, self.loop.policy.size
+        finalists = screen(loop, candidates, 6, 4 if len(candidates) > 100 else 16, rng)
+        finalists, best = self._ranked(torch.cat([finalists, candidates[:1]]))
+        if best >= self.ideal - search.enough * abs(self.ideal):
+            return finalists[0]
+        steps = search.scaled(search.robust_steps)
+        climbed = climb_noisy(Robust(loop, 32, rng), finalists[:3], size, steps, rate=0.03)
+        start = self._ranked(torch.cat([climbed, finalists[:1]]))[0][0]
+        objective = propagator.objective(loop, start, draw_seed(rng))
         if objective.exact_gradient:
-            top = climb_smooth(objective, start, size, self._scaled(SMOOTH_STEPS), reach=1.0)
+            top = climb_smooth(objective, start, size, search.scaled(search.steps), reach=1.0)
         else:
-            top = climb_noisy(objective, start, size, self._scaled(NOISY_STEPS), rate=0.01)
-        return objective.settle(start, top)
+            top = climb_noisy(objective, start, size, search.scaled(0.4 * search.steps), rate=0.01)
+        return self._ranked(torch.stack([objective.settle(start, top), start]))[0][0]
+
+    def _ranked(self, candidates: Tensor) -> tuple[Tensor, float]:
+        """Best first, and the best score. A slow instability shows in no prediction, so it costs."""
+        loop, goal = self.loop, self.goal
+        scores = score(Robust(loop, 128, self.rng), candidates)
+        if goal is not None:
+            radius = spectral_radius(loop, candidates, goal, self.scale)
+            unstable = radius ** (10 * loop.task.horizon) > 2
+            scores = scores - unstable * self.search.promise * scores.abs()
+        order = scores.argsort(descending=True, stable=True)
+        return candidates[order], scores[order[0]].item()
 
     def _most_promising(self, best: Tensor, candidates: Tensor) -> Tensor:
-        """`best`, unless only the model's doubt holds a clearly better policy back."""
-        hopes = score(self._hopeful(), torch.cat([best[None], candidates]))
-        near_top = hopes >= hopes.max() - PROMISE * hopes.max().abs()
+        """`best`, unless only the model's uncertainty holds a clearly better policy back."""
+        hopes = score(self._optimistic(), torch.cat([best[None], candidates]))
+        near_top = hopes >= hopes.max() - self.search.promise * hopes.max().abs()
         if near_top[0] or not near_top.any():
             return best
-        return screen(self.loop, candidates[near_top[1:]], 1, 64, self.rng)[0]
+        return screen(self.loop, candidates[near_top[1:]], 1, 16, self.rng)[0]

@@ -1,5 +1,8 @@
 """Ranking many policies cheaply: each round gives fewer of them more particles."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,10 +14,32 @@ from nuqups.propagation.particles import ParticleObjective
 BATCH = 4096  # trajectories at a time, to bound the memory
 FINAL_PARTICLES, CUT = 64, 4
 PERSISTENCE = 0.9  # of a model's errors from step to step
+OVERTIME, AFTERWARDS = 0.3, 1.0  # horizons: how long paths go on past the end, and what that counts
 
 
-def sampled(loop: ClosedLoop, count: int, rng: np.random.Generator) -> ParticleObjective:
-    return ParticleObjective(loop, count, draw_seed(rng), PERSISTENCE)
+class Robust(ParticleObjective):
+    """The return under model errors that persist, plus what a policy would go on to earn.
+
+    A controller is used for longer than it is trained, so one that is about to fall must lose.
+    """
+
+    def __init__(self, loop: ClosedLoop, count: int, rng: np.random.Generator) -> None:
+        self.steps = loop.task.steps
+        longer = self.steps + math.ceil(OVERTIME * self.steps)
+        task = replace(loop.task, horizon=longer, lookahead=None)
+        super().__init__(replace(loop, task=task), count, draw_seed(rng), PERSISTENCE)
+
+    def rewards(self, parameters: Tensor) -> Tensor:
+        """(T, ..., particles). Where a wild model ran off, they are the worst of the others."""
+        rewards = self.paths(parameters).rewards
+        worst = rewards.detach().nan_to_num(0.0, 0.0, 0.0).min().clamp_max(0)
+        return rewards.where(rewards.isfinite(), worst)
+
+    def __call__(self, parameters: Tensor) -> Tensor:
+        rewards = self.rewards(parameters).mean(-1)
+        return rewards[: self.steps].sum(0) + AFTERWARDS * self.steps * rewards[self.steps :].mean(
+            0
+        )
 
 
 @torch.no_grad()
@@ -28,9 +53,9 @@ def screen(
 ) -> Tensor:
     """The best `keep` candidates, best first, starting with `particles` for each."""
     while True:
-        scores = score(sampled(loop, particles, rng), candidates)
+        scores = score(Robust(loop, particles, rng), candidates)
         last = particles >= FINAL_PARTICLES
-        count = keep if last else max(2 * keep, len(candidates) // (2 * CUT))
+        count = keep if last else max(2 * keep, len(candidates) // CUT)
         candidates = candidates[scores.argsort(descending=True, stable=True)[:count]]
         if last:
             return candidates

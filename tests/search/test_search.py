@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import scipy.linalg
@@ -10,9 +8,12 @@ from nuqups.policies.controller import make_policy
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.search.ascent import climb_noisy, climb_smooth
-from nuqups.search.ilqr import Planner
+from nuqups.search.equilibrium import Equilibrium
+from nuqups.search.guesses import growing_plans
+from nuqups.search.ilqr import improvement
 from nuqups.search.improve import Search
-from nuqups.search.lqr import balancing_laws
+from nuqups.search.lqr import regulators
+from nuqups.search.plan_cost import PlanCost
 from tests.systems import Analytic, task_of, tensor
 
 A, B = np.array([[1.05, 0.1], [0.2, 1.0]]), np.array([[0.0], [0.5]])
@@ -28,28 +29,21 @@ def riccati_gain(weights, effort):
     return -np.linalg.solve(effort + B.T @ value @ B, B.T @ value @ A)
 
 
-def test_balancing_gains_solve_the_riccati_equation():
-    class Fixed:
-        def normal(self, mean, sd, shape):
-            return np.log10([[3.0, 0.5]])
-
-        def uniform(self, low, high, shape):
-            return 0.0
-
-    _, gains = balancing_laws(loop_of(task_of(2)), tensor([0, 0]), tensor([1, 1]), 1, Fixed())
-    np.testing.assert_allclose(gains[0], riccati_gain([3.0, 0.5], 1.0), rtol=1e-8)
+def test_regulators_solve_the_riccati_equation_in_any_units():
+    origin, scale = Equilibrium(tensor([0, 0]), tensor([0])), tensor([2, 0.1])
+    found = regulators(loop_of(task_of(2)), origin, scale, tensor([[3.0, 0.5]]) * scale**2)
+    np.testing.assert_allclose(found.gains[0], riccati_gain([3.0, 0.5], 1.0), rtol=2e-3)
 
 
 def test_the_planner_finds_the_lqr_solution_of_a_linear_problem():
     task = task_of(2, horizon=60, reward={"kind": "quadratic", "weights": {"x0": 2, "x1": 1}})
-    planner = Planner(
-        loop_of(task), tensor([[0.01, -0.01]] * 4), tensor([1, 1]), np.random.default_rng(0)
-    )
-    plans = planner.plan(8)
-    plans = replace(plans, gains=planner.gains(plans, 1.0))
-    for index, effort in enumerate(planner.effort.tolist()):
+    rng = np.random.default_rng(0)
+    cost = PlanCost.varied(loop_of(task), tensor([1, 1]), None, 4, rng)
+    plans = growing_plans(cost, tensor([[0.01, -0.01]] * 4), 8, rng)
+    gains = improvement(cost, plans, 0 * cost.effort)[1]
+    for index, effort in enumerate(cost.effort.tolist()):
         gain = riccati_gain([2, 1], effort)
-        np.testing.assert_allclose(plans.gains[0, index], gain, rtol=0.01)
+        np.testing.assert_allclose(gains[0, index], gain, rtol=0.01)
         np.testing.assert_allclose(plans.drives[0, index], gain @ [0.01, -0.01], atol=2e-4)
 
 

@@ -1,7 +1,7 @@
 # @package _global_
 defaults:
   - override /rule: lattice
-  - override /model: gp
+  - override /model: auto
 
 agent:
   kind: nuqups

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - override /model: gp
+  - override /model: auto
 
 agent:
   kind: particles

@@ -20,11 +20,11 @@ from nuqups.problem.window import Window
 @dataclass(frozen=True)
 class Tuning:
     rows: int = 900  # The most that a fit uses.
-    iterations: int = 60  # Gauss-Newton steps at most.
-    unpruned: int = 12  # Of those, how many come before any term is pruned.
+    unpruned: int = 30  # Gauss-Newton steps at most, before any term is pruned.
+    iterations: int = 30  # And while terms are pruned.
     decay: float = 0.3  # A weight's prior sd falls by this for each order of its basis function.
-    price: float = 1.5  # A term stays only if it explains this many times what chance would.
-    dead: float = 1e-4  # A term is dropped once its prior sd is this share of its first one.
+    price: float = 5.0  # A term stays only if it explains this many times what chance would.
+    dead: float = 1e-3  # A term is dropped once its prior sd is this share of its first one.
     outlier: float = 3.0  # Errors beyond this many times the usual one count less and less.
     friction_width: float = 0.05  # Dry friction's first width, as a share of the usual speed.
     turn: float = 0.6  # The most radians that an angle moves in one substep of the integration.
@@ -33,16 +33,26 @@ class Tuning:
 TUNING = Tuning()
 
 
-def fit_mechanism(task: Task, data: Transitions, window: Window, delay: int = 0) -> Mechanism:
+def fit_mechanism(
+    task: Task, data: Transitions, window: Window, delay: int = 0
+) -> tuple[Mechanism, float]:
+    """The posterior, and the mean log of the errors' sd: the lower, the better the delay."""
     data = data.sampled_runs(window.space, TUNING.rows)
     fit = _Fit(Coordinates.of(task, data, window, delay), data)
+    for iteration in range(TUNING.unpruned):
+        gain = fit.improve()
+        if iteration >= 8 and gain < 1:
+            break
+        if iteration % 3 == 2:
+            fit.retime()
+    fit.pin_masses()
     for iteration in range(TUNING.iterations):
         gain = fit.improve()
-        if iteration >= TUNING.unpruned and not fit.prune() and gain < 0.1:
+        if not fit.prune() and gain < 0.3:
             break
-        if iteration in (5, TUNING.unpruned - 1):
+        if iteration == 5:
             fit.retime()
-    return fit.result()
+    return fit.result(), (fit.noise * fit.coordinates.fitted_units.abs().T).log().mean().item()
 
 
 class _Fit:
@@ -118,7 +128,7 @@ class _Fit:
     def _jacobian(self, system: Lagrangian, stages: list[Stage]) -> Tensor:
         """(N, n, P) slopes of the predictions: -M⁻¹ times the regressor, each a mean of stages."""
         size, count = self.dictionary.size, len(self.values)
-        products = sum(stage.products() for stage in stages) / len(stages)
+        products = torch.stack([stage.products() for stage in stages]).mean(0)
         picked = products[self.factor * len(self.functions) + self.function]
         regressor = picked.new_zeros(size * count, len(self.data))
         regressor.index_add_(0, self.row * count + self.term, self.coefficient[:, None] * picked)
@@ -139,7 +149,7 @@ class _Fit:
         trust = 1 / (errors / (TUNING.outlier * usual)).square().amax(-1, True).clamp_min(1)
         waves = transform(trust * errors)
         self.levels = self.spectrum.levels(waves.square() + self.posterior_power, self.levels, 8)
-        noise = (self.spectrum.shapes @ self.levels).sqrt()
+        self.noise = noise = (self.spectrum.shapes @ self.levels).sqrt()
         slopes = transform(trust.unsqueeze(-1) * self._jacobian(system, stages)) * self.sd
         design = (slopes / noise.unsqueeze(-1)).flatten(0, 1)
         precision = design.T @ design
@@ -165,11 +175,18 @@ class _Fit:
                 return before - after
         return 0.0
 
+    def pin_masses(self) -> None:
+        """A body that hardly acts on the others has no scale, and pruning would shrink it away."""
+        terms = self.dictionary.terms
+        own = [i for i, t in enumerate(terms) if t == Term("mass", t.row, t.row, 0) and t.row]
+        self.mean, self.sd = self.mean.clone(), self.sd.clone()
+        self.mean[own], self.sd[own] = self.values[own], 0.1 * self.values[own].abs() + 1e-3
+
     def prune(self) -> bool:
         """MacKay's relevance update, with a price on each term. True while terms still fade."""
         determined = (1 - self.root.square().sum(-1) / self.sd.square()).clamp_min(1e-12)
         sd = self.values.abs() / (TUNING.price * determined).sqrt()
-        sd = torch.where(self.prunable, sd, self.sd)
+        sd = torch.where(self.prunable, sd.minimum(30 * self.first_sd), self.sd)
         kept = sd > TUNING.dead * self.first_sd
         kept |= ~self.prunable
         fading = bool((sd < 0.9 * self.sd).any())

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-MIN_PIVOT = 1e-4  # of M's first constant: far from the data, a fitted M may not stay positive
+# Far from the data a fitted M may not stay positive, and a motion may run off. These keep it finite.
+MIN_PIVOT, MAX_SPEED = 1e-3, 300.0
 RK4 = (0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)  # each stage's time and weight
 
 
@@ -70,7 +71,9 @@ class Lagrangian:
         factors = torch.cat([products[functions:], speeds.tanh(), pushes])
         coefficients = sides.mm(basis).view(size, -1, count)
         mass, force = coefficients[:, :size], (coefficients[:, size:] * factors).sum(1, True)
-        return Stage(solve(mass, force).squeeze(1), mass, basis, factors)
+        return Stage(
+            solve(mass, force).squeeze(1).clamp(-MAX_SPEED, MAX_SPEED), mass, basis, factors
+        )
 
     def advance(self, motion: Tensor, pushes: Tensor) -> tuple[Tensor, list[Stage]]:
         """The motion one step later by Runge-Kutta, and its stages."""
@@ -82,4 +85,4 @@ class Lagrangian:
                 stages.append(self.stage(point, pushes))
                 slope = torch.cat([point[size:], stages[-1].acceleration])
                 motion = motion.add(slope, alpha=weight * step)
-        return motion, stages
+        return torch.cat([motion[:size], motion[size:].clamp(-MAX_SPEED, MAX_SPEED)]), stages

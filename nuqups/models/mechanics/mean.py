@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nuqups.models.bayesian_prior import BayesianPrior, tensors_to
 from nuqups.models.mechanics.coordinates import Coordinates
-from nuqups.models.mechanics.lagrangian import Lagrangian, solve
+from nuqups.models.mechanics.lagrangian import MAX_SPEED, Lagrangian, solve
 from nuqups.problem.window import Window
 
 
@@ -52,6 +52,7 @@ class Mechanism(BayesianPrior):
         change, stages = self.coordinates.step(self.system, state, action)
         middle = stages[len(stages) // 2]
         accelerations = solve(middle.mass, self.root @ middle.products())
+        accelerations = accelerations.clamp(-MAX_SPEED, MAX_SPEED)
         return change.T @ self._maps[0], accelerations.permute(2, 1, 0) @ self._maps[1]
 
     def state_dict(self) -> dict[str, Any]:

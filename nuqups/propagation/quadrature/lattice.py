@@ -11,7 +11,7 @@ from nuqups.policies.families import Policy
 from nuqups.problem.task import Task
 from nuqups.propagation.base import Objective, Propagator
 from nuqups.propagation.memory import require_memory
-from nuqups.propagation.particles import bytes_for_gradient
+from nuqups.propagation.particles import ParticleObjective, bytes_for_gradient
 from nuqups.propagation.quadrature.fixed import bytes_per_node
 from nuqups.propagation.quadrature.grid import POINTS, Grid
 from nuqups.propagation.quadrature.reached import Reached
@@ -35,6 +35,7 @@ class Lattice(Propagator):
     """
 
     nodes: int | None = None
+    takes_memory = True
 
     def __post_init__(self) -> None:
         if self.nodes is not None:
@@ -46,6 +47,8 @@ class Lattice(Propagator):
 
     def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:
         budget = self.budget(loop.task, loop.device)
+        if not loop.window.plain:  # paths with different pasts never meet on a node
+            return ParticleObjective(loop, min(budget, REACHED_NODES), seed)
         if _fits_grid(loop.task):
             grid = Grid(loop, around, budget, seed)
             if grid.holds(around):

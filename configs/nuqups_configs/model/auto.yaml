@@ -1,0 +1,1 @@
+kind: auto  # gp, mechanics, or a linear mean with memory: whichever forecasts best

@@ -1,0 +1,1 @@
+kind: mechanics  # for the coordinates in task.velocities or task.positions

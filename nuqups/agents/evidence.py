@@ -1,0 +1,148 @@
+"""Evidence before hope: which policy to recommend."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nuqups.closed_loop import ClosedLoop
+from nuqups.models.base import Trajectory
+from nuqups.models.transitions import Transitions
+from nuqups.policies.controller import Controller
+from nuqups.problem.windowed import unwindowed
+from nuqups.search.conditioning import conditioned
+from nuqups.search.scales import is_wide
+from nuqups.search.screening import Robust
+
+PARTICLES = 192
+LATE = 0.2  # the share of an episode, at its end, that shows whether a policy worked
+# As shares of the reward's range:
+WORKED = 0.08  # how far a real episode's end may fall short of what the new policy promises
+SAFER = 0.02  # by how much more a new policy must hold in the end, to replace one that worked
+OWN_ACTIONS = 0.1  # of the action's radius: how far logged actions may be from the policy's
+
+Tried = tuple[Controller, Trajectory | None]  # None for an episode that did not last
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """A policy's rewards on the model, (T, particles), over the horizon and for a while after."""
+
+    steps: int
+    rewards: Tensor
+
+    @property
+    def late(self) -> Tensor:
+        return self.rewards[self.steps :].mean(0)
+
+    @property
+    def worth(self) -> Tensor:
+        return self.rewards[: self.steps].mean(0) + self.late
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Tries policies on the same particles, with model errors that persist."""
+
+    loop: ClosedLoop
+    seen: Tensor
+    seed: int
+
+    @cached_property
+    def _ranking_loop(self) -> ClosedLoop:
+        return conditioned(self.loop, self.seen)
+
+    @torch.no_grad()
+    def prospect(self, controller: Controller) -> Prospect:
+        loop = self._ranking_loop.with_controller(controller)
+        particles = Robust(loop, PARTICLES, np.random.default_rng(self.seed))
+        return Prospect(
+            particles.steps, particles.rewards(self.seen.new_tensor(controller.parameters))
+        )
+
+    @cached_property
+    def _range(self) -> float:
+        """Of the reward, over the real states and a little beyond."""
+        loop, space = self._ranking_loop, self.loop.task.space
+        states = torch.cat([self.seen, 2 * self.seen - self.seen.mean(0)])
+        rewards = loop.reward(
+            states, space.action(states.new_zeros(len(states), len(space.actions)))
+        )
+        return (rewards.max() - rewards.min()).nan_to_num(0.0, 0.0).item()
+
+    def choose(
+        self, found: Controller, proven: Controller | None, tried: Sequence[Tried]
+    ) -> tuple[Controller, bool]:
+        """What to recommend, and whether that has worked on the real system."""
+        if proven is None and not any(episode for _, episode in tried):
+            return found, False
+        new, worked = self.prospect(found), [proven] if proven else []
+        for controller, episode in tried:
+            worked = [c for c in worked if not np.array_equal(c.parameters, controller.parameters)]
+            if episode is not None and self._worked(episode, new):
+                worked.append(controller)
+        if not worked:
+            return found, False
+        prospects = [self.prospect(controller) for controller in worked]
+        best = max(range(len(worked)), key=lambda index: prospects[index].worth.mean().item())
+        if self._better_untried(new, prospects[best]):
+            return found, False
+        return worked[best], True
+
+    def _worked(self, episode: Trajectory, promised: Prospect) -> bool:
+        """Whether a whole real episode ended about as well as the new policy promises to."""
+        task, (observations, actions) = unwindowed(self._ranking_loop.task), episode
+        rewards = task.objective()[1](task.space.state(observations[1:]), actions)
+        late, best = rewards[-math.ceil(LATE * len(rewards)) :].mean(), promised.late.median()
+        return bool(late >= best - WORKED * max(self._range, abs(best.item())))
+
+    def _better_untried(self, new: Prospect, old: Prospect) -> bool:
+        """Whether the model alone is evidence enough against a policy that has worked.
+
+        From one start, that takes a lower risk: a gain in speed can wait for its trial. From a
+        wide start one real episode says little, so any clear gain at no more risk will do.
+        """
+        gain, safer = new.worth - old.worth, (new.late - old.late).mean().item()
+        if not gain.mean() > 2 * gain.std() / math.sqrt(len(gain)):
+            return False
+        wide = is_wide(self.loop, self.seen)
+        return safer > (-0.25 if wide else 1.0) * SAFER * self._range
+
+    def returns(self, controller: Controller) -> tuple[Tensor, Tensor]:
+        """Each particle's return by the task's own reward, and the steps that it lasts.
+
+        Beyond the steps that the model predicts, an episode goes on as it stood at their end.
+        """
+        loop = self.loop.with_controller(controller)
+        particles = Robust(loop, PARTICLES, np.random.default_rng(self.seed))
+        with torch.no_grad():
+            paths = particles.paths(self.seen.new_tensor(controller.parameters))
+        horizon, beyond = loop.task.horizon, max(loop.task.horizon - len(paths.rewards), 0)
+        rewards, alive = paths.rewards.nan_to_num(0.0, 0.0, 0.0), paths.alive[:-1].nan_to_num(0.0)
+        total, steps = (x[:horizon].sum(0) + beyond * x[-3:].mean(0) for x in (rewards, alive))
+        return total, steps
+
+
+def seen_states(loop: ClosedLoop, episodes: Sequence[Trajectory]) -> Tensor:
+    """(N, D) real states that cover all the others, as the loop has them."""
+    window = replace(loop.window, setpoints=())
+    data = Transitions.of(window.system, episodes, window, full=False)
+    seen = data.states[data.representative(window.space)]
+    commanded = [window.system.index(name) for name in loop.window.setpoints]
+    return torch.cat([seen, seen[:, commanded]], -1)
+
+
+@torch.no_grad()
+def ran(controller: Controller, episode: Trajectory) -> bool:
+    """Whether these are the controller's own actions: a user may tell any log for a trial."""
+    (observations, actions), window = episode, controller.window
+    states = window.along(window.system.state(observations), actions)[:-1]
+    own = controller.policy(actions.new_tensor(controller.parameters), states)
+    gaps = (window.restrained(states, own) - actions) / actions.new_tensor(
+        window.system.action_radius
+    )
+    return bool(gaps.abs().mean() < OWN_ACTIONS)

@@ -1,0 +1,49 @@
+"""The interval that is printed for a policy's return, from the model and from past episodes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nuqups.problem.episode import Episode
+from nuqups.problem.task import Task
+
+TAILS = 0.02  # of the particles' returns, on each side
+# What no model knows of its own errors, as shares of the return: for any policy, and below the
+# returns of one that has not yet worked on the real system.
+SLACK, UNPROVEN = 0.01, 0.1
+
+
+@dataclass
+class TrackRecord:
+    """An environment may pay another reward than the task plans with, such as 1 for each step."""
+
+    # The sums of squares and products of (1, the task's reward, the environment's).
+    moments: list[list[float]] = field(default_factory=lambda: np.zeros((3, 3)).tolist())
+
+    def add_rewards(self, task: Task, episode: Episode) -> None:
+        assert episode.observations is not None and episode.actions is not None
+        states = torch.tensor(task.space.state(episode.observations[1:]))
+        own = task.objective()[1](states, torch.tensor(episode.actions)).numpy()
+        rows = np.column_stack([np.ones_like(own), own, episode.rewards])
+        rows = rows[np.isfinite(rows).all(1)]
+        self.moments = (self.moments + rows.T @ rows).tolist()
+
+    def _payment(self, repeat: int) -> tuple[float, float]:
+        """The environment's reward for a decision, as an offset and a multiple of the task's."""
+        moments, same = np.array(self.moments), np.array([0.0, repeat])
+        if not moments[0, 0]:
+            return 0.0, repeat
+        fitted = same + np.linalg.lstsq(moments[:2, :2], moments[:2, 2] - moments[:2, :2] @ same)[0]
+        errors = [np.r_[pair, -1] @ moments @ np.r_[pair, -1] for pair in (fitted, same)]
+        offset, multiple = fitted if errors[0] < 0.5 * errors[1] else same
+        return offset, multiple
+
+    def interval(self, returns: tuple[Tensor, Tensor], task: Task, proven: bool) -> list[float]:
+        """From particles' returns by the task's reward, and the steps that each lasts."""
+        offset, multiple = self._payment(task.action_repeat)
+        paid = multiple * returns[0] + offset * returns[1]
+        low, high = paid.quantile(paid.new_tensor([TAILS, 1 - TAILS])).tolist()
+        size = max(abs(low), abs(high))
+        return [low - (SLACK + UNPROVEN * (not proven)) * size, high + SLACK * size]

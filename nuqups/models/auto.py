@@ -1,0 +1,97 @@
+"""`model=auto`: the kind of model, and the memory, that forecast held-out steps best."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from nuqups.models.base import Dynamics, Model, Trajectory
+from nuqups.models.gp import GPModel
+from nuqups.models.held_out import forecast_error, shortened
+from nuqups.models.learned import LearnedDynamics
+from nuqups.models.linear import LinearMean
+from nuqups.models.mechanics.model import is_mechanism
+from nuqups.models.structures import (
+    Structure,
+    linear_structure,
+    load_dynamics,
+    mechanical_structure,
+)
+from nuqups.problem.task import Task
+from nuqups.problem.window import Window
+
+LEAST_STEPS = 20  # with fewer, none can be spared for a test
+GOOD = 0.04  # a mechanism with a relative forecast error this small needs no rival
+# Errors are multiplied by these. Mechanics holds far from its data, which held-out steps are not;
+# a linear mean and a memory must each earn their place.
+MECHANICS, LINEAR, MEMORY = 0.6, 1.3, 1.3
+
+
+@dataclass(frozen=True)
+class AutoModel(Model):
+    """Chooses among a plain GP, mechanics, and a linear mean over a window of the past.
+
+    Each is fitted without the last quarter of every episode, and judged by its forecasts of that.
+
+    Example:
+        >>> result = nuqups.train(task="cart_pole", model=nuqups.AutoModel(), episodes=1)
+        >>> result.metrics[-1]["model"]
+        'mechanics'
+    """
+
+    def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
+        mechanism = mechanical_structure(task, episodes) if is_mechanism(task) else None
+        structure, with_gp = mechanism, False
+        if sum(len(actions) for _, actions in episodes) >= LEAST_STEPS:
+            structure, with_gp = _Contest(task, episodes).winner(mechanism)
+        if structure is None:
+            return GPModel().fit(task, episodes)
+        fitted = structure.fit(task, episodes)
+        return fitted if with_gp else fitted.without_gp()
+
+    def load(self, task: Task, state: dict[str, Any], device: torch.device) -> LearnedDynamics:
+        return load_dynamics(task, state, device)
+
+
+class _Contest:
+    def __init__(self, task: Task, episodes: Sequence[Trajectory]) -> None:
+        self.task, self.episodes, self.known = task, episodes, shortened(episodes)
+
+    def error(self, dynamics: Dynamics) -> float:
+        return forecast_error(self.task.space, dynamics, self.episodes)
+
+    def winner(self, mechanism: Structure | None) -> tuple[Structure | None, bool]:
+        """The structure, or None for a plain GP, and whether GPs improve on its mean."""
+        task, known = self.task, self.known
+        alone: dict[Structure, Dynamics] = {}
+        if mechanism is not None:
+            alone[mechanism] = mechanism.alone(task, known)
+            if self.error(alone[mechanism]) < GOOD:
+                return mechanism, True
+        linear = {linear_structure(task, self.episodes)}
+        rivals = [] if task.needs_memory else [GPModel().fit(task, known)]
+        if rivals:
+            linear.add(Structure(LinearMean.kind, Window(task.space)))
+        alone |= {structure: structure.alone(task, known) for structure in linear}
+        errors = {structure: self.error(dynamics) for structure, dynamics in alone.items()}
+        for structure in linear if rivals else ():
+            # Memory also makes up for a nonlinearity. But then a GP explains the steps it has seen.
+            if not structure.window.plain and not self._explains_more(alone[structure], rivals[0]):
+                del errors[structure]
+        best = min(errors, key=lambda structure: errors[structure] * self._handicap(structure))
+        with_gp = self.error(best.fit(task, known))
+        lowest = min(errors[best], with_gp) * self._handicap(best)
+        if rivals and self.error(rivals[0]) < lowest:
+            return None, True
+        return best, with_gp < errors[best]
+
+    def _explains_more(self, dynamics: Dynamics, rival: Dynamics) -> bool:
+        ours, theirs = (
+            forecast_error(self.task.space, d, self.known, 0.8) for d in (dynamics, rival)
+        )
+        return ours < theirs
+
+    def _handicap(self, structure: Structure) -> float:
+        memory = 1.0 if structure.window.plain or self.task.needs_memory else MEMORY
+        return memory * (LINEAR if structure.kind == LinearMean.kind else MECHANICS)

@@ -1,0 +1,88 @@
+"""A task as it is for a loop with memory, whose states are whole windows."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from nuqups.problem.arrays import constant
+from nuqups.problem.rest import rest_action
+from nuqups.problem.rewards import Reward
+from nuqups.problem.starts import Start, UniformStart
+from nuqups.problem.task import Task
+from nuqups.problem.window import Window
+
+
+@dataclass(frozen=True)
+class WindowStart:
+    """The system is still under its rest action, and any set-point may be commanded."""
+
+    window: Window
+    start: Start
+    rest: tuple[float, ...]
+    commands: UniformStart
+
+    def _padded(self, state: tuple[float, ...], *tail: tuple[float, ...]) -> tuple[float, ...]:
+        still = (0.0,) * len(state) * self.window.changes
+        return (*state, *still, *tail[0] * self.window.actions, *tail[1])
+
+    @property
+    def mean(self) -> tuple[float, ...]:
+        return self._padded(self.start.mean, self.rest, self.commands.mean)
+
+    @property
+    def sd(self) -> tuple[float, ...]:
+        return self._padded(self.start.sd, (0.0,) * len(self.rest), self.commands.sd)
+
+    def quantile(self, levels: Tensor) -> Tensor:
+        own, _, _, commanded = (levels[..., part] for part in self.window.parts)
+        state, rest = self.start.quantile(own), constant(self.rest, levels)
+        return self.window.begin(state, rest, self.commands.quantile(commanded))
+
+
+@dataclass(frozen=True)
+class WindowReward(Reward):
+    """The system's reward, with its target moved to the set-point."""
+
+    window: Window
+    reward: Reward
+    target: tuple[float, ...]  # of the states that have a set-point
+
+    def _own(self, window: Tensor) -> Tensor:
+        state, _, _, setpoints = (window[..., part] for part in self.window.parts)
+        if not self.target:
+            return state
+        system = self.window.system
+        rows = torch.eye(len(system.states)).to(state)[
+            list(map(system.index, self.window.setpoints))
+        ]
+        return state - (setpoints - constant(self.target, state)) @ rows
+
+    def __call__(self, state: Tensor, action: Tensor) -> Tensor:
+        return self.reward(self._own(state), action)
+
+    def expected(self, mean: Tensor, variance: Tensor, action: Tensor) -> Tensor:
+        return self.reward.expected(self._own(mean), variance[..., self.window.parts[0]], action)
+
+    def cost(self, state: Tensor, action: Tensor) -> Tensor:
+        return self.reward.cost(self._own(state), action)
+
+
+def windowed(task: Task, window: Window) -> Task:
+    start, reward = task.objective()
+    low, high = (tuple(task.setpoints[name][side] for name in window.setpoints) for side in (0, 1))
+    rest = tuple(rest_action(task).tolist())
+    target = tuple((task.target or {}).get(name, 0.0) for name in window.setpoints)
+    return replace(
+        task,
+        space=window.space,
+        start=WindowStart(window, start, rest, UniformStart(low, high)),  # type: ignore[arg-type]
+        reward=WindowReward(window, reward, target),
+    )
+
+
+def unwindowed(task: Task) -> Task:
+    start, reward = task.objective()
+    if not isinstance(start, WindowStart) or not isinstance(reward, WindowReward):
+        return task
+    return replace(task, space=start.window.system, start=start.start, reward=reward.reward)

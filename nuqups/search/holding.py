@@ -1,0 +1,52 @@
+"""The regulators that hold an equilibrium best, and whether a policy holds it at all."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nuqups.closed_loop import ClosedLoop
+from nuqups.search.equilibrium import Equilibrium
+from nuqups.search.linearisation import secant
+from nuqups.search.lqr import Regulators, random_weights, regulators
+from nuqups.search.screening import Robust, score
+
+PARTICLES, KNOCKS = 24, (0.003, 0.15)  # the range of their distances, in the states' scales
+SHARE = 0.4  # of the horizon, to see whether they return
+
+
+@torch.no_grad()
+def best_regulators(
+    loop: ClosedLoop,
+    goal: Equilibrium,
+    scale: Tensor,
+    count: int,
+    keep: int,
+    rng: np.random.Generator,
+) -> Regulators:
+    """Those that bring the system back from the most knocks, under noise and model errors."""
+    task = replace(loop.task, lookahead=max(1, round(SHARE * loop.task.steps)))
+    knocked = Robust(replace(loop, task=task), PARTICLES, rng)
+    sizes = np.geomspace(*KNOCKS, PARTICLES)[:, None] * rng.normal(size=(PARTICLES, loop.size))
+    knocked.starts = goal.state + scale * scale.new_tensor(sizes)
+    weights = random_weights(count, loop.size, scale, rng)
+    for _ in range(2):
+        found = regulators(loop, goal, scale, weights)
+        policies = loop.policy.hold(goal.state, goal.drive, found.gains, scale, rng)
+        best = score(knocked, policies).argsort(descending=True, stable=True)
+        parents = weights[best[: max(keep, count // 8)]]
+        children = parents[rng.integers(len(parents), size=count)]
+        changes = weights.new_tensor(10 ** rng.normal(0, 0.6, children.shape))
+        weights = torch.cat([parents, children * changes])
+    return found[best[:keep]]
+
+
+@torch.no_grad()
+def spectral_radius(
+    loop: ClosedLoop, parameters: Tensor, goal: Equilibrium, scale: Tensor
+) -> Tensor:
+    """Of the closed loop about the equilibrium, for one policy or a batch. Above 1 it is unstable."""
+    law = loop.law(parameters)
+    jacobian = secant(lambda states: loop.mean_step(law, states), goal.state, 0.01 * scale)
+    return torch.linalg.eigvals(jacobian.nan_to_num(9.0, 9.0, 9.0).cpu()).abs().amax(-1).to(scale)

@@ -1,0 +1,55 @@
+"""The model's mean and its slopes, as planners need them.
+
+Planners work on a *drive* whose tanh is the unit action, so they keep the limits and their
+feedback has room to act.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nuqups.closed_loop import ClosedLoop
+
+
+def drive_action(loop: ClosedLoop, drives: Tensor) -> Tensor:
+    return loop.task.space.action(drives.tanh())
+
+
+def following(loop: ClosedLoop, states: Tensor, drives: Tensor) -> Tensor:
+    return loop.mean_step(lambda _: drive_action(loop, drives), states)
+
+
+def jacobian_of(outputs: Tensor, point: Tensor) -> Tensor:
+    """For a batch whose members do not depend on each other."""
+    rows = [
+        torch.autograd.grad(row.sum(), point, retain_graph=True, materialize_grads=True)[0]
+        for row in outputs.unbind(-1)
+    ]
+    return torch.stack(rows, -2)
+
+
+def linearise(loop: ClosedLoop, states: Tensor, drives: Tensor) -> tuple[Tensor, Tensor]:
+    """The next mean (..., D) and its Jacobian (..., D, D + F) in state and drive."""
+    with torch.enable_grad():
+        point = torch.cat([states, drives], -1).requires_grad_()
+        mean = following(loop, point[..., : loop.size], point[..., loop.size :])
+        return mean.detach(), jacobian_of(mean, point)
+
+
+def secant(function: Callable[[Tensor], Tensor], point: Tensor, steps: Tensor) -> Tensor:
+    """The Jacobian over finite `steps`: dry friction's slope at rest holds for no real motion."""
+    moves = torch.cat([steps.diag(), -steps.diag()])
+    ahead, behind = function(point + moves).chunk(2, -2)
+    return (ahead - behind).mT / (2 * steps)
+
+
+def convex_expansion(cost: Callable[[Tensor], Tensor], points: Tensor) -> tuple[Tensor, Tensor]:
+    """A cost's gradient at each point, and its Hessian with every eigenvalue made positive."""
+    with torch.enable_grad():
+        points = points.detach().requires_grad_()
+        total = cost(points).sum() + 0 * points.square().sum()  # so that both derivatives exist
+        (slope,) = torch.autograd.grad(total, points, create_graph=True)
+        curvature = jacobian_of(slope, points)
+    bends, axes = torch.linalg.eigh(curvature.nan_to_num(0.0, 0.0, 0.0))
+    return slope.detach().nan_to_num(0.0, 0.0, 0.0), (axes * bends.abs().unsqueeze(-2)) @ axes.mT
