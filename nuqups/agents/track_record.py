@@ -24,8 +24,8 @@ class TrackRecord:
 
     def add_rewards(self, task: Task, episode: Episode) -> None:
         assert episode.observations is not None and episode.actions is not None
-        states = torch.tensor(task.space.state(episode.observations[1:]))
-        own = task.objective()[1](states, torch.tensor(episode.actions)).numpy()
+        states = torch.tensor(task.space.state(episode.observations[1:]), device="cpu")
+        own = task.objective()[1](states, states.new_tensor(episode.actions)).numpy()
         rows = np.column_stack([np.ones_like(own), own, episode.rewards])
         rows = rows[np.isfinite(rows).all(1)]
         self.moments = (self.moments + rows.T @ rows).tolist()

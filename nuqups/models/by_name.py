@@ -7,6 +7,8 @@ from typing import Any
 from gpytorch.kernels import Kernel, MaternKernel, RQKernel
 
 from nuqups.errors import imported, require_choice
+from nuqups.models.auto import AutoModel
+from nuqups.models.base import Model
 from nuqups.models.fit import input_count
 from nuqups.models.gp import GPModel
 from nuqups.problem.task import Task
@@ -16,6 +18,11 @@ KERNELS = {
     "matern52": partial(MaternKernel, nu=2.5),
     "rq": RQKernel,
 }
+
+
+def auto(task: Task, **own_parts: str) -> Model:
+    """A kernel or a prior of the user's leaves nothing to choose."""
+    return gp(task, **own_parts) if own_parts else AutoModel()
 
 
 def gp(task: Task, kernel: str = "se", prior: str | None = None) -> GPModel:

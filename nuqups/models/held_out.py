@@ -31,9 +31,9 @@ def forecast_error(
     window = dynamics.window or Window(space)
     paths = [(window.along(space.state(x), u), torch.cat([u, u[-1:]])) for x, u in episodes]
     windows, actions = map(torch.cat, zip(*paths, strict=True))
-    remaining = torch.cat([torch.arange(len(u), -1, -1) for _, u in episodes]).to(actions.device)
-    most = torch.cat([torch.full((len(u) + 1,), int(share * len(u))) for _, u in episodes])
-    rows = ((remaining > 0) & (remaining <= most.to(remaining))).nonzero().squeeze(-1)
+    remaining = torch.cat([torch.arange(len(u), -1, -1, device=u.device) for _, u in episodes])
+    most = torch.cat([remaining.new_full((len(u) + 1,), int(share * len(u))) for _, u in episodes])
+    rows = ((remaining > 0) & (remaining <= most)).nonzero().squeeze(-1)
     rows = rows[:: 1 + len(rows) // MAX_STARTS]
     states, state = windows[:, window.parts[0]], windows[rows]
     size, ratios = spread(space.difference(states, states[0])), []

@@ -13,6 +13,7 @@ from nuqups.models.bayesian_prior import BayesianPrior
 from nuqups.models.exact_gp import KernelForEach
 from nuqups.models.predictor import KernelPredictor, Predictor
 from nuqups.models.prior import Prior
+from nuqups.problem.arrays import eye
 from nuqups.problem.space import Space, embed
 from nuqups.problem.window import Window
 
@@ -86,7 +87,7 @@ class LearnedDynamics(Dynamics):
         """The learned prior alone, where the GPs make its forecasts worse."""
         assert self.unexplained is not None
         zeros: dict[str, Any] = {k: 0 * getattr(self, k) for k in ("linear", "mixing", "offset")}
-        carry = torch.eye(*self.carry.shape).to(self.carry)
+        carry = eye(len(self.carry), self.carry, len(self.sensor_sd))
         return replace(self, carry=carry, process_variance=self.unexplained, slight=True, **zeros)
 
     def state_dict(self) -> dict[str, Any]:

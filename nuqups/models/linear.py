@@ -12,7 +12,7 @@ from nuqups.models.base import Trajectory
 from nuqups.models.bayesian_prior import BayesianPrior
 from nuqups.models.noise import Spectrum
 from nuqups.models.transitions import Transitions
-from nuqups.problem.arrays import spread
+from nuqups.problem.arrays import eye, spread
 from nuqups.problem.space import embed
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
@@ -93,7 +93,7 @@ def fit_linear(data: Transitions, window: Window, delay: int) -> tuple[LinearMea
     targets = spectrum.transform(data.changes / size)
     # Each weight has a standard normal prior, and each frequency its own noise.
     noise, levels = 0.01 * torch.ones_like(targets), None
-    identity = torch.eye(len(shift)).to(raw)
+    identity = eye(len(shift), raw)
     for _ in range(REWEIGHTINGS + 1):
         used, weighted = noise, inputs.T / noise.T.unsqueeze(1)
         factor = torch.linalg.cholesky(weighted @ inputs + identity)

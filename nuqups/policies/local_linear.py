@@ -11,7 +11,7 @@ from nuqups.policies.base import Parts, Route
 from nuqups.policies.graph import Graph, Value
 from nuqups.policies.rbf import RBF
 from nuqups.policies.squashes import SQUASHES
-from nuqups.problem.arrays import Array, constant, library, softmax
+from nuqups.problem.arrays import Array, constant, eye, library, softmax
 from nuqups.problem.space import embed, embedded_spread
 
 METRICS = 3  # ways to measure which point of a route is the nearest, tried for each route
@@ -91,12 +91,12 @@ class LocalLinear(RBF):
         affine = torch.cat([features, torch.ones_like(features[:, :1])], -1)
         missed = torch.einsum("ti,tif->tf", affine, laws - torch.einsum("tu,uif->tif", gates, own))
         free = gates[:, :-1]
-        gram = free.T @ free + 0.01 * torch.eye(self.units - 1).to(gates)
+        gram = free.T @ free + 0.01 * eye(self.units - 1, gates)
         own[:-1, -1] += torch.linalg.solve(gram, free.T @ missed)
         return self.join(parts | {"readout": own})
 
     def _laws(self, parts: Parts, route: Route) -> Tensor:
-        """(T, inputs + 1, F). An angle's gap enters as its sine, which is linear in the features."""
+        """(T, inputs + 1, F). An angle's gap enters as its sine, linear in the features."""
         drives, slopes = SQUASHES[self.squash].from_tanh(route.drives)
         gains, angles = (route.gains * slopes.unsqueeze(-1)).mT, constant(self.embedded, drives) > 0
         states = route.states.unsqueeze(-1)

@@ -28,6 +28,10 @@ def _tensor(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -
     return torch.tensor(values, dtype=dtype, device=device)
 
 
+def eye(size: int, like: torch.Tensor, columns: int | None = None) -> torch.Tensor:
+    return torch.eye(size, columns or size, dtype=like.dtype, device=like.device)
+
+
 def wrap(angle: Array) -> Array:
     """The same angle in [-π, π)."""
     return (angle + math.pi) % (2 * math.pi) - math.pi

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
-from nuqups.problem.arrays import constant
+from nuqups.problem.arrays import constant, eye
 from nuqups.problem.rest import rest_action
 from nuqups.problem.rewards import Reward
 from nuqups.problem.starts import Start, UniformStart
@@ -53,9 +52,7 @@ class WindowReward(Reward):
         if not self.target:
             return state
         system = self.window.system
-        rows = torch.eye(len(system.states)).to(state)[
-            list(map(system.index, self.window.setpoints))
-        ]
+        rows = eye(len(system.states), state)[list(map(system.index, self.window.setpoints))]
         return state - (setpoints - constant(self.target, state)) @ rows
 
     def __call__(self, state: Tensor, action: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ PARTS = {
         "custom": "nuqups.propagation.quadrature.composed:composed",
     },
     "model": {
-        "auto": "nuqups.models.auto:AutoModel",
+        "auto": "nuqups.models.by_name:auto",
         "gp": "nuqups.models.by_name:gp",
         "mechanics": "nuqups.models.mechanics.model:MechanicsModel",
     },

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
-from nuqups.problem.arrays import constant
+from nuqups.problem.arrays import constant, eye
 from nuqups.search.linearisation import convex_expansion, drive_action, following, linearise
 
 STARTS, ITERATIONS = 24, 12
@@ -51,7 +51,7 @@ def _settle(
     space, size = loop.task.space, loop.size
     points = torch.cat([states, states.new_zeros(len(states), len(space.actions))], -1)
     units = torch.cat([scale * free, torch.ones_like(points[0, size:])])
-    home, identity = states.new_tensor(loop.start.mean), torch.eye(len(units)).to(units)
+    home, identity = states.new_tensor(loop.start.mean), eye(len(units), units)
     # Among equals the nearest to the start wins, since a reward may ignore some states.
     nearness = 1e-3 * liking / scale.square()
 

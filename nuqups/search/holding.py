@@ -46,7 +46,7 @@ def best_regulators(
 def spectral_radius(
     loop: ClosedLoop, parameters: Tensor, goal: Equilibrium, scale: Tensor
 ) -> Tensor:
-    """Of the closed loop about the equilibrium, for one policy or a batch. Above 1 it is unstable."""
+    """Of the closed loop about the equilibrium, for each policy. Above 1 it is unstable."""
     law = loop.law(parameters)
     jacobian = secant(lambda states: loop.mean_step(law, states), goal.state, 0.01 * scale)
     return torch.linalg.eigvals(jacobian.nan_to_num(9.0, 9.0, 9.0).cpu()).abs().amax(-1).to(scale)

@@ -65,7 +65,7 @@ def improvement(cost: PlanCost, plans: Plans, damping: Tensor) -> tuple[Tensor, 
 
 
 def riccati(moves: Tensor, costs: Tensor, value: Tensor) -> Tensor:
-    """The (T, B, F, n) best laws, for (T, B, n, n + F) moves and square costs, from a last value."""
+    """The (T, B, F, n) best laws, for (T, B, n, n + F) moves, square costs and a last value."""
     size, laws = value.shape[-1], []
     for move, cost in zip(moves.flip(0), costs.flip(0), strict=True):
         total = torch.baddbmm(cost, move.mT, value.bmm(move))

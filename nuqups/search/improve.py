@@ -181,7 +181,7 @@ class _Round:
         return self._ranked(torch.stack([objective.settle(start, top), start]))[0][0]
 
     def _ranked(self, candidates: Tensor) -> tuple[Tensor, float]:
-        """Best first, and the best score. A slow instability shows in no prediction, so it costs."""
+        """Best first, and the best score. An instability too slow to show costs extra."""
         loop, goal = self.loop, self.goal
         scores = score(Robust(loop, 128, self.rng), candidates)
         if goal is not None:

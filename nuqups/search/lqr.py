@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
+from nuqups.problem.arrays import eye
 from nuqups.search.equilibrium import Equilibrium
 from nuqups.search.linearisation import following, secant
 
@@ -36,7 +37,7 @@ def solve_lqr(move: Tensor, push: Tensor, weights: Tensor) -> Regulators:
         value = value + power.mT @ value @ inverse @ power
         reach = reach + power @ inverse @ reach @ power.mT
         power = power @ inverse @ power
-    effort = torch.eye(push.shape[1]).to(move) + push.T @ value @ push
+    effort = eye(push.shape[1], move) + push.T @ value @ push
     gains = -torch.linalg.solve_ex(effort, push.T @ value @ move).result
     return Regulators(weights, value.nan_to_num(0.0, 0.0, 0.0), gains.nan_to_num(0.0, 0.0, 0.0))
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.base import Route
+from nuqups.problem.arrays import eye
 from nuqups.search.equilibrium import Equilibrium
 from nuqups.search.ilqr import Plans, riccati
 from nuqups.search.linearisation import linearise
@@ -30,12 +31,12 @@ def routes(
     """One for each plan and regulator, with gains from the regulator's own Riccati solution."""
     (steps, count, actions), size = plans.drives.shape, loop.size
     running = (torch.arange(steps, device=ends.device)[:, None] < ends)[..., None, None]
-    waiting = torch.eye(size, size + actions).to(scale)
+    waiting = eye(size, scale, size + actions)
     moves = linearise(loop, plans.states[:-1], plans.drives)[1].where(running, waiting)
     gaps = loop.task.space.difference(plans.states[:-1], goal.state)
     for weights, value, gain in zip(holders.weights, holders.values, holders.gains, strict=True):
         costs = torch.cat([weights, torch.ones_like(goal.drive)]).diag() * running
-        costs[..., size:, size:] = torch.eye(actions).to(scale)
+        costs[..., size:, size:] = eye(actions, scale)
         gains = riccati(moves, costs, value.expand(count, -1, -1))
         holding = gaps @ gain.T
         held = (holding.abs().amax(-1) < HANDOVER[0]) & ((gaps / scale).norm(dim=-1) < HANDOVER[1])

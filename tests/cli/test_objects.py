@@ -198,7 +198,7 @@ class Model(nuqups.GPModel):
         ("agent=own_parts:agent", "agent", {"kind": "own_parts:agent"}),
         ("agent=gibo agent._target_=own_parts.agent", "agent", {"_target_": "own_parts.agent"}),
         ("model=own_parts:Model", "model", {"kind": "own_parts:Model"}),
-        ("model.prior=own_parts:still model.kernel=rq", "model", {"kind": "gp", "kernel": "rq"}),
+        ("model.prior=own_parts:still model.kernel=rq", "model", {"kind": "auto", "kernel": "rq"}),
     ],
 )
 def test_hydra_reaches_the_users_parts_by_name(words, group, section, cli):

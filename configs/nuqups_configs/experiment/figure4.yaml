@@ -6,6 +6,7 @@ defaults:
   - override /task: mountain_car
   - override /policy: linear
   - override /agent: particles  # so that the model and the policy favour neither side
+  - override /model: gp
 
 episodes: 6
 eval_episodes: 0

@@ -2,6 +2,7 @@
 # Cart-pole swing-up and the double pendulum, with linear policies, against PILCO.
 defaults:
   - override /policy: linear
+  - override /model: gp
 
 episodes: 6
 eval_episodes: 100

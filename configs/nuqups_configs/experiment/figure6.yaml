@@ -3,6 +3,7 @@
 defaults:
   - override /task: mountain_car
   - override /policy: linear
+  - override /model: gp
 
 episodes: 6
 eval_episodes: 200

@@ -12,7 +12,7 @@ from nuqups.models.mechanics.lagrangian import Lagrangian, Stage, solve
 from nuqups.models.mechanics.mean import Mechanism
 from nuqups.models.noise import Spectrum
 from nuqups.models.transitions import Transitions
-from nuqups.problem.arrays import spread
+from nuqups.problem.arrays import eye, spread
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
@@ -31,6 +31,7 @@ class Tuning:
 
 
 TUNING = Tuning()
+EXACT = 1e-5  # of a usual speed: no prediction is taken to be better
 
 
 def fit_mechanism(
@@ -149,13 +150,13 @@ class _Fit:
         trust = 1 / (errors / (TUNING.outlier * usual)).square().amax(-1, True).clamp_min(1)
         waves = transform(trust * errors)
         self.levels = self.spectrum.levels(waves.square() + self.posterior_power, self.levels, 8)
-        self.noise = noise = (self.spectrum.shapes @ self.levels).sqrt()
+        self.noise = noise = (self.spectrum.shapes @ self.levels + EXACT**2).sqrt()
         slopes = transform(trust.unsqueeze(-1) * self._jacobian(system, stages)) * self.sd
         design = (slopes / noise.unsqueeze(-1)).flatten(0, 1)
         precision = design.T @ design
         precision.diagonal().add_(1)
         factor = torch.linalg.cholesky(precision)
-        root = torch.linalg.solve_triangular(factor, torch.eye(len(factor)).to(factor), upper=False)
+        root = torch.linalg.solve_triangular(factor, eye(len(factor), factor), upper=False)
         # What the weights leave open counts as noise too, or few data would seem exact.
         self.posterior_power = (slopes @ root.T).square().sum(-1)
         self.root = self.sd.unsqueeze(-1) * root.T

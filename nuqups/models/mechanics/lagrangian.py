@@ -7,7 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# Far from the data a fitted M may not stay positive, and a motion may run off. These keep it finite.
+from nuqups.problem.arrays import eye
+
+# Far from the data a fitted M may not stay positive, and a motion may run off. These bound both.
 MIN_PIVOT, MAX_SPEED = 1e-3, 300.0
 RK4 = (0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)  # each stage's time and weight
 
@@ -51,7 +53,7 @@ class Lagrangian:
     def _layout(self) -> tuple[Tensor, Tensor, list[int], Tensor]:
         size, _, functions = self.forces.shape
         products = (len(self.forms) - functions) // 2
-        signs = torch.eye(2 * size + 1).to(self.forms)[size:-1] / self.friction_width
+        signs = eye(2 * size + 1, self.forms)[size:-1] / self.friction_width
         forms = torch.cat([self.forms, signs])
         # With the other forces moved to the right side, a solve gives the acceleration.
         sides = torch.cat([self.forces[:, :size], -self.forces[:, size:]], 1).flatten(0, 1)

@@ -10,6 +10,7 @@ from torch import Tensor
 from nuqups.models.bayesian_prior import BayesianPrior, tensors_to
 from nuqups.models.mechanics.coordinates import Coordinates
 from nuqups.models.mechanics.lagrangian import MAX_SPEED, Lagrangian, solve
+from nuqups.problem.arrays import eye
 from nuqups.problem.window import Window
 
 
@@ -41,7 +42,7 @@ class Mechanism(BayesianPrior):
     def _maps(self) -> tuple[Tensor, Tensor]:
         """To the system's state: from the predicted changes, and from an acceleration."""
         own = self.coordinates
-        place = torch.eye(len(self.window.system.states)).to(self.root)[own.predicted_columns]
+        place = eye(len(self.window.system.states), self.root)[own.predicted_columns]
         moves = place * own.units[: len(place)]
         return place, moves[: own.size] / 2 + moves[own.size :] if own.measured else moves
 
