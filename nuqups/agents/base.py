@@ -15,10 +15,18 @@ FORECAST_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 @dataclass(frozen=True)
 class Trial:
-    """What to run next."""
+    """What to run next. Its set-point is the controller's default."""
 
     controller: Controller
     excitation: np.ndarray | None = None  # (horizon, F), added to the action before clipping
+
+    def act(self, observation: np.ndarray, step: int) -> np.ndarray:
+        """The action to apply. Step 0 clears the controller's memory."""
+        if step == 0:
+            self.controller.reset()
+        if self.excitation is None or step >= len(self.excitation):
+            return self.controller.act(observation)
+        return self.controller.act(observation, added=self.excitation[step])
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from nuqups.closed_loop import ClosedLoop
 from nuqups.models.base import Trajectory
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
-from nuqups.problem.windowed import unwindowed
+from nuqups.problem.windowed import commanded_rewards, unwindowed
 from nuqups.search.conditioning import conditioned
 from nuqups.search.scales import is_wide
 from nuqups.search.screening import Robust
@@ -83,7 +83,7 @@ class Judge:
         new, worked = self.prospect(found), [proven] if proven else []
         for controller, episode in tried:
             worked = [c for c in worked if not np.array_equal(c.parameters, controller.parameters)]
-            if episode is not None and self._worked(episode, new):
+            if episode is not None and self._worked(controller, episode, new):
                 worked.append(controller)
         if not worked:
             return found, False
@@ -93,10 +93,11 @@ class Judge:
             return found, False
         return worked[best], True
 
-    def _worked(self, episode: Trajectory, promised: Prospect) -> bool:
+    def _worked(self, controller: Controller, episode: Trajectory, promised: Prospect) -> bool:
         """Whether a whole real episode ended about as well as the new policy promises to."""
         task, (observations, actions) = unwindowed(self._ranking_loop.task), episode
-        rewards = task.objective()[1](task.space.state(observations[1:]), actions)
+        states = task.space.state(observations[1:])
+        rewards = commanded_rewards(task, states, actions, controller.setpoints.default or None)
         late, best = rewards[-math.ceil(LATE * len(rewards)) :].mean(), promised.late.median()
         return bool(late >= best - WORKED * max(self._range, abs(best.item())))
 
@@ -141,6 +142,9 @@ def ran(controller: Controller, episode: Trajectory) -> bool:
     """Whether these are the controller's own actions: a user may tell any log for a trial."""
     (observations, actions), window = episode, controller.window
     states = window.along(window.system.state(observations), actions)[:-1]
+    if window.setpoints:
+        commanded = actions.new_tensor(controller.setpoints.default)
+        states = torch.cat([states, commanded.expand(len(states), -1)], -1)
     own = controller.policy(actions.new_tensor(controller.parameters), states)
     gaps = (window.restrained(states, own) - actions) / actions.new_tensor(
         window.system.action_radius

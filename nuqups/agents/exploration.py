@@ -40,7 +40,12 @@ def first_excitation(task: Task, idle: Controller, rng: np.random.Generator) -> 
     times = np.arange(task.horizon)[:, None] / (signal.growth * task.steps)
     reach = room * np.interp(times, [0, 1], [signal.first, signal.last])
     centre = np.clip(idle.rest, low + reach, high - reach)
-    return centre + reach * _shape(task, signal, rng) - idle(np.zeros(len(space.observations)))
+    return centre + reach * _shape(task, signal, rng) - _held(idle)
+
+
+def _held(idle: Controller) -> np.ndarray:
+    """A constant policy's action, which without a bias is not the rest action."""
+    return idle.policy(idle.parameters, np.zeros(len(idle.window.space.states)))
 
 
 def _shape(task: Task, signal: Signal, rng: np.random.Generator) -> np.ndarray:

@@ -30,6 +30,7 @@ from nuqups.problem.rest import rest_action
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
+from nuqups.problem.windowed import rate_limited
 from nuqups.propagation.base import Propagator
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.search.improve import Search
@@ -94,16 +95,19 @@ class ModelBasedAgent(Agent):
         return self._tensor(self.recommended.parameters)
 
     def _resting(self) -> Controller:
-        return Controller(self.policy, self.policy.resting(self.rest), self.rest)
+        window = rate_limited(self.task)
+        policy = self._policy_for(window)
+        return Controller(policy, policy.resting(self.rest), self.rest, window, self.task.commands)
 
     @property
     def rest(self) -> np.ndarray:
         return rest_action(self.task, [actions.cpu().numpy() for actions in self.logged])
 
     def ask(self) -> Trial:
-        if self.dynamics is not None:
-            return Trial(self.exploratory)
         rng = stream(self.seed, self.told + 1, "exploration")
+        if self.dynamics is not None:
+            commands = self.task.commands
+            return Trial(self.exploratory.with_setpoint(rng.uniform(commands.low, commands.high)))
         idle = self.recommend()
         return Trial(idle, first_excitation(self.task, idle, rng))
 
@@ -141,7 +145,10 @@ class ModelBasedAgent(Agent):
         states = space.state(observations)
         states = np.where(space.is_angle, np.unwrap(states, axis=0), states)
         start = GaussianStart(tuple(states[0].tolist()), tuple(dynamics.sensor_sd.tolist()))
-        loop = ClosedLoop(replace(self.task, start=start), dynamics.pruned(), self.policy)
+        commanded = {name: (x, x) for name, x in trial.controller.setpoints.command.items()}
+        loop = ClosedLoop(
+            replace(self.task, start=start, setpoints=commanded), dynamics.pruned(), self.policy
+        )
         loop = loop.with_controller(trial.controller)
         sampled = ParticleObjective(loop, FORECAST_PARTICLES, self.seed)
         paths = sampled.paths(self._tensor(trial.controller.parameters))
@@ -168,11 +175,12 @@ class ModelBasedAgent(Agent):
         loop = self._loop(task, dynamics)
         seen = seen_states(loop, episodes)
         found, hopeful = (
-            Controller(loop.policy, parameters.cpu().numpy(), self.rest, loop.window)
+            Controller(loop.policy, parameters.cpu().numpy(), self.rest, loop.window, task.commands)
             for parameters in self.improve(loop, seen, rng)
         )
         judge = Judge(loop, seen, draw_seed(rng))
         best, proven = judge.choose(found, self.recommended if self.proven else None, self.tried)
+        best = best.with_setpoint(task.commands.default)  # a trial had its own
         # Fresh nodes judge the result, so the search cannot have fitted their errors.
         parameters = self._tensor(best.parameters)
         objective = self.propagator.objective(
@@ -192,11 +200,7 @@ class ModelBasedAgent(Agent):
 
     def _loop(self, task: Task, dynamics: Dynamics) -> ClosedLoop:
         """With a policy that remembers what the model does, and what the task calls for."""
-        window = dynamics.window or Window(task.space)
-        if task.max_change:
-            radii = zip(task.space.actions, task.space.action_radius, strict=True)
-            most = tuple(task.max_change.get(name, 2 * radius) for name, radius in radii)
-            window = window.joined(Window(task.space, actions=1, max_change=most))
+        window = (dynamics.window or Window(task.space)).joined(rate_limited(task))
         task = replace(task, rest=dict(zip(task.space.actions, self.rest.tolist(), strict=True)))
         policy = self._policy_for(window)
         return ClosedLoop(task, dynamics.pruned(), policy, len(self.episodes), window)

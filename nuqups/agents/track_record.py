@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
+from nuqups.problem.windowed import commanded_rewards
 
 TAILS = 0.02  # of the particles' returns, on each side
 # What no model knows of its own errors, as shares of the return: for any policy, and below the
@@ -25,7 +26,8 @@ class TrackRecord:
     def add_rewards(self, task: Task, episode: Episode) -> None:
         assert episode.observations is not None and episode.actions is not None
         states = torch.tensor(task.space.state(episode.observations[1:]), device="cpu")
-        own = task.objective()[1](states, states.new_tensor(episode.actions)).numpy()
+        actions = states.new_tensor(episode.actions)
+        own = commanded_rewards(task, states, actions, episode.setpoints).numpy()
         rows = np.column_stack([np.ones_like(own), own, episode.rewards])
         rows = rows[np.isfinite(rows).all(1)]
         self.moments = (self.moments + rows.T @ rows).tolist()

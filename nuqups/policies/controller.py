@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from nuqups.errors import InputError, require, require_choice
 from nuqups.policies.families import POLICIES, Policy
+from nuqups.policies.memory import Memory
 from nuqups.policies.torch_policy import TorchPolicy
 from nuqups.problem.rest import nearest_zero
+from nuqups.problem.setpoints import Command, Setpoints
 from nuqups.problem.space import Space
 from nuqups.problem.window import Window
 
@@ -58,10 +60,12 @@ class Controller:
         parameters: Its parameter vector.
         rest: The (F,) action that an export gives after a fault; by default the nearest to 0.
         window: What it remembers, if anything. `policy.space` is then the window's.
+        setpoints: What may be commanded, and what is by default.
 
     Example:
         >>> policy = nuqups.load_policy("runs/car")
         >>> action = policy([-0.5, 0.0])
+        >>> action = nuqups.load_policy("runs/servo")([0.1], setpoint={"angle": 0.3})
     """
 
     def __init__(
@@ -70,9 +74,12 @@ class Controller:
         parameters: ArrayLike,
         rest: ArrayLike | None = None,
         window: Window | None = None,
+        setpoints: Setpoints | None = None,
     ) -> None:
         self.policy, self.window = policy, window or Window(policy.space)
-        self.space = self.window.system
+        self.space, self.setpoints = self.window.system, setpoints or Setpoints()
+        valid = self.window.setpoints in ((), self.setpoints.names)
+        require(valid, f"the policy needs the ranges of its set-points {self.window.setpoints}")
         self.parameters = np.array(parameters, dtype=np.float64)
         valid = self.parameters.shape == (policy.length,)
         require(valid, f"the policy takes {policy.length} parameters")
@@ -81,37 +88,69 @@ class Controller:
         self.rest = np.array(nearest_zero(space) if rest is None else rest, dtype=np.float64)
         valid = self.rest.shape == (len(space.actions),) and all(np.isfinite(self.rest))
         require(valid, f"the rest action needs a number for each of {list(space.actions)}")
-        # The same as calling it but without the checks, for inner loops.
-        self.act = law if space.observes_state else lambda values: law(space.state(values))
-        self._law = law
-        self._memory: tuple[np.ndarray, np.ndarray] | None = None
-        if not self.window.plain:
-            self.act = self._act_with_memory
+        self._law, self._default = law, np.array(self.setpoints.default)
+        self._memory = Memory(self.window, self.rest, self.setpoints.home)
+        self._remembers = not self.window.plain
 
-    def _act_with_memory(self, observation: np.ndarray) -> np.ndarray:
-        window, state = self.window, self.space.state(observation)
-        if self._memory is None:
-            seen = window.begin(state, self.rest)
-        else:
-            seen = window.advance(*self._memory, state)
-        action = window.restrained(seen, self._law(seen))
-        self._memory = seen, action.copy()
+    def act(
+        self,
+        observation: np.ndarray,
+        setpoint: np.ndarray | None = None,
+        added: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """A call without the checks, for inner loops. `added` is a trial's excitation."""
+        seen = self.space.state(observation)
+        if self._remembers:
+            seen = self._memory.read(seen, self._default if setpoint is None else setpoint)
+        action = self._law(seen)
+        if added is not None:
+            action = np.clip(action + added, self.space.low, self.space.high)
+        if self._remembers:
+            action = self.window.restrained(seen, action)
+            self._memory.action = action.copy()
         return action
 
     def with_parameters(self, parameters: ArrayLike) -> "Controller":
-        return Controller(self.policy, parameters, self.rest, self.window)
+        return Controller(self.policy, parameters, self.rest, self.window, self.setpoints)
 
-    def __call__(self, observation: ArrayLike) -> np.ndarray:
+    def with_setpoint(self, values: ArrayLike) -> "Controller":
+        """The same law with these (S,) set-points as its default command."""
+        setpoints = self.setpoints.with_default(values)
+        return Controller(self.policy, self.parameters, self.rest, self.window, setpoints)
+
+    def checked(self, observation: ArrayLike) -> np.ndarray:
         values = np.asarray(observation, dtype=np.float64)
         names = list(self.space.observations)
         require(values.shape[-1:] == (len(names),), f"expected {names}, got shape {values.shape}")
         require(np.isfinite(values).all(), "the observation holds a NaN or an infinity")
-        action = self.act(values)
-        return action.astype(np.int64) if self.policy.space.discrete else action
+        return values
+
+    def __call__(self, observation: ArrayLike, setpoint: Command = None) -> np.ndarray:
+        values = self.checked(observation)
+        command = None if setpoint is None else self.setpoints.values(setpoint, values.shape[:-1])
+        action = self.act(values, command)
+        return action.astype(np.int64) if self.space.discrete else action
 
     def reset(self) -> None:
         """Call before each episode: it clears the memory of a policy that has one."""
-        self._memory = None
+        self._memory.reset()
+
+    def applied(self, action: ArrayLike) -> None:
+        """Say which action was really applied, where it was not the one that the policy gave.
+
+        Args:
+            action: Of the shape that the last call returned; after `reset`, the action so far.
+
+        Example:
+            >>> policy.reset()
+            >>> policy.applied([35.0])  # take over from a heater that runs at 35%
+        """
+        values = np.array(action, dtype=np.float64)
+        valid = values.shape[-1:] == self.rest.shape and np.isfinite(values).all()
+        require(valid, f"the action needs a finite number for each of {list(self.space.actions)}")
+        if self._memory.seen is not None:
+            values = np.broadcast_to(values, self._memory.action.shape)
+        self._memory.action = values.clip(self.space.low, self.space.high)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A torch policy's learned parameters, for `load_state_dict` of the user's own module."""
@@ -120,21 +159,27 @@ class Controller:
         return self.policy.state_dict(self.parameters)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Controller, (self.policy, self.parameters, self.rest, self.window)
+        return Controller, (self.policy, self.parameters, self.rest, self.window, self.setpoints)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that survive JSON."""
         require_known(self.policy)
         policy = {"kind": self.policy.kind, **asdict(self.policy)}
-        return {
+        values = {
             "policy": policy,
             "parameters": self.parameters.tolist(),
             "rest": self.rest.tolist(),
-        } | ({} if self.window.plain else {"window": asdict(self.window)})
+        }
+        if not self.window.plain:
+            values["window"] = asdict(self.window)
+        if self.setpoints.names:
+            values["setpoints"] = asdict(self.setpoints)
+        return values
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Controller":
         options = dict(values["policy"])
         policy = make_policy(Space(**options.pop("space")), **options)
         window = values.get("window") and Window.from_dict(values["window"])
-        return cls(policy, values["parameters"], values.get("rest"), window)
+        setpoints = Setpoints.from_dict(values.get("setpoints", {}))
+        return cls(policy, values["parameters"], values.get("rest"), window, setpoints)

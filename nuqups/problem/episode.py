@@ -21,13 +21,14 @@ class Episode:
     rewards: np.ndarray | None = None  # (T,), where they are known
     ending: Ending | None = None  # None after a failure, and where a log does not say
     limit: str | None = None  # the state that was outside the task's limits at the end
+    setpoints: np.ndarray | None = None  # (T, S), as commanded, where the task has any
 
     def summarised(self) -> "Episode":
         """Only what a black-box agent uses, so that thousands of episodes stay small."""
         if self.observations is None:
             return self
         moments = np.stack([self.observations.mean(0), self.observations.var(0)])
-        return replace(self, observations=None, actions=None, moments=moments)
+        return replace(self, observations=None, actions=None, setpoints=None, moments=moments)
 
     @property
     def worst_reward(self) -> float:

@@ -100,6 +100,7 @@ class TaskSettings(Section):
     high: list[Limit] | None = setting("a list with a number for each action", "[1]")
     discrete: bool | None = setting("true or false", "true")
     rest: dict[Name, Number] | None = setting("numbers by action", "{power: 22}")
+    max_change: dict[Name, Positive] | None = setting("positive numbers by action", "{power: 10}")
     angles: list[Name] | None = setting("a list of names", "[theta]")
     sine_cosine: dict[Name, list[Name]] | None = setting("pairs by angle", "{theta: [sin, cos]}")
     ignore: list[Name] | None = setting("a list of names", "[clock]")
@@ -121,12 +122,14 @@ class TaskSettings(Section):
     limits: dict[Name, Range] | None = setting("a finite [low, high] by state", "{x: [-1, 1]}")
 
     target: dict[Name, Number] | None = setting("finite numbers by state", "{x: 0.5}")
+    setpoints: dict[Name, Range] | None = setting("a finite [low, high] by state", "{x: [-1, 1]}")
     widths: dict[Name, Width] | None = setting("positive numbers by state", "{x: 0.25}")
     tolerance: dict[Name, Width] | None = setting("positive numbers by state", "{x: 0.1}")
     reward: NamedReward | Name | Callable[..., Any] | None = setting(
         "module:function, or a kind (quadratic, tip, reach) with its settings",
         "{kind: quadratic, weights: {x: 1}, action_weight: 0.01}",
     )
+    controller: Name | Callable[..., Any] | None = setting("module:function", "plant:my_pid")
     alive_bonus: Number | None = setting("a finite number", "1")
     normalize: bool | None = setting("true or false", "false")
 

@@ -1,7 +1,7 @@
 """What an agent is told about its job. The dynamics are never part of it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -14,6 +14,7 @@ from nuqups.problem.arrays import wrap
 from nuqups.problem.columns import parse_columns
 from nuqups.problem.rewards import REWARDS, FunctionReward, GaussianReward, Reward
 from nuqups.problem.schema import parse_task, plain
+from nuqups.problem.setpoints import Setpoints
 from nuqups.problem.space import Space
 from nuqups.problem.starts import GaussianStart, Start, UniformStart
 
@@ -21,6 +22,8 @@ WHOLE_TURN = 6.3  # 2π, as people round it
 LIMIT_SOFTNESS = (
     0.02  # of a limit's distance from the start, so that the risk of ending has a gradient
 )
+
+Ranges = Mapping[str, Sequence[float]]  # [low, high] by state
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,16 @@ class Task:
     reward: Reward | None = None
     target: Mapping[str, float] | None = None  # the state to hold; states left out are 0
     velocities: Mapping[str, str] = field(default_factory=dict)  # position: its velocity
-    limits: Mapping[str, Sequence[float]] = field(default_factory=dict)  # it ends outside these
+    limits: Ranges = field(default_factory=dict)  # it ends outside these
     lookahead: int | None = None  # steps to predict, where fewer than the horizon will do
     alive_bonus: float = 0.0  # the reward for each step survived, left out of a black-box score
     normalize: bool | None = None  # black-box state normalisation; on if actions have limits
     positions: Sequence[str] = ()  # a mechanism's coordinates whose velocities are not measured
     memory: int | None = None  # past steps that the model and the policy see; by default found
     delay: int | None = None  # steps before an action takes effect; by default found
-    setpoints: Mapping[str, Sequence[float]] = field(default_factory=dict)  # state: its range
+    setpoints: Ranges = field(default_factory=dict)  # what may be commanded at run time
     max_change: Mapping[str, float] = field(default_factory=dict)  # action: the most in a step
+    controller: Callable[..., Any] | None = None  # the user's own, which works
     rest: Mapping[str, float] = field(default_factory=dict)  # the action that leaves it at ease
     dt: float | None = None  # seconds between decisions
     time: str | bool | None = None  # the header of a log's time column; false for none
@@ -61,9 +65,13 @@ class Task:
             index = self.space.actions.index(name)
             low, high = self.space.low[index], self.space.high[index]
             require(low <= value <= high, f"task.rest.{name} must be from {low} to {high}")
+        for name in self.max_change:
+            require_choice("action in task.max_change", name, self.space.actions)
+            require(not self.space.discrete, "task.max_change needs continuous actions")
         parse_columns(self.columns, self.space.observations, self.space.actions)
         for name in self.positions:
             require_choice("state in task.positions", name, self.space.states)
+            require(self.positions.count(name) == 1, f"task.positions names {name} twice")
             require(
                 name not in {*self.velocities, *self.velocities.values()},
                 f"task.positions is for coordinates without a measured velocity, but {name} is "
@@ -89,6 +97,17 @@ class Task:
     def needs_memory(self) -> bool:
         """Whether it declares that the present observation is not the whole state."""
         return bool(self.positions or self.memory or self.delay)
+
+    @property
+    def commands(self) -> Setpoints:
+        """`setpoints` with their defaults, as a controller keeps them."""
+        if not self.setpoints:
+            return Setpoints()
+        low, high = zip(*self.setpoints.values(), strict=True)
+        middles, target = _middles(self.setpoints), dict(self.target or {})
+        default = tuple(float(target.get(name, middle)) for name, middle in middles.items())
+        home = self.space.vector(target | middles, 0.0)
+        return Setpoints(tuple(self.setpoints), low, high, default, home)
 
     def objective(self) -> tuple[Start, Reward]:
         """The start and reward, or an error that names what a model-based agent lacks."""
@@ -143,7 +162,7 @@ def make_task(**settings: Any) -> Task:
         >>> nuqups.make_task(observations=["x"], actions=["u"], low=[-1], high=[1], horizon=9)
     """
     values = parse_task(settings).model_dump(
-        exclude_none=True, exclude={"env", "env_options", "reward"}
+        exclude_none=True, exclude={"env", "env_options", "reward", "controller"}
     )
     for key in ("observations", "actions", "low", "high", "horizon"):
         require(key in values, f"the task needs task.{key}")
@@ -152,6 +171,10 @@ def make_task(**settings: Any) -> Task:
         space.index(name)
     if "start" in values:
         values["start"] = _make_start(space, values["start"])
+    if values.get("setpoints"):
+        values["target"] = _middles(values["setpoints"]) | values.get("target", {})
+        _check_setpoints(space, values["setpoints"], values["target"], values.get("limits", {}))
+    values["controller"] = _make_controller(settings.get("controller"))
     target, widths = values.get("target", {}), values.get("widths")
     values["reward"] = _make_reward(space, target, widths, settings.get("reward"))
     return Task(space, **_fields_of(Task, values))
@@ -170,6 +193,40 @@ def require_radians(task: Task) -> None:
                 f"{math.radians(value):.4g}. If your logs are in degrees, say so with "
                 f"columns: {{{name}: {{unit: deg}}}}",
             )
+
+
+def _middles(ranges: Ranges) -> dict[str, float]:
+    return {name: (low + high) / 2 for name, (low, high) in ranges.items()}
+
+
+def _check_setpoints(
+    space: Space, setpoints: Ranges, target: Mapping[str, float], limits: Ranges
+) -> None:
+    require(not space.discrete, "task.setpoints needs continuous actions")
+    for name, (low, high) in setpoints.items():
+        require_choice("state in task.setpoints", name, space.states)
+        require(
+            low <= target[name] <= high,
+            f"task.target.{name} is the default command, so it must be inside "
+            f"task.setpoints.{name}, {low:g} to {high:g}, not {target[name]:g}",
+        )
+        least, most = limits.get(name, (-math.inf, math.inf))
+        require(
+            least < low and high < most,
+            f"task.setpoints.{name} must lie inside task.limits.{name}, {least:g} to {most:g}",
+        )
+        require(
+            not space.is_angle[space.index(name)] or high - low <= WHOLE_TURN,
+            f"task.setpoints.{name} spans more than a turn. Angles are in radians; and if whole "
+            f"turns count, take {name} out of task.angles",
+        )
+
+
+def _make_controller(controller: Any) -> Callable[..., Any] | None:
+    if isinstance(controller, str):
+        controller = imported("task.controller", controller)
+        require(callable(controller), f"task.controller must be a function, not {controller!r:.80}")
+    return controller
 
 
 def _fields_of(record: type, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A task as it is for a loop with memory, whose states are whole windows."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
@@ -63,6 +64,26 @@ class WindowReward(Reward):
 
     def cost(self, state: Tensor, action: Tensor) -> Tensor:
         return self.reward.cost(self._own(state), action)
+
+
+def rate_limited(task: Task) -> Window:
+    """The least that a controller must remember to keep to `task.max_change`."""
+    if not task.max_change:
+        return Window(task.space)
+    radii = zip(task.space.actions, task.space.action_radius, strict=True)
+    most = tuple(task.max_change.get(name, 2 * radius) for name, radius in radii)
+    return Window(task.space, actions=1, max_change=most)
+
+
+def commanded_rewards(task: Task, states: Tensor, actions: Tensor, setpoints: Any = None) -> Tensor:
+    """The task's reward about (..., S) set-points; without any, about its target."""
+    assert task.reward is not None
+    if setpoints is None or not task.setpoints:
+        return task.reward(states, actions)
+    commands = task.commands
+    window = Window(task.space, setpoints=commands.names)
+    windows = window.begin(states, actions, states.new_tensor(setpoints))
+    return WindowReward(window, task.reward, commands.default)(windows, actions)
 
 
 def windowed(task: Task, window: Window) -> Task:

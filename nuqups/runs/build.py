@@ -66,7 +66,7 @@ def build_task(section: Mapping[str, Any]) -> Task:
 
 def stored_task(section: Mapping[str, Any], *, trust: bool = False) -> Task:
     """From a run folder. A reward that is missing, or would be imported untrusted, is left out."""
-    reward = section.get("reward")
+    reward, section = section.get("reward"), {**section, "controller": None}
     unusable = is_missing(reward) or (isinstance(reward, str) and not trust)
     return build_task({**section, "reward": None} if unusable else section)
 
@@ -150,6 +150,10 @@ def build_learner(settings: dict[str, Any], *, new: bool = False) -> tuple[Task,
     require_objects(settings, but=ENVIRONMENT)
     section = settings["task"]
     task = build_task({"horizon": 1} | given(section))
+    require(
+        task.reward is not None or not task.setpoints,
+        "task.setpoints needs task.widths or task.reward, to score a trial by its own set-point",
+    )
     if new:
         require_radians(task)
         _pin_policy(settings, task)

@@ -30,7 +30,7 @@ def open_environment(task: Mapping[str, Any]) -> Iterator[gymnasium.Env]:
         "the task names no environment in task.env; "
         "without one, use `nuqups init`, `nuqups ask` and `nuqups tell`",
     )
-    settings = parse_task({**task, "reward": None})
+    settings = parse_task({**task, "reward": None, "controller": None})
     horizon, repeat = settings.horizon or 1, settings.action_repeat or 1
     if isinstance(env, gymnasium.Env):
         limit = time_limit(env)

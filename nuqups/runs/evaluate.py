@@ -25,7 +25,7 @@ def stored_environment(
     settings: Mapping[str, Any], trust: bool
 ) -> Iterator[tuple[gymnasium.Env, Task]]:
     section = settings["task"]
-    own_reward = not section.get("env_reward", True)
+    own_reward = not section.get("env_reward", True) or bool(section.get("setpoints"))
     needed = (*ENVIRONMENT, "task.reward") if own_reward else ENVIRONMENT
     require_objects({"task": {k: v for k, v in section.items() if f"task.{k}" in needed}})
     for code in (section.get("env"), section.get("reward") if own_reward else None):

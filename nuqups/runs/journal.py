@@ -38,6 +38,7 @@ class Origin:
     asked: bool = False  # the outcome of the waiting trial, not a log
     period: float | None = None  # seconds between its rows, where the log had a clock
     units: dict[str, str] | None = None  # that its headers stated, by name
+    form: dict[str, Any] | None = None  # of the controller that ran, which `parameters` complete
 
 
 Batch = Sequence[tuple[Episode, Origin | None]]  # a simulated episode has no origin

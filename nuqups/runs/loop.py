@@ -12,6 +12,7 @@ import gymnasium
 
 from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.errors import InputError, require, require_count
+from nuqups.policies.controller import Controller
 from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
@@ -84,6 +85,9 @@ class Run:
             return None
         # The stored parameters are the ones that ran, even if this machine would ask for others.
         trial = self.agent.ask() if origin.asked else Trial(self.agent.recommend())
+        if origin.form is not None:
+            ran = Controller.from_dict(origin.form | {"parameters": origin.parameters})
+            return replace(trial, controller=ran)
         if len(origin.parameters) != trial.controller.policy.length:  # it had another memory
             return None
         return replace(trial, controller=trial.controller.with_parameters(origin.parameters))

@@ -57,7 +57,7 @@ def storable(settings: Settings) -> Settings:
     stored = {**settings, "task": dict(settings["task"])}
     for section, key, name in _places(stored):
         if not is_data(value := section[key]):
-            address = name in ("task.env", "task.reward") and _address(value)
+            address = name in ("task.env", "task.reward", "task.controller") and _address(value)
             section[key] = address or {OBJECT: description(value)}
     return stored
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from nuqups.agents.black_box import NEARLY_WHOLE
 from nuqups.errors import InputError, require
 from nuqups.problem.columns import UNITS
 from nuqups.problem.episode import Episode
+from nuqups.problem.setpoints import Setpoints
 from nuqups.problem.task import Task
 from nuqups.runs.folder import command
 from nuqups.runs.journal import Journal, Origin
@@ -28,8 +30,10 @@ from nuqups.runs.stored import trial_from
 from nuqups.runs.trials import TRIAL, next_trial
 
 FAILED = "told as failed"
+FORM = ("policy", "rest", "window", "setpoints")  # a stored controller, but for its parameters
 
 Told = tuple[Episode, Origin]
+T = TypeVar("T")
 
 
 def run_period(journal: Journal, task: Task) -> float | None:
@@ -98,7 +102,9 @@ class Outcome:
     def _answer(self, origin: Origin) -> Origin:
         if self.waiting is None:
             return origin
-        return replace(origin, parameters=self.waiting["parameters"], asked=True)
+        form = {key: self.waiting[key] for key in FORM if key in self.waiting}
+        form = form if self.agent.needs_trajectories else {}  # a black-box policy keeps its form
+        return replace(origin, parameters=self.waiting["parameters"], form=form or None, asked=True)
 
     def _lists_trials(self, text: Text) -> bool:
         return not self.agent.needs_trajectories and lists_trials(
@@ -119,18 +125,17 @@ class Outcome:
         refuse_degrees(task, reading)
         notes, source = reading.table.notes, Path(reading.table.source).name
         units = self._same_units(reading, source)
-        episodes = self._paid(reading)
         marks = [digest(piece.observations, piece.actions) for piece in reading.pieces]
         origins = [Origin(source, mark, period=reading.period, units=units) for mark in marks]
-        told = self._new(list(zip(episodes, origins, strict=True)), notes)
-        new = {id(episode) for episode, _ in told}
-        reading.pieces = [p for p, e in zip(reading.pieces, episodes, strict=True) if id(e) in new]
+        new = self._new(list(zip(reading.pieces, origins, strict=True)), notes)
+        reading.pieces = [piece for piece, _ in new]
         reading.pieces[0] = replace(reading.pieces[0], begins=True)
+        asked = answers and self._is_waiting_trial(reading)
+        told = list(zip(self._paid(reading, asked), [origin for _, origin in new], strict=True))
         trials = sum(piece.begins for piece in reading.pieces)
         self.trials += trials
         if trials == 1 and not self.agent.needs_trajectories:
             told = [(self._joined([episode for episode, _ in told], notes), told[0][1])]
-        asked = answers and self._is_waiting_trial(reading)
         if asked:
             told[0] = told[0][0], self._answer(told[0][1])
         if self.period is None and reading.period is not None:
@@ -140,13 +145,15 @@ class Outcome:
         self.report.logs.append(LogReport.of(reading, len(told), findings))
         return told
 
-    def _paid(self, reading: Reading) -> list[Episode]:
+    def _paid(self, reading: Reading, asked: bool) -> list[Episode]:
         """A return is NaN where the task has no reward to compute it from."""
         task, pieces = self.task, reading.pieces
         rewards: Sequence[np.ndarray | None] = [None] * len(pieces)
+        commanded = self._setpoints(reading, asked)
         if task.reward is not None:
             reached = np.concatenate([piece.observations[1:] for piece in pieces])
-            paid = task_rewards(task, reached, np.concatenate([piece.actions for piece in pieces]))
+            actions = np.concatenate([piece.actions for piece in pieces])
+            paid = task_rewards(task, reached, actions, np.concatenate(commanded))
             rewards = np.split(paid, np.cumsum([len(piece.actions) for piece in pieces])[:-1])
         return [
             Episode(
@@ -155,8 +162,20 @@ class Outcome:
                 piece.observations,
                 piece.actions,
                 rewards=earned,
+                setpoints=setpoints if task.setpoints else None,
             )
-            for piece, earned in zip(pieces, rewards, strict=True)
+            for piece, earned, setpoints in zip(pieces, rewards, commanded, strict=True)
+        ]
+
+    def _setpoints(self, reading: Reading, asked: bool) -> list[np.ndarray]:
+        """(T, S) for each piece: the waiting trial's where it ran, and else the default."""
+        trials = np.cumsum([piece.begins for piece in reading.pieces])
+        own = default = self.task.commands
+        if asked and self.waiting is not None:
+            own = Setpoints.from_dict(self.waiting.get("setpoints", {}))
+        return [
+            (own if trial == 1 else default).values(None, (len(piece.actions),))
+            for piece, trial in zip(reading.pieces, trials, strict=True)
         ]
 
     def _joined(self, parts: list[Episode], notes: list[str]) -> Episode:
@@ -207,7 +226,7 @@ class Outcome:
             )
         return units or None
 
-    def _new(self, told: list[Told], notes: list[str]) -> list[Told]:
+    def _new(self, told: list[tuple[T, Origin]], notes: list[str]) -> list[tuple[T, Origin]]:
         """A file that has grown since it was told last adds its new episodes."""
         if self.again:
             return told

@@ -41,7 +41,9 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
         batch, origins = [], old.origins()
         for number, episode in enumerate(old.episodes(), 1):
             if episode.observations is not None and episode.actions is not None:
-                rewards = task_rewards(task, episode.observations[1:], episode.actions)
+                rewards = task_rewards(
+                    task, episode.observations[1:], episode.actions, episode.setpoints
+                )
                 mark = digest(episode.observations, episode.actions)
                 told, source_name = origins.get(number), f"episode {number} of {old.folder.name}"
                 origin = Origin(source_name, mark, period=told.period if told else None)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -13,6 +14,7 @@ from nuqups.policies.controller import Controller
 from nuqups.problem.arrays import draw_seed
 from nuqups.problem.episode import Ending, Episode
 from nuqups.problem.task import Task
+from nuqups.runs.scoring import task_rewards
 
 log = logging.getLogger(__name__)
 OLD_GYM = "as in Gymnasium; for an environment of the old Gym, see the package shimmy"
@@ -20,21 +22,18 @@ OLD_GYM = "as in Gymnasium; for an environment of the old Gym, see the package s
 
 def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
     """One episode. If the environment raises or gives NaN, the steps before it are kept."""
-    space, act, excitation = task.space, trial.controller.act, trial.excitation
+    space, act = task.space, trial.act
     dtype = np.dtype(env.action_space.dtype)  # an environment may check it
     repeat, discrete, whole = task.action_repeat, space.discrete, dtype.kind != "f"
     observation, info = _reset(env, seed, len(space.observations))
     if not np.isfinite(observation).all():
         return Episode(0.0, 0, failure="the first observation holds a NaN or an infinity")
-    trial.controller.reset()
     observations, actions, rewards = [observation], [], []
     total, steps, failure, limit = 0.0, 0, None, None
     ending: Ending | None = None
     try:
         for decision in range(task.horizon):
-            action = act(observation)
-            if excitation is not None:
-                action = np.clip(action + excitation[decision], space.low, space.high)
+            action = act(observation, decision)
             action, earned = (np.rint(action) if whole else action).astype(dtype), 0.0
             for _ in range(repeat):
                 command = int(action[0]) if discrete else action.copy()
@@ -57,7 +56,7 @@ def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
         failure = f"{type(error).__name__}: {error}"
         log.warning("The episode broke off after %d steps. %s", steps, failure)
     success = (info or {}).get("is_success")
-    return Episode(
+    episode = Episode(
         total,
         steps,
         np.array(observations),
@@ -68,6 +67,17 @@ def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
         ending=ending,
         limit=limit,
     )
+    return _about_setpoint(episode, task, trial.controller) if task.setpoints else episode
+
+
+def _about_setpoint(episode: Episode, task: Task, controller: Controller) -> Episode:
+    """The environment knows nothing of the command, so the task's reward stands in for its own."""
+    assert episode.observations is not None and episode.actions is not None
+    setpoints = controller.setpoints.values(None, (len(episode.actions),))
+    rewards = task_rewards(task, episode.observations[1:], episode.actions, setpoints)
+    rewards = task.action_repeat * rewards
+    total = float(rewards.sum())
+    return replace(episode, total_reward=total, rewards=rewards, success=None, setpoints=setpoints)
 
 
 def _reset(env: gymnasium.Env, seed: int, size: int) -> tuple[np.ndarray, Any]:
@@ -107,8 +117,8 @@ def evaluate(
     env: gymnasium.Env, task: Task, controller: Controller, episodes: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """Test episodes, which never count as data. If all break off, there is no return."""
-    trial = Trial(controller)
-    results = [rollout(env, task, trial, draw_seed(rng)).summarised() for _ in range(episodes)]
+    trials = _test_trials(controller, episodes, rng)
+    results = [rollout(env, task, trial, draw_seed(rng)).summarised() for trial in trials]
     failures = sum(result.failure is not None for result in results)
     metrics: dict[str, Any] = {"eval_return": None, "eval_return_sd": None}
     if failures < episodes:
@@ -121,6 +131,16 @@ def evaluate(
     if limited := sum(result.limit is not None for result in results):
         metrics["eval_limits"] = limited
     return metrics
+
+
+def _test_trials(controller: Controller, count: int, rng: np.random.Generator) -> list[Trial]:
+    """Set-points are spread evenly over their ranges."""
+    commands = controller.setpoints
+    if not commands.names:
+        return [Trial(controller)] * count
+    ranks = np.stack([rng.permutation(count) for _ in commands.names], -1)
+    values = commands.low + (ranks + 0.5) / count * np.subtract(commands.high, commands.low)
+    return [Trial(controller.with_setpoint(setpoint)) for setpoint in values]
 
 
 def _returns(results: list[Episode], horizon: int) -> list[float]:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from nuqups.problem.task import Task
+from nuqups.problem.windowed import commanded_rewards
 
 
 def task_return(task: Task, observations: np.ndarray, actions: np.ndarray) -> float:
@@ -13,11 +14,12 @@ def task_return(task: Task, observations: np.ndarray, actions: np.ndarray) -> fl
 
 
 @torch.no_grad()
-def task_rewards(task: Task, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+def task_rewards(
+    task: Task, observations: np.ndarray, actions: np.ndarray, setpoints: np.ndarray | None = None
+) -> np.ndarray:
     """By the task's own reward, from actions and the observations that they led to."""
-    assert task.reward is not None
     states = torch.tensor(task.space.state(observations), device="cpu")
-    return task.reward(states, torch.tensor(actions, device="cpu")).numpy()
+    return commanded_rewards(task, states, torch.tensor(actions, device="cpu"), setpoints).numpy()
 
 
 def digest(*arrays: np.ndarray) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nuqups.agents.base import Trial
 from nuqups.errors import InputError, require_count
 from nuqups.policies.controller import Controller
 from nuqups.runs.journal import Journal
@@ -36,17 +37,26 @@ class AskedTrial:
     number: int
     steps: int
     folder: Path
-    policy: Controller  # without the exploration
-    excitation: np.ndarray | None
+    plan: Trial
+
+    @property
+    def policy(self) -> Controller:
+        """Without the exploration."""
+        return self.plan.controller
+
+    @property
+    def excitation(self) -> np.ndarray | None:
+        return self.plan.excitation
+
+    @property
+    def setpoint(self) -> dict[str, float]:
+        """What this trial commands, by name."""
+        return self.policy.setpoints.command
 
     def __call__(self, observation: ArrayLike, step: int) -> np.ndarray:
         require_count("step", int(step), least=0)
-        if step == 0:
-            self.policy.reset()
-        action, space = self.policy(observation), self.policy.policy.space
-        if self.excitation is None or step >= len(self.excitation):
-            return action
-        return np.clip(action + self.excitation[step], space.low, space.high)
+        action = self.plan.act(self.policy.checked(observation), int(step))
+        return action.astype(np.int64) if self.policy.space.discrete else action
 
 
 def load_trial(folder: str | Path) -> AskedTrial:
@@ -71,4 +81,4 @@ def trial_from(record: dict[str, Any], folder: Path) -> AskedTrial:
     """From the contents of trial.json."""
     excitation = record["excitation"] and np.array(record["excitation"])
     policy = Controller.from_dict(record)
-    return AskedTrial(record["trial"], record["steps"], folder, policy, excitation)
+    return AskedTrial(record["trial"], record["steps"], folder, Trial(policy, excitation))

@@ -117,7 +117,7 @@ def ran_trial(trial: AskedTrial, piece: Piece) -> bool:
     logged = piece.actions[: min(trial.steps, 100)]
     seen = piece.observations[: len(logged)]
     asked = np.array([trial(observation, step) for step, observation in enumerate(seen)])
-    radius = np.array(trial.policy.policy.space.action_radius)
+    radius = np.array(trial.policy.space.action_radius)
     # A measured action is noisy, and may lag.
     allowed = np.maximum(asked.std(0) / 2, 0.05 * radius)
     errors = [logged - asked, logged[1:] - asked[:-1]] if len(logged) > 2 else [logged - asked]
