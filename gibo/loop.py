@@ -76,6 +76,10 @@ def minimize(
 ) -> Result:
     """As `maximize`, for a cost.
 
+    Args:
+        f: Returns a cost, or (cost, {name: constraint}) where at most 0 is allowed.
+        x0, budget, bounds, seed, options: As for `maximize`.
+
     Example:
         >>> minimize(cost, {"kp": 1.0, "ki": 0.1}, budget=40, log=["kp", "ki"]).x
     """
