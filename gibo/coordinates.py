@@ -19,7 +19,7 @@ CHANCE_SPREAD = 1.5  # of log |x0| among numbers of one kind; normal draws have 
 
 
 class Coordinates(Stateful):
-    """Pinned parameters are left out. With `plain`, no range or log scale is guessed."""
+    """Pinned parameters are left out. With `plain`, the user's own units are kept."""
 
     saved = ("units", "logarithmic")
 
@@ -30,10 +30,10 @@ class Coordinates(Stateful):
         lower, upper = parameters.lower[self.tuned], parameters.upper[self.tuned]
         self.start = parameters.start[self.tuned]
         scales = _read_scale(parameters, scale)[self.tuned]
-        self.logarithmic = _read_log(parameters, log)[self.tuned]
-        if log is None and guess_logs:
-            wide = (lower > 0) & (upper >= 0.999 * WIDE * lower) & upper.isfinite()
-            self.logarithmic = wide & (scales >= upper - lower)
+        wide = (lower > 0) & (upper >= 0.999 * WIDE * lower) & upper.isfinite()
+        guessed = wide & (scales >= upper - lower) & guess_logs
+        chosen, stated = (flags[self.tuned] for flags in _read_log(parameters, log))
+        self.logarithmic = chosen.where(stated, guessed)
         decades = (upper / lower.clamp_min(0)).log().minimum((scales / self.start).log1p())
         decades = decades.nan_to_num(posinf=LOG_RANGE)
         stated = decades.where(self.logarithmic, scales.minimum(upper - lower))
@@ -90,8 +90,13 @@ def _read_scale(parameters: Parameters, scale: Any) -> Tensor:
     return widths
 
 
-def _read_log(parameters: Parameters, log: Any) -> Tensor:
+def _read_log(parameters: Parameters, log: Any) -> tuple[Tensor, Tensor]:
+    """Which parameters have a log scale, and for which the user has said so or not."""
     keys = list(parameters.names or range(len(parameters.start)))
+    stated = [log is not None] * len(keys)
+    if isinstance(log, Mapping):
+        stated = [log.get(key) is not None for key in keys]
+        log = [key for key, flag in log.items() if flag or key not in keys]
     if log is None or isinstance(log, bool):
         log = keys if log else []
     log = log.tolist() if hasattr(log, "tolist") else log
@@ -104,7 +109,7 @@ def _read_log(parameters: Parameters, log: Any) -> Tensor:
         positive = parameters.start[i] > 0 and not -math.inf < parameters.lower[i] < 0
         message = "needs a positive start and no negative bound for a log scale"
         require(positive or not parameters.tuned[i], f"{parameters.label(i)} {message}")
-    return torch.tensor([key in chosen for key in keys])
+    return torch.tensor([key in chosen for key in keys]), torch.tensor(stated)
 
 
 def _guess_ranges(stated: Tensor, start: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class GIBO(Stateful):
         minimize: Whether the values are costs.
         scale: The width of the range worth searching, where bounds do not tell it.
         log: The names or indices of parameters to search on a log scale, or True or False for
-            all. By default those whose positive bounds span three decades or more.
+            all, or {name: flag}. By default those whose positive bounds span three decades or more.
         model: `factory(X, Y)`, which returns a fitted BoTorch model to use in place of ours.
         preset: `Paper(...)` for the published algorithm, or `Tunables(...)` to alter the default.
 
@@ -173,6 +173,15 @@ class GIBO(Stateful):
         if top > self._best_value:
             self._best, self._best_value = raw[i], float(top)
             self._best_constraints = table[i].tolist()
+
+    def check(self, x: Any) -> None:
+        """Raise the `ValueError` that `tell` would for these points, and change nothing."""
+        self._read(x)
+
+    @property
+    def pending(self) -> Any:
+        """The points that were asked for and still wait for a result."""
+        return self._show(self._pending)
 
     def cancel(self, x: Any) -> None:
         """Withdraw asked points that will never be told."""

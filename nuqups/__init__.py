@@ -9,6 +9,7 @@ _HOMES = {
     **dict.fromkeys(_COMMANDS.split(), "nuqups.api"),
     "load_trial": "nuqups.runs.stored",
     "load_policy": "nuqups.runs.stored",
+    "load_parameters": "nuqups.runs.tuning.stored",
     "load_model": "nuqups.runs.models",
     "Model": "nuqups.models.base",
     "Dynamics": "nuqups.models.base",

@@ -22,6 +22,7 @@ from nuqups.runs.logs.episodes import Log
 from nuqups.runs.retarget import TASK_KEYS
 from nuqups.runs.retarget import retarget as retarget_run
 from nuqups.runs.stored import AskedTrial, load_policy, load_trial
+from nuqups.runs.tuning.stored import TuningTrial
 
 Folder = str | Path
 
@@ -113,7 +114,7 @@ def init(run_dir: Folder, *overrides: str, **settings: Any) -> Path:
     return rig.init(compose_keywords(overrides, {**settings, "run_dir": run_dir}), _silent).folder
 
 
-def ask(run_dir: Folder, **settings: Any) -> AskedTrial:
+def ask(run_dir: Folder, **settings: Any) -> AskedTrial | TuningTrial:
     """The trial to run next: the same one until its outcome is told.
 
     Args:
@@ -121,7 +122,8 @@ def ask(run_dir: Folder, **settings: Any) -> AskedTrial:
         settings: As for `tell`, but needed only after a `tell` that was cut off.
 
     Returns:
-        A trial, to call as `trial(observation, step)`.
+        A trial, to call as `trial(observation, step)`. For a task that is only `parameters`,
+        `trial.parameters` holds their values by name.
 
     Example:
         >>> trial = nuqups.ask("runs/rig")
@@ -137,6 +139,7 @@ def tell(
     failed: bool = False,
     retry: bool = False,
     again: bool = False,
+    constraints: dict[str, float] | None = None,
     **settings: Any,
 ) -> rig.Lines:
     """Store a trial's outcome or other logs, and learn from them.
@@ -148,6 +151,7 @@ def tell(
         failed: The policy broke the trial off.
         retry: The rig was at fault: learn nothing, and keep the trial waiting.
         again: Accept values that were told before.
+        constraints: For a task that is only `parameters`: numbers by name; at most 0 is allowed.
         settings: The run's objects again, if it was given any; `device` and `threads`; and a
             task's `columns`, `time` or `dt`, which then stay: `task={"columns": {"x": "deg"}}`.
 
@@ -168,6 +172,7 @@ def tell(
         total_reward=total_reward,
         failed=failed,
         again=again,
+        constraints=plain(constraints),
         changes=dotted(settings),
     )
     for finding in lines.report.findings:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nuqups.config.choices import packaged
-from nuqups.errors import require, with_defaults
+from nuqups.errors import InputError, require, with_defaults
 from nuqups.runs.settings import GROUPS, MACHINE_KEYS
 
 say = partial(print, flush=True)
@@ -103,6 +103,15 @@ def ask(arguments: argparse.Namespace) -> None:
     say(asking.ask(arguments.dir, partial(say, file=sys.stderr), _machine(arguments, only=True)))
 
 
+def _constraints(words: list[str]) -> dict[str, float]:
+    pairs = [word.partition("=")[::2] for word in words]
+    require(len(dict(pairs)) == len(pairs), f"a constraint is given twice: {' '.join(words)}")
+    try:
+        return {name: float(value) for name, value in pairs}
+    except ValueError:
+        raise InputError(f"--constraint takes NAME=NUMBER, not {' '.join(words)}") from None
+
+
 def tell(arguments: argparse.Namespace) -> None:
     if arguments.retry:
         from nuqups.runs import asking
@@ -123,6 +132,7 @@ def tell(arguments: argparse.Namespace) -> None:
         total_reward=arguments.value,
         failed=failed,
         again=arguments.again,
+        constraints=_constraints(arguments.constraint),
         changes=changes,
     )
 

@@ -68,12 +68,14 @@ def _parser() -> argparse.ArgumentParser:
     usage = "DIR task=... [agent=...] [SETTING=VALUE ...]"
     command("init", commands.init, usage, "start a run for a rig, with no environment")
     command("ask", commands.ask, "DIR [device=cpu]", "write the next trial, and print its folder")
-    usage = "DIR [FILE ...] [--return X | --failed | --retry] [device=cpu]"
+    usage = "DIR [FILE ...] [--return X | --failed | --retry] [--constraint NAME=X] [device=cpu]"
     tell = command("tell", commands.tell, usage, "learn from a trial, or from logs (CSV or NPZ)")
     outcome = tell.add_mutually_exclusive_group()
     outcome.add_argument("--return", dest="value", type=float, metavar="X", help="higher is better")
     outcome.add_argument("--failed", action="store_true", help="the policy broke the trial off")
     outcome.add_argument("--retry", action="store_true", help="the rig was at fault: learn nothing")
+    limit = "for tuned parameters, once for each constraint; at most 0 is allowed"
+    tell.add_argument("--constraint", action="append", default=[], metavar="NAME=X", help=limit)
     tell.add_argument("--again", action="store_true", help="accept values that were told before")
     usage = "DIR [episode=N | --undo]"
     withdraw = command("withdraw", commands.withdraw, usage, "take back the last tell")

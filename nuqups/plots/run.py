@@ -18,9 +18,11 @@ from nuqups.models.transitions import Transitions
 from nuqups.plots.calibration import calibration_figure, held_out_errors
 from nuqups.plots.curves import learning_figure, search_figure
 from nuqups.plots.success import map_slice, success_figure
+from nuqups.plots.tuning import tuning_figure
 from nuqups.policies.controller import Controller
 from nuqups.problem.rewards import FunctionReward
 from nuqups.problem.task import Task
+from nuqups.problem.tuning import is_tuning
 from nuqups.propagation.quadrature.success import TargetSet
 from nuqups.runs.build import process_settings, stored_task
 from nuqups.runs.folder import subfolder, write_atomically
@@ -69,6 +71,10 @@ def _figures(
     journal: Journal, options: Mapping[str, Any], model: Model | None
 ) -> Iterator[tuple[str, Figure]]:
     section, lines = journal.config["task"], journal.metrics()
+    if is_tuning(section):
+        yield "learning", learning_figure(lines)
+        yield "parameters", tuning_figure(lines)
+        return
     task, episodes = stored_task(section), trajectories(journal)
     yield "learning", learning_figure(lines)
     if not episodes:

@@ -21,6 +21,7 @@ class Episode:
     rewards: np.ndarray | None = None  # (T,), where they are known
     ending: Ending | None = None  # None after a failure, and where a log does not say
     limit: str | None = None  # the state that was outside the task's limits at the end
+    constraints: dict[str, float | None] | None = None  # of tuned parameters; at most 0 is allowed
     setpoints: np.ndarray | None = None  # (T, S), as commanded, where the task has any
 
     def summarised(self) -> "Episode":

@@ -15,6 +15,7 @@ from nuqups.errors import InputError, imported, require, require_choice, require
 from nuqups.policies.base import Policy
 from nuqups.policies.controller import make_policy
 from nuqups.problem.task import Task, make_task, require_radians
+from nuqups.problem.tuning import is_tuning
 from nuqups.problem.user_code import tried
 from nuqups.runs.objects import ENVIRONMENT, description, is_missing, require_objects
 from nuqups.runs.parts import NAMING_KEYS, address
@@ -149,6 +150,10 @@ def build_learner(settings: dict[str, Any], *, new: bool = False) -> tuple[Task,
     """The task and its agent. What a later default could change is filled into `settings`."""
     require_objects(settings, but=ENVIRONMENT)
     section = settings["task"]
+    if is_tuning(section):
+        from nuqups.runs.tuning.learning import build_tuner  # the others need no BoTorch
+
+        return build_tuner(settings)
     task = build_task({"horizon": 1} | given(section))
     require(
         task.reward is not None or not task.setpoints,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from nuqups.errors import require, require_choice
+from nuqups.problem.tuning import is_tuning
 from nuqups.runs.build import build_learner, build_task, one_pool, process_settings
 from nuqups.runs.folder import require_vacant
 from nuqups.runs.journal import Batch, Journal, Origin
@@ -26,6 +27,7 @@ RIVALS = {"task.reward": "widths", "task.widths": "reward"}
 def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -> Journal:
     """The old run stays as it is."""
     old = Journal(source)
+    require(not is_tuning(old.config["task"]), "only a model-based run can be retargeted")
     require_vacant(folder)
     kept = {key: value for key, value in changes.items() if _repeats(old.config, key, value)}
     goal = {key: value for key, value in changes.items() if key not in kept}

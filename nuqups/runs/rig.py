@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nuqups.agents.base import Agent
+from nuqups.agents.tuner import Tuner
 from nuqups.errors import require, require_count
 from nuqups.problem.task import Task
 from nuqups.runs import trials, withdrawals
@@ -23,6 +24,8 @@ from nuqups.runs.progress import describe_line, draw_forecast
 from nuqups.runs.settings import MACHINE_KEYS, given
 from nuqups.runs.train import new_settings
 from nuqups.runs.trial_files import trial_files
+from nuqups.runs.tuning import learning as tuning
+from nuqups.runs.tuning.outcomes import TuningOutcome
 
 Say = Callable[[str], object]
 FACTS = ("observations", "actions", "low", "high")
@@ -61,6 +64,8 @@ def learner(
 def learn(journal: Journal, task: Task, agent: Agent, say: Say) -> list[Line]:
     """Learn from whatever is stored and not yet learned from, and prepare the next trial."""
     try:
+        if isinstance(agent, Tuner):
+            return tuning.learn(journal, agent, say)
         with open_run(journal, agent, task, journal.config["seed"]) as run:
             if lines := list(run.catch_up()):
                 say(f"episode {lines[-1]['episode']}: {describe_line(lines[-1])}")
@@ -103,6 +108,7 @@ def tell(
     total_reward: float | None = None,
     failed: bool = False,
     again: bool = False,
+    constraints: Mapping[str, Any] | None = None,
     changes: Mapping[str, Any] | None = None,
 ) -> Lines:
     require(logs or failed or total_reward is not None, "tell needs files, --return or --failed")
@@ -114,7 +120,11 @@ def tell(
     reading = {key: changes.pop(key) for key in list(changes) if is_log_setting(key)}
     amended = _amended_task(journal.config["task"], reading)
     with learner(journal, changes, amended) as (task, agent):
-        outcome = Outcome(journal, task, agent, again)
+        if isinstance(agent, Tuner):
+            outcome: Outcome = TuningOutcome(journal, agent, again, constraints)
+        else:
+            require(not constraints, "only a task of `parameters` takes constraints")
+            outcome = Outcome(journal, task, agent, again)
         batch = outcome.read(logs, total_reward, failed)
         journal.amend_config({"task": journal.config["task"] | amended})
         numbers = journal.add_episodes(batch)

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nuqups.agents.base import Trial
-from nuqups.errors import InputError, require_count
+from nuqups.errors import InputError, require, require_count
 from nuqups.policies.controller import Controller
 from nuqups.runs.journal import Journal
 from nuqups.runs.trials import TRIAL
+from nuqups.runs.tuning.stored import TuningTrial
 
 
 def load_policy(run_dir: str | Path, episode: int | None = None) -> Controller:
@@ -27,7 +28,12 @@ def load_policy(run_dir: str | Path, episode: int | None = None) -> Controller:
         >>> policy.reset()
         >>> action = policy([-0.5, 0.0])
     """
-    return Controller.from_dict(Journal(run_dir).policy(episode))
+    stored = Journal(run_dir).policy(episode)
+    require(
+        stored.get("kind") != "parameters",
+        f"{run_dir} holds parameters, for export or load_parameters",
+    )
+    return Controller.from_dict(stored)
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class AskedTrial:
         return action.astype(np.int64) if self.policy.space.discrete else action
 
 
-def load_trial(folder: str | Path) -> AskedTrial:
+def load_trial(folder: str | Path) -> AskedTrial | TuningTrial:
     """A trial, on a computer that has only its folder.
 
     Args:
@@ -74,6 +80,8 @@ def load_trial(folder: str | Path) -> AskedTrial:
         record = json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is damaged; `nuqups ask` writes it again: {error}") from error
+    if record.get("kind") == "parameters":
+        return TuningTrial(record["trial"], Path(folder), record["parameters"])
     return trial_from(record, Path(folder))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nuqups.errors import InputError, require, require_choice
+from nuqups.problem.tuning import is_tuning
 from nuqups.runs.build import build_learner, one_pool, process_settings
 from nuqups.runs.dashboard import flatten
 from nuqups.runs.environment import TaskPays, describe, is_simulator, open_environment
@@ -57,6 +58,8 @@ def _run(
     study: Any = None,
 ) -> Journal:
     Schedule(*(settings[key] for key in SCHEDULE_KEYS))  # check these before the rig is opened
+    driven = "a task of `parameters` has no simulator: use init, ask and tell, or gibo.maximize"
+    require(not is_tuning(settings["task"]), driven)
     require_objects(settings)
     with ExitStack() as stack:
         stack.enter_context(process_settings(settings))

@@ -7,11 +7,12 @@ from pathlib import Path
 from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.journal import Journal
 
-TRIAL, HEADER, PARAMETERS, EXCITATION = FILES = (
+TRIAL, HEADER, PARAMETERS, EXCITATION, PARAMETERS_HEADER = FILES = (
     "trial.json",
     "policy.h",
     "parameters.csv",
     "excitation.csv",
+    "parameters.h",
 )
 
 

@@ -68,7 +68,12 @@ def test_installed_it_trains_beside_the_users_own_envs_and_configs(way, source, 
 
 
 @pytest.mark.parametrize(
-    ("page", "result"), [("simulator", '"eval_success": 1.0'), ("rig", "The last trial ended")]
+    ("page", "result"),
+    [
+        ("simulator", '"eval_success": 1.0'),
+        ("rig", "The last trial ended"),
+        ("gains", "The tuned loop"),
+    ],
 )
 def test_the_tutorials_work_as_written(page, result, tmp_path):
     assert result in follow(ROOT / f"docs/tutorial-{page}.md", tmp_path)

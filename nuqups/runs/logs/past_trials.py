@@ -1,7 +1,7 @@
 """A table with a row for each past trial: its parameters, and its return unless it failed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,21 +31,29 @@ def lists_trials(text: Text, policy: Policy) -> bool:
     return layout.count(text.find_header(layout)[2]) > 0
 
 
+def trial_table(
+    text: Text, names: Sequence[str], columns: Mapping[str, Column], extra: Sequence[str] = ()
+) -> Table:
+    """Every parameter needs a number. The return and the `extra` columns may be empty."""
+    table = text.table(Layout([*names, RETURN, *extra], columns, episodic=False))
+    for index in table.short[:1]:
+        raise lacks_cell(table.source, table.rows[index])
+    for index, column in np.argwhere(np.isnan(table.stacked(names)))[:1]:
+        raise table.lacks_number(names[column], index)
+    if (failed := np.isnan(table.columns[RETURN])).any():
+        table.notes.append(f"Counted {row_list(table.rows[failed])} as failed, with no return.")
+    return table
+
+
 def read_trials(
     text: Text, policy: Policy, columns: Mapping[str, Column]
 ) -> tuple[Table, list[tuple[Episode, Origin]]]:
     names = parameter_names(policy)
-    table = text.table(Layout([*names, RETURN], columns, episodic=False))
-    for index in table.short[:1]:
-        raise lacks_cell(table.source, table.rows[index])
+    table = trial_table(text, names, columns)
     values, returns = table.stacked(names), table.columns[RETURN]
-    for index, column in np.argwhere(np.isnan(values))[:1]:
-        raise table.lacks_number(names[column], index)
     for index, column in np.argwhere(values[:, -policy.inputs :] <= 0)[:1]:
         place = table.at(names[column - policy.inputs], index)
         raise InputError(f"{place}: a scale must be positive")
-    if (failed := np.isnan(returns)).any():
-        table.notes.append(f"Counted {row_list(table.rows[failed])} as failed, with no return.")
     told = []
     for row, parameters, value in zip(table.rows, values, returns.tolist(), strict=True):
         episode = Episode(0.0, 0, failure="no return") if math.isnan(value) else Episode(value, 0)

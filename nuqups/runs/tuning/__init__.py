@@ -1,0 +1,1 @@
+"""Runs whose task is only `parameters`."""

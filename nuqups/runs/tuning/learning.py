@@ -1,0 +1,99 @@
+"""Learning from stored trials, and preparing the next."""
+
+import io
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from nuqups.agents.tuner import Tuner
+from nuqups.errors import InputError, require, require_count
+from nuqups.exports.parameters import parameter_file
+from nuqups.problem.episode import Episode
+from nuqups.problem.tuning import parse_tuning
+from nuqups.runs import trials
+from nuqups.runs.checkpoints import read_checkpoint
+from nuqups.runs.dashboard import Dashboard
+from nuqups.runs.journal import Journal, Update
+
+Line = dict[str, Any]
+
+
+def build_tuner(settings: dict[str, Any]) -> tuple[Any, Any]:
+    """The task and its tuner. GIBO replaces the default agent in `settings`, and its parts go."""
+    chosen = settings["choices"]["agent"]
+    require(chosen in ("gibo", "nuqups"), f"task.parameters are for agent=gibo, not {chosen}")
+    require_count("seed", settings["seed"], least=0)
+    unused = dict.fromkeys(("policy", "rule", "model"))
+    settings["choices"] = settings["choices"] | unused | {"agent": "gibo"}
+    settings.update(unused, agent={"kind": "gibo"})
+    task = parse_tuning(settings["task"])
+    return task, Tuner(task, settings["seed"])
+
+
+def learn(journal: Journal, tuner: Tuner, say: Callable[[str], object]) -> list[Line]:
+    """Bring a fresh tuner up to the folder's last trial. Returns the new lines of metrics."""
+    with journal.writing():
+        if (state := read_checkpoint(journal)) is not None:
+            try:
+                tuner.optimiser.load_state_dict(state)
+            except (KeyError, ValueError) as error:
+                raise InputError(f"the checkpoint does not suit config.yaml: {error}") from error
+        history = journal.metrics()
+        dashboard, known = Dashboard(journal, history), len(history)
+        while len(history) < journal.recorded:
+            for line in _learn_batch(journal, tuner, history):
+                history.append(line)
+                dashboard.add(line)
+        if history[known:]:
+            say(_describe(history[-1], journal.policy()))
+        if trials.next_trial(journal) is None:
+            trials.store_trial(journal, _trial_files(tuner.optimiser.ask(), len(history) + 1))
+    return history[known:]
+
+
+def _learn_batch(journal: Journal, tuner: Tuner, history: Sequence[Line]) -> list[Line]:
+    started, origins, lines = time.process_time(), journal.origins(), []
+    for number in journal.batch(len(history) + 1):
+        episode, values = journal.episode(number), origins[number].parameters or []
+        tuner.tell(values, episode, origins[number].asked)
+        lines.append(_line(number, episode, dict(zip(tuner.names, values, strict=True))))
+    recommended, state = tuner.recommendation(), io.BytesIO()
+    torch.save(tuner.optimiser.state_dict(), state)
+    seconds = (history[-1]["cpu_seconds"] if history else 0.0) + time.process_time() - started
+    lines = [line | {"cpu_seconds": seconds} for line in lines]
+    if recommended["allowed"]:
+        lines[-1] |= {f"recommended/{name}": value for name, value in recommended["values"].items()}
+    journal.add_update(Update(lines, {}, recommended, state.getvalue()), reversible=True)
+    return lines
+
+
+def _line(number: int, episode: Episode, values: Mapping[str, float]) -> Line:
+    line: Line = {"episode": number, "env_steps": 0, "return": episode.total_reward}
+    if episode.failure:
+        line |= {"return": None, "failure": episode.failure}
+    line |= {f"parameters/{name}": value for name, value in values.items()}
+    limits = episode.constraints or {}
+    line |= {f"constraints/{name}": value for name, value in limits.items()}
+    if beyond := [name for name, value in limits.items() if (value or 0) > 0]:
+        line["limit"] = ", ".join(beyond)
+    return line
+
+
+def _describe(line: Line, recommended: Mapping[str, Any]) -> str:
+    outcome = "FAILED" if "failure" in line else f"return {line['return']:.4g}"
+    outcome += f", BEYOND the limit of {line['limit']}" if "limit" in line else ""
+    values = ", ".join(f"{name}={value:.4g}" for name, value in recommended["values"].items())
+    advice = values if recommended["allowed"] else "nothing, until a trial keeps every limit"
+    return f"episode {line['episode']}: {outcome}\nRecommended: {advice}"
+
+
+def _trial_files(values: Mapping[str, float], number: int) -> dict[str, str]:
+    record = {"trial": number, "kind": "parameters", "parameters": values}
+    return {
+        trials.TRIAL: json.dumps(record, indent=1),
+        trials.PARAMETERS: parameter_file(values, ".csv"),
+        trials.PARAMETERS_HEADER: parameter_file(values, ".h"),
+    }
