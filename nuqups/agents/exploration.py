@@ -56,4 +56,6 @@ def _shape(task: Task, signal: Signal, rng: np.random.Generator) -> np.ndarray:
     lengths = halves + np.vstack([np.zeros(shape[1]), halves[:-1]])
     turns = [np.searchsorted(ends, np.arange(task.horizon) + 0.5) for ends in lengths.cumsum(0).T]
     pushes = (-1.0) ** np.stack(turns, -1) * rng.choice([-1, 1], shape[1])
-    return (1 - signal.jitter) * pushes + signal.jitter * rng.uniform(-1, 1, shape)
+    # An unstable system gives only its first few steps, so those are nearly all jitter.
+    jitter = signal.jitter + (1 - signal.jitter) * 0.8 ** np.arange(task.horizon)[:, None]
+    return (1 - jitter) * pushes + jitter * rng.uniform(-1, 1, shape)

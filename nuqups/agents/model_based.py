@@ -22,6 +22,7 @@ from nuqups.models.diagnostics import prediction_errors
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
 from nuqups.policies.families import Policy
+from nuqups.policies.linear import Linear
 from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.episode import Episode
 from nuqups.problem.glitches import mended_episodes
@@ -34,6 +35,7 @@ from nuqups.problem.windowed import rate_limited
 from nuqups.propagation.base import Propagator
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.search.improve import Search
+from nuqups.search.regulation import regulating_window
 
 log = logging.getLogger(__name__)
 MAX_STATES, MAX_ACTIONS = 20, 8
@@ -78,6 +80,10 @@ class ModelBasedAgent(Agent):
                 "memory, delay, setpoints or max_change",
             )
             self.task = replace(task, memory=0, delay=0)
+        require(
+            not task.setpoints or policy.kind in ("linear", "local_linear"),
+            f"a policy for task.setpoints is linear, so it cannot be policy={policy.kind}",
+        )
         self.model.check(task)
         propagator.check(task, policy, self.device)
         self.told = 0
@@ -200,12 +206,17 @@ class ModelBasedAgent(Agent):
 
     def _loop(self, task: Task, dynamics: Dynamics) -> ClosedLoop:
         """With a policy that remembers what the model does, and what the task calls for."""
-        window = (dynamics.window or Window(task.space)).joined(rate_limited(task))
+        window = dynamics.window or Window(task.space)
+        if task.setpoints:
+            window = regulating_window(window, task.commands.names)
+        window = window.joined(rate_limited(task))
         task = replace(task, rest=dict(zip(task.space.actions, self.rest.tolist(), strict=True)))
         policy = self._policy_for(window)
         return ClosedLoop(task, dynamics.pruned(), policy, len(self.episodes), window)
 
     def _policy_for(self, window: Window) -> Policy:
+        if window.setpoints:
+            return Linear(window.space, squash="clip")
         return self.policy if window.plain else replace(self.policy, space=window.space)
 
     def findings(self) -> dict[str, str]:

@@ -11,7 +11,8 @@ def with_default_policy(settings: dict[str, Any]) -> dict[str, Any]:
     """`settings` with the policy's kind filled in, and the sine where the paper needs it."""
     choices, policy = dict(settings["choices"]), dict(settings["policy"])
     if policy.get("kind") is None:
-        policy["kind"] = "local_linear" if choices["agent"] in PLANNING_AGENTS else "linear"
+        plans = choices["agent"] in PLANNING_AGENTS and not settings["task"].get("setpoints")
+        policy["kind"] = "local_linear" if plans else "linear"
     if choices["policy"] == "auto":
         choices["policy"] = policy["kind"]
     in_paper = policy["kind"] == "linear" and choices["task"] in PAPER_TASKS

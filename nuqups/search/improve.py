@@ -22,6 +22,7 @@ from nuqups.search.holding import best_regulators, spectral_radius
 from nuqups.search.ilqr import optimise
 from nuqups.search.linearisation import drive_action
 from nuqups.search.plan_cost import PlanCost
+from nuqups.search.regulation import regulate
 from nuqups.search.sampling import sampled_plans
 from nuqups.search.scales import is_wide, state_scale
 from nuqups.search.screening import AFTERWARDS, Robust, score, screen
@@ -82,7 +83,12 @@ class Search:
         rng: np.random.Generator,
     ) -> tuple[Tensor, Tensor]:
         """The parameters to recommend, and those to try next. `seen` are (N, D) real states."""
-        return _Round(self, conditioned(loop, seen), seen, rng).improve(previous, propagator)
+        loop = conditioned(loop, seen)
+        if loop.window.setpoints:
+            generations = self.scaled(3 * self.generations)
+            best = regulate(loop, previous, seen, state_scale(loop, seen), generations, rng)
+            return best, best
+        return _Round(self, loop, seen, rng).improve(previous, propagator)
 
 
 class _Round:

@@ -90,7 +90,9 @@ class Regulation(ParticleObjective):
         exact = magnified.clone()
         exact[..., commanded] -= error
         magnified[..., commanded] += (TUNING.precision - 1) * error
-        imprecision = loop.reward.cost(magnified, actions[-1]) - loop.reward.cost(exact, actions[-1])
+        imprecision = loop.reward.cost(magnified, actions[-1]) - loop.reward.cost(
+            exact, actions[-1]
+        )
         moves = actions.diff(dim=0) / actions.new_tensor(loop.task.space.action_radius)
         chatter = (moves / TUNING.chatter).square().mean((0, -1))
         earned = paths.rewards[: self.steps].mean(0) + 0.5 * paths.rewards[self.steps :].mean(0)

@@ -22,12 +22,14 @@ class Tuning:
     rows: int = 900  # The most that a fit uses.
     unpruned: int = 30  # Gauss-Newton steps at most, before any term is pruned.
     iterations: int = 30  # And while terms are pruned.
-    decay: float = 0.3  # A weight's prior sd falls by this for each order of its basis function.
-    price: float = 5.0  # A term stays only if it explains this many times what chance would.
+    # Each pair is for hardly any data, and for as many values as there are terms.
+    decay: tuple[float, float] = 0.07, 0.3  # A prior sd's factor for each order of its function.
+    price: tuple[float, float] = 1.2, 5.0  # A term must explain this many times what chance would.
     dead: float = 1e-3  # A term is dropped once its prior sd is this share of its first one.
     outlier: float = 3.0  # Errors beyond this many times the usual one count less and less.
     friction_width: float = 0.05  # Dry friction's first width, as a share of the usual speed.
     turn: float = 0.6  # The most radians that an angle moves in one substep of the integration.
+    force: float = 0.55  # Where a step usually changes a speed by more than this, two are taken.
 
 
 TUNING = Tuning()
@@ -77,6 +79,9 @@ class _Fit:
         speed_up = data.changes[:, coordinates.fitted_columns].T / coordinates.fitted_units
         speed_up = speed_up if coordinates.measured else speed_up - velocity
         force = speed_up.square().mean().sqrt().clamp(0.02, 2.0).item()
+        self.substeps = max(self.substeps, 1 + (force > TUNING.force))
+        plenty = min(1.0, size * len(data) / len(self.dictionary.terms)) ** 2
+        self.decay, self.price = (a + plenty * (b - a) for a, b in (TUNING.decay, TUNING.price))
         priors = [self._prior(term, force) for term in self.dictionary.terms]
         priors += [(math.log(TUNING.friction_width), 1.0, False)] * size
         self.mean, self.first_sd, prunable = data.states.new_tensor(priors).T
@@ -102,12 +107,12 @@ class _Fit:
         if term.kind == "mass":
             if term.row == term.column and not term.function:
                 return 1.0, 2.0 if term.row else 1e-6, False
-            return 0.0, TUNING.decay**function.order, True
+            return 0.0, self.decay**function.order, True
         if term.kind == "potential":
             moved = [abs(unit) for i, unit in enumerate(units) if function.k[i]]
             moved += [units[i] for i in function.powers]
-            return 0.0, 2 * force * TUNING.decay ** (function.order - 1) / max(moved), True
-        return 0.0, force * (2.0 if term.kind == "push" else TUNING.decay), True
+            return 0.0, 2 * force * self.decay ** (function.order - 1) / max(moved), True
+        return 0.0, force * (2.0 if term.kind == "push" else self.decay), True
 
     def _system(self, values: Tensor) -> Lagrangian:
         size = self.dictionary.size
@@ -186,7 +191,7 @@ class _Fit:
     def prune(self) -> bool:
         """MacKay's relevance update, with a price on each term. True while terms still fade."""
         determined = (1 - self.root.square().sum(-1) / self.sd.square()).clamp_min(1e-12)
-        sd = self.values.abs() / (TUNING.price * determined).sqrt()
+        sd = self.values.abs() / (self.price * determined).sqrt()
         sd = torch.where(self.prunable, sd.minimum(30 * self.first_sd), self.sd)
         kept = sd > TUNING.dead * self.first_sd
         kept |= ~self.prunable
