@@ -1,12 +1,13 @@
 """The seam between learners and the run loop."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from nuqups.policies.controller import Controller
+from nuqups.policies.guard import Guard
 from nuqups.problem.episode import Episode
 
 Metrics = dict[str, float]
@@ -14,19 +15,70 @@ FORECAST_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 @dataclass(frozen=True)
+class Outlook:
+    """What a model expects of a trial. Each range holds nine in ten of its predictions."""
+
+    expected_return: float
+    limit_chance: float | None  # None for a task without limits
+    states: dict[str, list[float]]  # the least and the most that each reaches
+    ends: dict[str, list[float]]  # where each ends
+    actions: dict[str, list[float]]
+
+
+@dataclass
 class Trial:
     """What to run next. Its set-point is the controller's default."""
 
     controller: Controller
     excitation: np.ndarray | None = None  # (horizon, F), added to the action before clipping
+    guard: Guard | None = None
+    outlook: Outlook | None = None  # where the agent has a model
+    _before: np.ndarray | None = field(default=None, init=False, repr=False, compare=False)
 
     def act(self, observation: np.ndarray, step: int) -> np.ndarray:
-        """The action to apply. Step 0 clears the controller's memory."""
+        """The action to apply. Step 0 clears what the controller and the guard remember."""
+        controller, space = self.controller, self.controller.space
         if step == 0:
-            self.controller.reset()
+            controller.reset()
+        if self.excitation is None and self.guard is None:
+            return controller.act(observation)
+        state = np.array(space.state(observation))
+        before = state if step == 0 or self._before is None else self._before
+        self._before, guard = state, self.guard or Guard()
+        leeway = guard.leeway(space, controller.rest, state, before, self.added(step))
+        return controller.act(observation, leeway=leeway)
+
+    def added(self, step: int) -> np.ndarray:
         if self.excitation is None or step >= len(self.excitation):
-            return self.controller.act(observation)
-        return self.controller.act(observation, added=self.excitation[step])
+            return np.zeros(len(self.controller.space.actions))
+        return self.excitation[step]
+
+    def replayed(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """What it would have done at each step of a log, after the log's own actions."""
+        own = []
+        for step, (observation, action) in enumerate(zip(observations, actions, strict=False)):
+            own.append(self.act(observation, step))
+            self.controller.applied(action)
+        self.controller.reset()
+        return np.array(own)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values that survive JSON."""
+        return self.controller.to_dict() | {
+            "guard": self.guard and asdict(self.guard),
+            "outlook": self.outlook and asdict(self.outlook),
+            "excitation": None if self.excitation is None else self.excitation.tolist(),
+        }
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Trial":
+        excitation, guard, outlook = map(values.get, ("excitation", "guard", "outlook"))
+        return cls(
+            Controller.from_dict(values),
+            np.array(excitation) if excitation else None,
+            Guard(**guard) if guard else None,
+            Outlook(**outlook) if outlook else None,
+        )
 
 
 @dataclass(frozen=True)

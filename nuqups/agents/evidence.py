@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.agents.base import Trial
 from nuqups.closed_loop import ClosedLoop
 from nuqups.models.base import Trajectory
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
+from nuqups.problem.episode import Episode
 from nuqups.problem.windowed import commanded_rewards, unwindowed
 from nuqups.search.conditioning import conditioned
 from nuqups.search.scales import is_wide
@@ -24,6 +26,7 @@ LATE = 0.2  # the share of an episode, at its end, that shows whether a policy w
 WORKED = 0.08  # how far a real episode's end may fall short of what the new policy promises
 SAFER = 0.02  # by how much more a new policy must hold in the end, to replace one that worked
 OWN_ACTIONS = 0.1  # of the action's radius: how far logged actions may be from the policy's
+CHECKED_STEPS = 2000
 
 Tried = tuple[Controller, Trajectory | None]  # None for an episode that did not last
 
@@ -137,16 +140,9 @@ def seen_states(loop: ClosedLoop, episodes: Sequence[Trajectory]) -> Tensor:
     return torch.cat([seen, seen[:, commanded]], -1)
 
 
-@torch.no_grad()
-def ran(controller: Controller, episode: Trajectory) -> bool:
-    """Whether these are the controller's own actions: a user may tell any log for a trial."""
-    (observations, actions), window = episode, controller.window
-    states = window.along(window.system.state(observations), actions)[:-1]
-    if window.setpoints:
-        commanded = actions.new_tensor(controller.setpoints.default)
-        states = torch.cat([states, commanded.expand(len(states), -1)], -1)
-    own = controller.policy(actions.new_tensor(controller.parameters), states)
-    gaps = (window.restrained(states, own) - actions) / actions.new_tensor(
-        window.system.action_radius
-    )
-    return bool(gaps.abs().mean() < OWN_ACTIONS)
+def ran(trial: Trial, episode: Episode) -> bool:
+    """Whether these are the trial's own actions: a user may tell any log for a trial."""
+    assert episode.observations is not None and episode.actions is not None
+    actions = episode.actions[:CHECKED_STEPS]
+    gaps = trial.replayed(episode.observations, actions) - actions
+    return bool(np.abs(gaps / trial.controller.space.action_radius).mean() < OWN_ACTIONS)

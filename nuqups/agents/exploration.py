@@ -1,13 +1,22 @@
-"""What to add to the actions while there is no model yet."""
+"""What a trial adds to its policy's actions, and the first trial, which has no model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from nuqups.agents.base import Trial
 from nuqups.policies.controller import Controller
+from nuqups.policies.guard import Guard
 from nuqups.problem.task import Task
 
 LEAST_REACH = 0.4  # of the action's radius, however near to a limit the rest action is
+SETPOINT_REACH = 1.0  # the same where there are set-points, which need more than the rest action
+CALM, STOP = 0.6, 0.85  # of the way from the start to a limit
+LOOKAHEAD, LEAST_LOOKAHEAD = 0.08, 3.0  # as a share of the steps, and in steps
+PAST_SETPOINTS = 0.25  # of their range: how far a state without limits may stray
+FASTEST = 0.8  # radians in a step: a model learns little from a faster angle
+QUIET = 0.3  # the share of a trial, at its end, that shows the policy without excitation
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,52 @@ FREE = Signal(first=0.4, last=0.8, growth=0.3, lengths=(1 / 12, 1 / 3), jitter=0
 WITH_LIMITS = Signal(first=0.2, last=0.55, growth=0.8, lengths=(1 / 40, 1 / 10), jitter=0.4)
 
 
+def first_trial(task: Task, idle: Controller, rng: np.random.Generator) -> Trial:
+    """Open loop, but for its guard."""
+    return Trial(idle, first_excitation(task, idle, rng), first_guard(task))
+
+
+def first_guard(task: Task) -> Guard:
+    space, start = task.space, dict(zip(task.space.states, task.objective()[0].mean, strict=True))
+    calm, stop = (
+        {name: band_inside(limits, [start[name]], share) for name, limits in task.limits.items()}
+        for share in (CALM, STOP)
+    )
+    for name, (low, high) in task.setpoints.items():
+        past = PAST_SETPOINTS * (high - low)
+        calm.setdefault(name, [min(low, start[name]) - past, max(high, start[name]) + past])
+    angles = [name for name, angle in zip(space.states, space.is_angle, strict=True) if angle]
+    lookahead = max(LEAST_LOOKAHEAD, LOOKAHEAD * task.steps * bool(task.limits))
+    return Guard(lookahead, calm, dict.fromkeys(angles, FASTEST), stop)
+
+
+def band_inside(limits: Sequence[float], wanted: Sequence[float], share: float) -> list[float]:
+    """From the values that are `wanted`, a share of the way to each limit."""
+    ends = min(wanted), max(wanted)
+    return [end + share * (limit - end) for end, limit in zip(ends, limits, strict=True)]
+
+
+def gentle_excitation(
+    task: Task, controller: Controller, size: float, rng: np.random.Generator
+) -> np.ndarray:
+    """(horizon, F) offsets that act on a working loop as a load of `size` times the radius."""
+    load = size * np.array(task.space.action_radius) * _shape(task, WITH_LIMITS, rng)
+    load[round((1 - QUIET) * task.horizon) :] = 0.0
+    return load - _carried(controller) * np.vstack([0 * load[:1], load[:-1]])
+
+
+def _carried(controller: Controller) -> np.ndarray:
+    """The share of its last actions that a policy passes on, which is 1 in incremental form."""
+    window, space = controller.window, controller.space
+    state = np.array(space.vector(controller.setpoints.command, 0.0))
+    setpoint, step = np.array(controller.setpoints.default), 1e-3 * np.array(space.action_radius)
+    low, high = (
+        controller.policy(controller.parameters, window.begin(state, last, setpoint))
+        for last in (space.action_centre - step, space.action_centre + step)
+    )
+    return ((high - low) / (2 * step)).clip(0, 1)
+
+
 def first_excitation(task: Task, idle: Controller, rng: np.random.Generator) -> np.ndarray:
     """(horizon, F) offsets that spread a constant policy's actions evenly about its rest action.
 
@@ -36,7 +91,8 @@ def first_excitation(task: Task, idle: Controller, rng: np.random.Generator) -> 
     """
     space, signal = task.space, WITH_LIMITS if task.limits else FREE
     low, high, radius = map(np.array, (space.low, space.high, space.action_radius))
-    room = np.maximum(np.minimum(idle.rest - low, high - idle.rest), LEAST_REACH * radius)
+    least = SETPOINT_REACH if task.setpoints else LEAST_REACH
+    room = np.maximum(np.minimum(idle.rest - low, high - idle.rest), least * radius)
     times = np.arange(task.horizon)[:, None] / (signal.growth * task.steps)
     reach = room * np.interp(times, [0, 1], [signal.first, signal.last])
     centre = np.clip(idle.rest, low + reach, high - reach)

@@ -11,8 +11,10 @@ from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor
 
 from nuqups.agents.base import FORECAST_LEVELS, Agent, Forecast, Metrics, Trial
+from nuqups.agents.caution import Planner
 from nuqups.agents.evidence import Judge, ran, seen_states
-from nuqups.agents.exploration import first_excitation
+from nuqups.agents.exploration import first_trial
+from nuqups.agents.outlook import trial_paths
 from nuqups.agents.track_record import TrackRecord
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
@@ -33,14 +35,13 @@ from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 from nuqups.problem.windowed import rate_limited
 from nuqups.propagation.base import Propagator
-from nuqups.propagation.particles import ParticleObjective, Particles
+from nuqups.propagation.particles import Particles
 from nuqups.search.improve import Search
 from nuqups.search.regulation import regulating_window
 
 log = logging.getLogger(__name__)
 MAX_STATES, MAX_ACTIONS = 20, 8
 MAX_PREDICTIONS = 10_000  # states times steps; torch's Sobol points have 21,201 dimensions
-FORECAST_PARTICLES = 128
 NUMERICAL_FAILURES = (torch.linalg.LinAlgError, NanError, NotPSDError, FloatingPointError)
 
 
@@ -90,7 +91,8 @@ class ModelBasedAgent(Agent):
         self.episodes: list[tuple[Tensor, Tensor]] = []
         self.asked: list[bool] = []  # for each episode, whether it is a trial from its start
         self.logged: list[Tensor] = []  # the actions of episodes that it did not ask for
-        self.recommended = self.exploratory = self._resting()  # the second is for the next trial
+        self.recommended = self._resting()
+        self.planned: Trial | None = None  # the next trial, once there is a model
         self.proven = False  # the recommendation has worked on the real system
         self.track_record = TrackRecord()
         self.tried: list[tuple[Controller, Trajectory | None]] = []  # since it last learned
@@ -110,12 +112,11 @@ class ModelBasedAgent(Agent):
         return rest_action(self.task, [actions.cpu().numpy() for actions in self.logged])
 
     def ask(self) -> Trial:
-        rng = stream(self.seed, self.told + 1, "exploration")
-        if self.dynamics is not None:
-            commands = self.task.commands
-            return Trial(self.exploratory.with_setpoint(rng.uniform(commands.low, commands.high)))
-        idle = self.recommend()
-        return Trial(idle, first_excitation(self.task, idle, rng))
+        if self.planned is not None:
+            return self.planned
+        return first_trial(
+            self.task, self.recommended, stream(self.seed, self.told + 1, "exploration")
+        )
 
     def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
         return self.observe(trial, episode) | self.learn()
@@ -132,14 +133,14 @@ class ModelBasedAgent(Agent):
         if episode.rewards is not None:
             self.track_record.add_rewards(self.task, episode)
         if self.dynamics is None:
-            self.recommended = self.exploratory = self._resting()
+            self.recommended = self._resting()
             return {}
         window = self.dynamics.window
         data = Transitions.of(self.task.space, self.episodes[-1:], window, full=False)
         metrics = prediction_errors(self.dynamics, data)
         if trial is not None:
             metrics["expected_return"] = self._foresee(self.dynamics, trial, episode.observations)
-        if trial is not None and ran(trial.controller, self.episodes[-1]):
+        if trial is not None and ran(trial, episode):
             whole = not episode.failure and episode.ending not in ("terminated", "limit")
             whole = whole and len(episode.actions) >= 0.9 * self.task.steps
             self.tried.append((trial.controller, self.episodes[-1] if whole else None))
@@ -151,15 +152,10 @@ class ModelBasedAgent(Agent):
         states = space.state(observations)
         states = np.where(space.is_angle, np.unwrap(states, axis=0), states)
         start = GaussianStart(tuple(states[0].tolist()), tuple(dynamics.sensor_sd.tolist()))
-        commanded = {name: (x, x) for name, x in trial.controller.setpoints.command.items()}
-        loop = ClosedLoop(
-            replace(self.task, start=start, setpoints=commanded), dynamics.pruned(), self.policy
-        )
-        loop = loop.with_controller(trial.controller)
-        sampled = ParticleObjective(loop, FORECAST_PARTICLES, self.seed)
-        paths = sampled.paths(self._tensor(trial.controller.parameters))
+        loop = ClosedLoop(replace(self.task, start=start), dynamics.pruned(), self.policy)
+        paths = trial_paths(loop, trial, self.seed)
         levels = self._tensor(np.array(FORECAST_LEVELS))
-        quantiles = paths.states[..., loop.window.parts[0]].quantile(levels, dim=1)
+        quantiles = paths.states.quantile(levels, dim=1)
         self.forecast = Forecast(quantiles.cpu().numpy(), states)
         return self.task.action_repeat * paths.rewards.sum(0).mean().item()
 
@@ -200,8 +196,8 @@ class ModelBasedAgent(Agent):
         if not math.isfinite(metrics["predicted_return"]):
             raise FloatingPointError("the predicted return is not finite")
         low, high = self.track_record.interval(judge.returns(best), task, proven)
+        self.planned = Planner(loop, episodes, rng).trial([hopeful, best])
         self.dynamics, self.recommended, self.proven = dynamics, best, proven
-        self.exploratory = hopeful
         return metrics | {"predicted_return_low": low, "predicted_return_high": high}
 
     def _loop(self, task: Task, dynamics: Dynamics) -> ClosedLoop:
@@ -246,7 +242,7 @@ class ModelBasedAgent(Agent):
             "told": self.told,
             "episodes": list(self.episodes),
             "recommended": self.recommended.to_dict(),
-            "exploratory": self.exploratory.to_dict(),
+            "planned": self.planned and self.planned.to_dict(),
             "proven": self.proven,
             "track_record": asdict(self.track_record),
             "dynamics": None if self.dynamics is None else self.dynamics.state_dict(),
@@ -261,12 +257,13 @@ class ModelBasedAgent(Agent):
         self.logged = list(state.get("logged", []))
         self.asked = list(state.get("asked", [False] * len(self.episodes)))
         self.track_record = TrackRecord(**state.get("track_record", {}))
-        self.recommended, self.exploratory = (
-            Controller.from_dict(state[key])
-            if key in state
-            else self._resting().with_parameters(state[in_format_1].numpy())
-            for key, in_format_1 in (("recommended", "parameters"), ("exploratory", "bold"))
-        )
+        if "recommended" in state:
+            self.recommended = Controller.from_dict(state["recommended"])
+            self.planned = Trial.from_dict(state["planned"]) if state.get("planned") else None
+        else:  # format 1
+            self.recommended = self._resting().with_parameters(state["parameters"].numpy())
+            bold = self.recommended.with_parameters(state["bold"].numpy())
+            self.planned = Trial(bold) if state["dynamics"] else None
         self.dynamics = None
         if state["dynamics"]:
             self.dynamics = self.model.load(self.task, state["dynamics"], self.device)

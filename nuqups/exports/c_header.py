@@ -1,22 +1,27 @@
 """A C99 header that needs only standard headers, allocates nothing, and compiles as C++ too."""
 
 import re
+import sys
 import textwrap
 from collections.abc import Iterable
 from string import Template
 
 import numpy as np
 
+from nuqups.agents.base import Trial
 from nuqups.errors import require
-from nuqups.exports.graph import single_limits, trace
+from nuqups.exports import c_templates
+from nuqups.exports.graph import Program, Slots, single_limits, trace, trace_guard
 from nuqups.policies.controller import Controller
 from nuqups.policies.graph import Step
+from nuqups.policies.guard import Guard
 
 SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<"}
 FUNCTIONS = "acos asin atan cos cosh erf exp floor log sin sinh sqrt tan tanh"
 # x, m and y are a step's first, middle and last inputs, a and b its constants, and r its result.
 # X, Y and R are sizes.
 EACH = "for (i = 0; i < $R; i++) "
+ANY = "$r[0] = 0;\nfor (i = 0; i < $X; i++) if "
 BODIES = {
     "take": EACH + "$r[i] = $x[$a[i]];",
     "rescale": EACH + "$r[i] = $x[i] * $a[i] + $b[i];",
@@ -32,7 +37,8 @@ BODIES = {
     "positive": "$r[0] = $x[0] > 0;",
     "argmax": "j = 0;\nfor (i = 1; i < $X; i++) if ($x[i] > $x[j]) j = i;\n"
     "$r[0] = (${name}_real)j;",
-    "limit": EACH + "$r[i] = $x[i];",  # `_limit` follows
+    "nonfinite": ANY + "(${name}_magnitude($x + i) >= ${NAME}_INFINITY_BITS) $r[0] = 1;",
+    "nan": ANY + "(${name}_magnitude($x + i) > ${NAME}_INFINITY_BITS) $r[0] = 1;",
     "abs": EACH + "$r[i] = ${NAME}_MATH(fabs)($x[i]);",
     "pow": EACH + "$r[i] = ${NAME}_MATH(pow)($x[i], $y[i]);",
     "max": EACH + "$r[i] = $x[i] < $y[i] ? $y[i] : $x[i];",
@@ -42,141 +48,84 @@ BODIES = {
     **{f: EACH + f"$r[i] = ${{NAME}}_MATH({f})($x[i]);" for f in FUNCTIONS.split()},
 }
 
-HEADER = Template("""\
-/* A $kind policy from nuqups, with its normalisation and action limits inside.
- * Observations: $observations
- * Actions: $actions
- * Define ${NAME}_SINGLE before including this file to compute in float instead of double. */
-#ifndef ${NAME}_POLICY_H
-#define ${NAME}_POLICY_H
 
-#include <float.h>
-#include <math.h>
-#include <stdint.h>
-
-#define ${NAME}_OBSERVATIONS $D
-#define ${NAME}_ACTIONS $F
-
-#ifdef ${NAME}_SINGLE
-typedef float ${name}_real;
-#define ${NAME}_MATH(function) function##f
-$single_limits
-#else
-typedef double ${name}_real;
-#define ${NAME}_MATH(function) function
-$limits
-#endif
-$rest
-
-#if defined(${NAME}_SINGLE) || DBL_MANT_DIG == 24
-typedef uint32_t ${name}_bits;
-#define ${NAME}_INFINITY_BITS UINT32_C(0x7f800000)
-#else
-typedef uint64_t ${name}_bits;
-#define ${NAME}_INFINITY_BITS UINT64_C(0x7ff0000000000000)
-#endif
-
-/* A number's bits without its sign: those of a NaN exceed those of infinity. They are read from
- * memory, because -ffast-math and -Ofast let the compiler drop isnan and isfinite. */
-static inline ${name}_bits ${name}_magnitude(const ${name}_real *number) {
-  const volatile unsigned char *bytes = (const volatile unsigned char *)number;
-  ${name}_bits bits = 0;
-  unsigned i;
-  for (i = 0; i < sizeof bits; i++) ((unsigned char *)&bits)[i] = bytes[i];
-  return bits << 1 >> 1;
-}
-
-/* Puts each action inside its limits. After a fault, they take their rest values. */
-static inline int ${name}_limit(${name}_real *action, int fault) {
-  int i;
-  for (i = 0; i < $F && !fault; i++)
-    if (${name}_magnitude(action + i) > ${NAME}_INFINITY_BITS) fault = 1;
-  for (i = 0; i < $F; i++) {
-    if (fault) action[i] = ${name}_rest[i];
-    if (action[i] < ${name}_low[i]) action[i] = ${name}_low[i];
-    if (action[i] > ${name}_high[i]) action[i] = ${name}_high[i];
-  }
-  return fault;
-}
-
-/* Returns 0, or 1 for a fault: an observation that is not finite, or an overflow. */
-static inline int ${name}_policy(const ${name}_real *observation, ${name}_real *action) {
-$declarations
-  ${name}_real t = 0;
-  int i, j = 0;
-  for (i = 0; i < $D; i++)
-    if (${name}_magnitude(observation + i) >= ${NAME}_INFINITY_BITS)
-      return ${name}_limit(action, 1);
-$body
-  (void)t;
-  (void)j;
-  return ${name}_limit(action, 0);
-}
-$trial
-#endif
-""")
-
-TRIAL = Template("""
-#define ${NAME}_TRIAL_STEPS $steps
-
-/* The action to apply at a step of this trial, from 0: the policy's, plus any exploration. */
-static inline int ${name}_trial(int step, const ${name}_real *observation, ${name}_real *action) {
-$table
-  int i, fault = ${name}_policy(observation, action);
-  if (step >= 0 && step < $rows)
-    for (i = 0; i < $F; i++) action[i] += excitation[step * $F + i];
-  return ${name}_limit(action, fault);
-}
-""")
+def c_header(controller: Controller, name: str = "nuqups") -> str:
+    """`name` starts every identifier."""
+    return _header(controller, _names(controller, name), trial="")
 
 
-def c_header(
-    controller: Controller,
-    name: str = "nuqups",
-    trial_steps: int | None = None,
-    excitation: np.ndarray | None = None,
-) -> str:
-    """`name` starts every identifier. With `trial_steps` there is a function for a trial too."""
+def trial_header(trial: Trial, steps: int) -> str:
+    """The header of a trial's controller, with a function for the trial too."""
+    controller, names = trial.controller, _names(trial.controller, "nuqups")
+    space, added = controller.space, trial.excitation
+    added = np.zeros((0, len(space.actions))) if added is None else added
+    table = np.vstack([added, np.zeros(len(space.actions))])  # the last row is for later steps
+    text = c_templates.TRIAL.substitute(
+        names,
+        steps=steps,
+        rows=len(added),
+        states=len(space.states),
+        guard=_body(trace_guard(trial.guard or Guard(), controller), names),
+        table=_indent([_table("nuqups_real", "excitation", table)]),
+    )
+    return _header(controller, names, text)
+
+
+def _names(controller: Controller, name: str) -> dict[str, object]:
     require(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name), f"{name!r} is not a name in C")
-    space, real = controller.policy.space, f"{name}_real"
-    names = {"name": name, "NAME": name.upper(), "F": len(space.actions)}
+    return {"name": name, "NAME": name.upper(), "F": len(controller.space.actions)}
+
+
+def _header(controller: Controller, names: dict[str, object], trial: str) -> str:
+    space, commands, slots = controller.space, controller.setpoints, Slots(controller.window)
+    name, real = names["name"], f"{names['name']}_real"
 
     def limits(*pair: np.ndarray) -> str:
-        most = np.finfo(np.float64).max
         sides = zip(("low", "high"), pair, strict=True)
-        return "\n".join(
-            _table(real, f"{name}_{k}", v.astype(float).clip(-most, most)) for k, v in sides
-        )
+        return "\n".join(_table(real, f"{name}_{side}", values) for side, values in sides)
 
-    *steps, last = trace(controller)
+    low, high = np.array(space.low, float), np.array(space.high, float)
+    applied = c_templates.APPLIED.substitute(names, flag=slots.ACTED, first=slots.actions.start)
+    return c_templates.HEADER.substitute(
+        names,
+        kind=controller.policy.kind,
+        observations=_comment(space.observations),
+        actions=_comment(space.actions),
+        setpoints=_comment(commands.names) or "none",
+        D=len(space.observations),
+        S=len(commands.names),
+        M=slots.size,
+        room=max(slots.size, 1),  # C has no empty arrays
+        limits=limits(low, high),
+        single_limits=limits(*single_limits(low, high)),
+        rest=_table(real, f"{name}_rest", controller.rest),
+        command=_table(real, f"{name}_setpoint", np.array(commands.default or [0.0])),
+        body=_body(trace(controller, trial=bool(trial)), names),
+        applied=applied if slots.actions else "",
+        trial=trial,
+    )
+
+
+def _body(program: Program, names: dict[str, object]) -> str:
+    """Outputs are written last, so one may share its place with an input."""
+    real, steps = f"{names['name']}_real", program.steps
     tables = [
         _table("int" if step.operation == "take" else real, f"{step.result.name}_{i}", values)
         for step in steps
         for i, values in enumerate(step.constants)
     ]
     variables = [f"{real} {step.result.name}[{step.result.size}];" for step in steps]
-    body = [_statements(step, step.result.name, names) for step in steps]
-    trial, low, high = "", np.array(space.low, float), np.array(space.high, float)
-    if trial_steps is not None:
-        added = np.zeros((1, len(space.actions))) if excitation is None else excitation
-        table = _indent([_table(real, "excitation", added)])
-        trial = TRIAL.substitute(names, steps=trial_steps, rows=len(added), table=table)
-    return HEADER.substitute(
-        names,
-        kind=controller.policy.kind,
-        observations=_comment(space.observations),
-        actions=_comment(space.actions),
-        D=len(space.observations),
-        limits=limits(low, high),
-        single_limits=limits(*single_limits(low, high)),
-        rest=_table(real, f"{name}_rest", controller.rest),
-        declarations=_indent([*tables, *variables]),
-        body=_indent([*body, _statements(last, "action", names)]),
-        trial=trial,
-    )
+    variables += [f"{real} t = 0;", "int i, j = 0;"]
+    copies = [
+        f"for (i = 0; i < {value.size}; i++) {output}[i] = {value.name}[i];"
+        for output, value in program.outputs.items()
+    ]
+    statements = [_statements(step, names) for step in steps]
+    return _indent([*tables, *variables, *statements, *copies, "(void)t;", "(void)j;"])
 
 
-def _statements(step: Step, result: str, names: dict[str, object]) -> str:
+def _statements(step: Step, names: dict[str, object]) -> str:
+    result = step.result.name
     if step.operation == "join":
         starts = np.cumsum([0, *(x.size for x in step.inputs)])
         return "\n".join(
@@ -191,7 +140,8 @@ def _statements(step: Step, result: str, names: dict[str, object]) -> str:
 
 
 def _table(kind: str, name: str, values: np.ndarray) -> str:
-    numbers = list(map(repr, values.astype(int if kind == "int" else float).ravel().tolist()))
+    finite = values.astype(float).clip(-sys.float_info.max, sys.float_info.max)
+    numbers = list(map(repr, finite.astype(int if kind == "int" else float).ravel().tolist()))
     rows = ",\n    ".join(", ".join(numbers[at : at + 4]) for at in range(0, len(numbers), 4))
     return f"static const {kind} {name}[{values.size}] = {{{rows}}};"
 

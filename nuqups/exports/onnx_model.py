@@ -1,4 +1,4 @@
-"""An ONNX model in float32: `observation` (batch, D) to `action` (batch, F)."""
+"""An ONNX model in float32: `observation`, and any `setpoint` and `memory`, to `action`."""
 
 import json
 import math
@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from nuqups.exports.graph import single_limits, trace
+from nuqups.exports.graph import Slots, single_limits, trace
 from nuqups.policies.controller import Controller
 from nuqups.policies.graph import Step
 
@@ -22,12 +22,12 @@ class _Builder:
 
     def __call__(self, operator: str, *arguments: Any, **attributes: Any) -> str:
         """Add a node. An argument is a value's name, or else a constant."""
-        inputs = [a if isinstance(a, str) else self._constant(a) for a in arguments]
+        inputs = [a if isinstance(a, str) else self.constant(a) for a in arguments]
         output = f"n{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
         return output
 
-    def _constant(self, values: Any) -> str:
+    def constant(self, values: Any) -> str:
         """A list is of indices or sizes, and anything else of real numbers."""
         array = np.array(values, np.int64 if isinstance(values, list) else np.float32)
         self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
@@ -65,33 +65,43 @@ def _emit(op: _Builder, step: Step, inputs: list[str]) -> str:
             return op("Where", op("Greater", x, 0.0), *inputs[1:])
         case "argmax":
             return op("Cast", op("ArgMax", x, axis=1), to=TensorProto.FLOAT)
-        case "limit":
-            low, high = single_limits(*constants[:2])
-            # Infinity minus itself is a NaN, so this sum is 0 only for finite observations.
-            unsound = op("ReduceSum", op("Sub", "observation", "observation"), [1])
-            safe = op("Where", op("IsNaN", op("Add", x, unsound)), constants[2], x)
-            return op("Min", op("Max", safe, low), high)
+        case "nonfinite" | "nan":
+            # Infinity minus itself is a NaN.
+            unsound = op("IsNaN", x if step.operation == "nan" else op("Sub", x, x))
+            return op("ReduceMax", op("Cast", unsound, to=TensorProto.FLOAT), axes=[1])
     return op(step.operation.capitalize(), *inputs)
 
 
 def onnx_model(controller: Controller) -> bytes:
-    op, space, names = _Builder(), controller.policy.space, {"observation": "observation"}
-    for step in trace(controller):
-        last = names[step.result.name] = _emit(op, step, [names[x.name] for x in step.inputs])
+    op, space, window = _Builder(), controller.space, controller.window
+    sizes = {
+        "observation": len(space.observations),
+        "setpoint": len(window.setpoints),
+        "memory": Slots(window).size,
+    }
+    low, high = single_limits(np.array(space.low, float), np.array(space.high, float))
+    names = {name: name for name in sizes} | {"low": op.constant(low), "high": op.constant(high)}
+    program = trace(controller)
+    for step in program.steps:
+        names[step.result.name] = _emit(op, step, [names[x.name] for x in step.inputs])
     kind = TensorProto.INT64 if space.discrete else TensorProto.FLOAT
-    op.nodes.append(helper.make_node("Cast", [last], ["action"], to=kind))
-    sizes = len(space.observations), len(space.actions)
-    graph = helper.make_graph(
-        op.nodes,
-        "policy",
-        [helper.make_tensor_value_info("observation", TensorProto.FLOAT, ["batch", sizes[0]])],
-        [helper.make_tensor_value_info("action", kind, ["batch", sizes[1]])],
-        op.constants,
-    )
+    outputs = []
+    for own, name, to in ("action", "action", kind), ("memory", "next_memory", TensorProto.FLOAT):
+        if value := program.outputs.get(own):
+            op.nodes.append(helper.make_node("Cast", [names[value.name]], [name], to=to))
+            outputs.append(helper.make_tensor_value_info(name, to, ["batch", value.size]))
+    inputs = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", size])
+        for name, size in sizes.items()
+        if size
+    ]
+    graph = helper.make_graph(op.nodes, "policy", inputs, outputs, op.constants)
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(
         graph, producer_name="nuqups", opset_imports=opsets, ir_version=IR_VERSION
     )
-    labels = {"observations": space.observations, "actions": space.actions}
+    labels: dict[str, Any] = {"observations": space.observations, "actions": space.actions}
+    if window.setpoints:
+        labels["setpoints"] = controller.setpoints.command
     helper.set_model_props(model, {key: json.dumps(value) for key, value in labels.items()})
     return model.SerializeToString()

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from nuqups.errors import InputError, require, require_choice
 from nuqups.policies.families import POLICIES, Policy
+from nuqups.policies.guard import Leeway
 from nuqups.policies.memory import Memory
 from nuqups.policies.torch_policy import TorchPolicy
 from nuqups.problem.rest import nearest_zero
@@ -96,15 +97,15 @@ class Controller:
         self,
         observation: np.ndarray,
         setpoint: np.ndarray | None = None,
-        added: np.ndarray | None = None,
+        leeway: Leeway | None = None,
     ) -> np.ndarray:
-        """A call without the checks, for inner loops. `added` is a trial's excitation."""
+        """A call without the checks, for inner loops. A trial gives its `leeway`."""
         seen = self.space.state(observation)
         if self._remembers:
             seen = self._memory.read(seen, self._default if setpoint is None else setpoint)
         action = self._law(seen)
-        if added is not None:
-            action = np.clip(action + added, self.space.low, self.space.high)
+        if leeway is not None:
+            action = np.clip(action + leeway.added, leeway.low, leeway.high)
         if self._remembers:
             action = self.window.restrained(seen, action)
             self._memory.action = action.copy()

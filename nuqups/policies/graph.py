@@ -32,9 +32,9 @@ class Graph:
         self.steps.append(Step(operation, result, inputs, constants))
         return result
 
-    def needed(self) -> list[Step]:
-        """The steps that the last one depends on."""
-        wanted = {self.steps[-1].result}
+    def needed(self, *outputs: Value) -> list[Step]:
+        """The steps that these depend on."""
+        wanted = set(outputs)
         for step in reversed(self.steps):
             if step.result in wanted:
                 wanted.update(step.inputs)

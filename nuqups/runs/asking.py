@@ -1,12 +1,13 @@
 """`ask` and `tell --retry`, which are instant because a prepared trial needs no torch."""
 
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from nuqups.errors import require
 from nuqups.runs.journal import Journal
-from nuqups.runs.trials import hand_out, next_trial
+from nuqups.runs.trials import TRIAL, describe_trial, hand_out, next_trial
 
 
 def ask(
@@ -18,7 +19,9 @@ def ask(
             from nuqups.runs.rig import prepare
 
             prepare(journal, say, changes)
-        return hand_out(journal)
+        trial = hand_out(journal)
+        say(describe_trial(json.loads((trial / TRIAL).read_bytes())))
+        return trial
 
 
 def retry(folder: Path) -> Path:

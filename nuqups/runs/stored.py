@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nuqups.agents.base import Trial
+from nuqups.agents.base import Outlook, Trial
 from nuqups.errors import InputError, require, require_count
 from nuqups.policies.controller import Controller
 from nuqups.runs.journal import Journal
-from nuqups.runs.trials import TRIAL
+from nuqups.runs.trials import TRIAL, describe_trial
 from nuqups.runs.tuning.stored import TuningTrial
 
 
@@ -59,6 +59,14 @@ class AskedTrial:
         """What this trial commands, by name."""
         return self.policy.setpoints.command
 
+    @property
+    def outlook(self) -> Outlook | None:
+        """What the model expects of it, and its `limit_chance`; None while there is no model."""
+        return self.plan.outlook
+
+    def __str__(self) -> str:
+        return describe_trial({"trial": self.number, "steps": self.steps, **self.plan.to_dict()})
+
     def __call__(self, observation: ArrayLike, step: int) -> np.ndarray:
         require_count("step", int(step), least=0)
         action = self.plan.act(self.policy.checked(observation), int(step))
@@ -87,6 +95,4 @@ def load_trial(folder: str | Path) -> AskedTrial | TuningTrial:
 
 def trial_from(record: dict[str, Any], folder: Path) -> AskedTrial:
     """From the contents of trial.json."""
-    excitation = record["excitation"] and np.array(record["excitation"])
-    policy = Controller.from_dict(record)
-    return AskedTrial(record["trial"], record["steps"], folder, Trial(policy, excitation))
+    return AskedTrial(record["trial"], record["steps"], folder, Trial.from_dict(record))

@@ -6,19 +6,19 @@ import json
 from collections.abc import Sequence
 
 from nuqups.agents.base import Trial
-from nuqups.exports.c_header import c_header
+from nuqups.exports.c_header import trial_header
 from nuqups.runs.logs.past_trials import parameter_names
 from nuqups.runs.trials import EXCITATION, HEADER, PARAMETERS, TRIAL
 
 
 def trial_files(trial: Trial, number: int, steps: int) -> dict[str, str]:
-    controller, excitation = trial.controller, trial.excitation
-    policy, added = controller.policy, None if excitation is None else excitation.tolist()
+    controller, policy = trial.controller, trial.controller.policy
     weights = {name: part.tolist() for name, part in policy.unpack(controller.parameters).items()}
-    record = {"trial": number, "steps": steps, **controller.to_dict()}
+    record = {"trial": number, "steps": steps, **trial.to_dict(), "weights": weights}
+    added = None if trial.excitation is None else trial.excitation.tolist()
     files = {
-        TRIAL: json.dumps(record | {"weights": weights, "excitation": added}, indent=1),
-        HEADER: c_header(controller, trial_steps=steps, excitation=excitation),
+        TRIAL: json.dumps(record, indent=1),
+        HEADER: trial_header(trial, steps),
         PARAMETERS: _csv(parameter_names(policy), [controller.parameters.tolist()]),
     }
     if added is not None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.journal import Journal
@@ -41,3 +42,30 @@ def hand_out(journal: Journal) -> Path:
             (folder / name).unlink(missing_ok=True)  # of a trial that was withdrawn
     journal.sql("UPDATE trials SET asked=1 WHERE number=? AND NOT asked", number)
     return folder
+
+
+def describe_trial(record: Mapping[str, Any]) -> str:
+    """What the trial in a trial.json is expected to do."""
+    commands, outlook, guard = (record.get(key) for key in ("setpoints", "outlook", "guard"))
+    text = f"Trial {record['trial']} lasts {record['steps']} steps"
+    if commands and record.get("window", {}).get("setpoints"):
+        pairs = zip(commands["names"], commands["default"], strict=True)
+        text += ", with " + " and ".join(f"{name} set to {value:.4g}" for name, value in pairs)
+    if not outlook:
+        text += ". It explores, and no model can say yet how" if record["excitation"] else ""
+        if guard and guard["calm"]:
+            return (
+                f"{text}, or its chance of reaching a limit. It stops pushing while it heads "
+                f"outside {_ranges(guard['calm'])}."
+            )
+        return f"{text}."
+    text += f". The model expects a return of {outlook['expected_return']:.4g}"
+    if (chance := outlook["limit_chance"]) is not None:
+        shown = f"{chance:.0%}" if chance >= 0.01 else "under 1%"
+        text += f", and the chance of reaching a limit is {shown}"
+    rows = {"moves in": "states", "ends in": "ends", "acts with": "actions"}
+    return "\n  ".join([f"{text}.", *(f"{k} {_ranges(outlook[v])}" for k, v in rows.items())])
+
+
+def _ranges(ranges: Mapping[str, list[float]]) -> str:
+    return ", ".join(f"{name} {low:.3g} to {high:.3g}" for name, (low, high) in ranges.items())

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -114,14 +115,23 @@ def _velocity_fit(
 
 def ran_trial(trial: AskedTrial, piece: Piece) -> bool:
     """Whether the logged actions are the trial's, from its first step on."""
-    logged = piece.actions[: min(trial.steps, 100)]
-    seen = piece.observations[: len(logged)]
-    asked = np.array([trial(observation, step) for step, observation in enumerate(seen)])
-    radius = np.array(trial.policy.space.action_radius)
-    # A measured action is noisy, and may lag.
-    allowed = np.maximum(asked.std(0) / 2, 0.05 * radius)
-    errors = [logged - asked, logged[1:] - asked[:-1]] if len(logged) > 2 else [logged - asked]
-    return any((np.sqrt(np.square(error).mean(0)) <= allowed).all() for error in errors)
+    logged, plan = piece.actions[: min(trial.steps, 100)], trial.plan
+    seen, radius = piece.observations[: len(logged)], np.array(trial.policy.space.action_radius)
+    # A rig that plays excitation.csv has no guard.
+    for form in (plan, replace(plan, guard=None)):
+        asked = np.array([form.act(observation, step) for step, observation in enumerate(seen)])
+        # A measured action is noisy, and may lag.
+        allowed = np.maximum(asked.std(0) / 2, 0.05 * radius)
+        errors = [logged - asked] + [logged[1:] - asked[:-1]] * (len(logged) > 2)
+        if any((_rms(error) <= allowed).all() for error in errors):
+            return True
+    # A policy that remembers its actions can blow a log's rounding up, unless it follows the log.
+    moves = np.diff(logged, axis=0, prepend=logged[:1])
+    return bool((_rms(plan.replayed(seen, logged) - logged) < _rms(moves) / 4).all())
+
+
+def _rms(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.square(values).mean(0))
 
 
 def contradictions(task: Task, reading: Reading, asked: bool) -> list[str]:
