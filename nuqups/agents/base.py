@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nuqups.policies.controller import Controller
-from nuqups.policies.guard import Guard
+from nuqups.policies.guard import Guard, Watch
 from nuqups.problem.episode import Episode
 
 Metrics = dict[str, float]
@@ -33,7 +33,7 @@ class Trial:
     excitation: np.ndarray | None = None  # (horizon, F), added to the action before clipping
     guard: Guard | None = None
     outlook: Outlook | None = None  # where the agent has a model
-    _before: np.ndarray | None = field(default=None, init=False, repr=False, compare=False)
+    _watch: Watch | None = field(default=None, init=False, repr=False, compare=False)
 
     def act(self, observation: np.ndarray, step: int) -> np.ndarray:
         """The action to apply. Step 0 clears what the controller and the guard remember."""
@@ -42,10 +42,9 @@ class Trial:
             controller.reset()
         if self.excitation is None and self.guard is None:
             return controller.act(observation)
-        state = np.array(space.state(observation))
-        before = state if step == 0 or self._before is None else self._before
-        self._before, guard = state, self.guard or Guard()
-        leeway = guard.leeway(space, controller.rest, state, before, self.added(step))
+        state, guard = np.array(space.state(observation)), self.guard or Guard()
+        watch = self._watch if step else None
+        leeway, self._watch = guard.leeway(space, controller.rest, state, self.added(step), watch)
         return controller.act(observation, leeway=leeway)
 
     def added(self, step: int) -> np.ndarray:

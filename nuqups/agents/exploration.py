@@ -12,7 +12,7 @@ from nuqups.problem.task import Task
 
 LEAST_REACH = 0.4  # of the action's radius, however near to a limit the rest action is
 SETPOINT_REACH = 1.0  # the same where there are set-points, which need more than the rest action
-CALM, STOP = 0.6, 0.85  # of the way from the start to a limit
+CALM, STOP = 0.4, 0.85  # of the way from the start to a limit
 LOOKAHEAD, LEAST_LOOKAHEAD = 0.08, 3.0  # as a share of the steps, and in steps
 PAST_SETPOINTS = 0.25  # of their range: how far a state without limits may stray
 FASTEST = 0.8  # radians in a step: a model learns little from a faster angle
@@ -35,7 +35,7 @@ class Signal:
 
 
 FREE = Signal(first=0.4, last=0.8, growth=0.3, lengths=(1 / 12, 1 / 3), jitter=0.4)
-WITH_LIMITS = Signal(first=0.2, last=0.55, growth=0.8, lengths=(1 / 40, 1 / 10), jitter=0.4)
+WITH_LIMITS = Signal(first=0.2, last=0.8, growth=0.6, lengths=(1 / 30, 1 / 8), jitter=0.4)
 
 
 def first_trial(task: Task, idle: Controller, rng: np.random.Generator) -> Trial:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nuqups.agents.base import Outlook, Trial
 from nuqups.closed_loop import ClosedLoop, Law
-from nuqups.policies.guard import Guard
+from nuqups.policies.guard import Guard, Watch
 from nuqups.problem.windowed import unwindowed
 from nuqups.propagation.particles import ParticleObjective, Paths
 from nuqups.search.screening import PERSISTENCE
@@ -25,13 +25,15 @@ class TrialLoop(ClosedLoop):
         """It counts its calls as the trial's steps."""
         own, trial, steps = super().law(parameters), self.trial, count()
         guard, rest = trial.guard or Guard(), parameters.new_tensor(trial.controller.rest)
-        before: Tensor | None = None
+        watch: Watch | None = None
 
         def guarded(seen: Tensor) -> Tensor:
-            nonlocal before
-            state, added = seen[..., self.window.parts[0]], trial.added(next(steps))
-            last, before = state if before is None else before, state
-            leeway = guard.leeway(self.window.system, rest, state, last, seen.new_tensor(added))
+            nonlocal watch
+            state, added = (
+                seen[..., self.window.parts[0]],
+                seen.new_tensor(trial.added(next(steps))),
+            )
+            leeway, watch = guard.leeway(self.window.system, rest, state, added, watch)
             return (own(seen) + leeway.added).clamp(leeway.low, leeway.high)
 
         return guarded

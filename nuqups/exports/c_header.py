@@ -64,7 +64,7 @@ def trial_header(trial: Trial, steps: int) -> str:
         names,
         steps=steps,
         rows=len(added),
-        states=len(space.states),
+        watch=1 + len(space.states) + len(space.actions),
         guard=_body(trace_guard(trial.guard or Guard(), controller), names),
         table=_indent([_table("nuqups_real", "excitation", table)]),
     )

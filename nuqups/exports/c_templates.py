@@ -115,7 +115,7 @@ TRIAL = Template("""
 #define ${NAME}_TRIAL_STEPS $steps
 
 /* What is left of the excitation, and the action's limits, where the system is heading now. */
-static inline void ${name}_guard(${name}_real *before, const ${name}_real *observation,
+static inline void ${name}_guard(${name}_real *watch, const ${name}_real *observation,
     const ${name}_real *excitation, ${name}_real *added, ${name}_real *least, ${name}_real *most) {
 $guard
 }
@@ -124,14 +124,15 @@ $guard
 static inline int ${name}_trial(int step, const ${name}_real *observation, ${name}_real *action) {
 $table
   static ${name}_memory memory;
-  static ${name}_real before[1 + $states];
+  static ${name}_real watch[$watch];
   const int row = step >= 0 && step < $rows ? step : $rows;
   ${name}_real added[$F], least[$F], most[$F];
+  int i;
   if (step == 0) {
     ${name}_reset(&memory);
-    before[0] = 0;
+    for (i = 0; i < $watch; i++) watch[i] = 0;
   }
-  ${name}_guard(before, observation, excitation + row * $F, added, least, most);
+  ${name}_guard(watch, observation, excitation + row * $F, added, least, most);
   return ${name}_act(memory.values, observation, ${name}_setpoint, added, least, most, action);
 }
 """)

@@ -124,14 +124,19 @@ def _remember(graph: Graph, window: Window, seen: Value, action: Value, fault: V
 def trace_guard(guard: Guard, controller: Controller) -> Program:
     """`Guard.leeway`, from `observation` and `excitation` to `added`, `least` and `most`.
 
-    `before` goes in and out: a flag that there was a reading, then the state.
+    `watch` goes in and out: a flag that there was a reading, the state, and the recent pushes.
     """
     graph, space = Graph(), controller.space
     observation = Value("observation", len(space.observations))
-    kept = Value("before", 1 + len(space.states))
+    excitation, size = Value("excitation", len(space.actions)), len(space.states)
+    watch = Value("watch", 1 + size + excitation.size)
+    read, last, pushed = (
+        graph.take(watch, _indices(watch, part))
+        for part in (slice(1), slice(1, 1 + size), slice(1 + size, None))
+    )
     fault = graph.add("nonfinite", observation, size=1)
     state = _state(graph, space, _unless(graph, fault, observation, 0.0))
-    before = _where(graph, graph.take(kept, [0]), graph.take(kept, [*range(1, kept.size)]), state)
+    before = _where(graph, read, last, state)
     change = _change(graph, state, before, math.tau * np.array(space.is_angle))
 
     def beyond(value: Value, most: float) -> Value:
@@ -155,11 +160,15 @@ def trace_guard(guard: Guard, controller: Controller) -> Program:
     fast = [beyond(graph.take(change, [space.index(n)]), most) for n, most in guard.fastest.items()]
     wild, stopped = any_of(outside(guard.calm, moving=True) + fast), any_of(outside(guard.stop))
     least, most = (_constant(graph, fault, side) for side in guard.bounds(space))
+    none = _constant(graph, fault, np.zeros(excitation.size))
+    brakes = graph.add("less", graph.add("mul", excitation, pushed), none)
+    added = _where(graph, wild, graph.add("mul", excitation, brakes), excitation)
+    pushed = graph.add("add", pushed, graph.rescale(graph.add("sub", added, pushed), guard.fading))
     outputs = {
-        "added": _unless(graph, wild, Value("excitation", len(space.actions)), 0.0),
+        "added": added,
         "least": _unless(graph, stopped, least, controller.rest),
         "most": _unless(graph, stopped, most, controller.rest),
-        "before": graph.join(graph.rescale(fault, -1.0, 1.0), state),
+        "watch": graph.join(graph.rescale(fault, -1.0, 1.0), state, pushed),
     }
     return Program(graph.needed(*outputs.values()), outputs)
 

@@ -19,27 +19,42 @@ class Leeway(NamedTuple):
     high: Array
 
 
+class Watch(NamedTuple):
+    """What a guard keeps from one step to the next."""
+
+    state: Array
+    pushed: Array  # a running mean of the excitation that it let through
+
+
 @dataclass(frozen=True)
 class Guard:
     """A state is *heading* for where it would be in `lookahead` steps at its present speed."""
 
     lookahead: float = 0.0
-    calm: Bands = field(default_factory=dict)  # moving to beyond these, the excitation is dropped
+    calm: Bands = field(default_factory=dict)  # moving to beyond these, the excitation only brakes
     fastest: Mapping[str, float] = field(default_factory=dict)  # also above this change in a step
     stop: Bands = field(default_factory=dict)  # heading outside these, the action goes to rest
     actions: Bands = field(default_factory=dict)  # narrower limits than the task's
 
+    @property
+    def fading(self) -> float:
+        """The weight of the newest push in `Watch.pushed`."""
+        return 1 / max(self.lookahead, 1.0)
+
     def leeway(
-        self, space: Space, rest: Array, state: Array, before: Array, added: Array
-    ) -> Leeway:
-        """For (..., D) states, which were `before` one step ago, and this step's excitation."""
+        self, space: Space, rest: Array, state: Array, added: Array, watch: Watch | None
+    ) -> tuple[Leeway, Watch]:
+        """For (..., D) states and this step's excitation. The first step has no `watch`."""
+        before, pushed = watch or (state, 0 * added)
         xp, change = library(state), space.difference(state, before)
         wild = self._outside(space, self.calm, state, change, moving=True)
         for name, most in self.fastest.items():
             wild = wild | (abs(change[..., [space.index(name)]]) > most)
+        # Whatever the sign of the system's gain, a push against the recent ones brakes it.
+        added = added * (~wild | (added * pushed < 0))
         stopped = self._outside(space, self.stop, state, change)
         low, high = (xp.where(stopped, rest, constant(side, state)) for side in self.bounds(space))
-        return Leeway(added * ~wild, low, high)
+        return Leeway(added, low, high), Watch(state, pushed + self.fading * (added - pushed))
 
     def bounds(self, space: Space) -> tuple[tuple[float, ...], tuple[float, ...]]:
         limits = zip(space.actions, space.low, space.high, strict=True)
