@@ -66,7 +66,8 @@ class ModelBasedAgent(Agent):
         task.objective()
         require(
             len(task.space.states) <= MAX_STATES and len(task.space.actions) <= MAX_ACTIONS,
-            f"a model-based agent takes at most {MAX_STATES} states and {MAX_ACTIONS} actions",
+            f"a model-based agent takes at most {MAX_STATES} states and {MAX_ACTIONS} actions: "
+            "use agent=gibo",
         )
         most = MAX_PREDICTIONS // len(task.space.states)
         require(

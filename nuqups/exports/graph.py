@@ -174,6 +174,9 @@ def trace_guard(guard: Guard, controller: Controller) -> Program:
 
 
 def _state(graph: Graph, space: Space, observation: Value) -> Value:
+    if space.calibration:
+        zeros, units = map(np.array, space.zeros_and_units)
+        observation = graph.rescale(graph.rescale(observation, 1.0, -zeros), 1 / units)
     names, pool = list(space.observations), observation
     if space.sine_cosine:
         sines, cosines = (

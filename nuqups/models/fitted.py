@@ -120,4 +120,6 @@ def _observed(space: Space, states: Tensor) -> Tensor:
     for angle, (sine, cosine) in space.sine_cosine.items():
         columns[sine], columns[cosine] = columns[angle].sin(), columns[angle].cos()
     unknown = torch.full_like(states[:, 0], torch.nan)
-    return torch.stack([columns.get(name, unknown) for name in space.observations], -1)
+    values = torch.stack([columns.get(name, unknown) for name in space.observations], -1)
+    zeros, units = values.new_tensor(space.zeros_and_units)
+    return zeros + units * values

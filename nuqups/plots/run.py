@@ -24,9 +24,10 @@ from nuqups.problem.rewards import FunctionReward
 from nuqups.problem.task import Task
 from nuqups.problem.tuning import is_tuning
 from nuqups.propagation.quadrature.success import TargetSet
-from nuqups.runs.build import process_settings, stored_task
+from nuqups.runs.build import process_settings
 from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.forecast_figure import forecast_figure, png
+from nuqups.runs.found import run_task
 from nuqups.runs.journal import Journal
 from nuqups.runs.models import NeedsModel, stored_dynamics, trajectories
 from nuqups.runs.stored import load_policy
@@ -75,13 +76,15 @@ def _figures(
         yield "learning", learning_figure(lines)
         yield "parameters", tuning_figure(lines)
         return
-    task, episodes = stored_task(section), trajectories(journal)
+    task, episodes = run_task(journal), trajectories(journal)
     yield "learning", learning_figure(lines)
     if not episodes:
         policies = {n: Controller.from_dict(policy) for n, policy in journal.policies().items()}
         yield "search", search_figure(lines, policies)
         return
-    if forecasts := journal.forecasts(FORECASTS_SHOWN):
+    forecasts = journal.forecasts(FORECASTS_SHOWN)
+    forecasts = {n: f for n, f in forecasts.items() if run_task(journal, n).space == task.space}
+    if forecasts:
         shown = {number: Forecast(**arrays) for number, arrays in forecasts.items()}
         yield "forecasts", forecast_figure(task.space, shown)
     if sum(len(actions) for _, actions in episodes) >= LEAST_STEPS:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from nuqups.errors import require
+from nuqups.errors import InputError, require
 from nuqups.problem.arrays import constant
 from nuqups.problem.cubature import sigma_points
+from nuqups.problem.formula import evaluated, exponent_of, named
 from nuqups.problem.space import Space
 
 
@@ -145,8 +146,29 @@ class ReachReward(Reward):
         return -distance - action.square().sum(-1)
 
 
+class FormulaReward(Reward):
+    """Arithmetic on the names of states and actions, such as `-wrap(theta)**2 - 0.1*u**2`."""
+
+    def __init__(self, space: Space, target: Mapping[str, float], formula: str) -> None:
+        self.space, self.formula, self.exponent = space, formula, exponent_of(formula)
+        try:
+            self(torch.zeros(len(space.states)), torch.zeros(len(space.actions)))
+        except RecursionError:
+            raise InputError("the reward's formula has too many terms") from None
+
+    def __call__(self, state: Tensor, action: Tensor) -> Tensor:
+        return evaluated(self.formula, named(self.space, state, action))
+
+    def cost(self, state: Tensor, action: Tensor) -> Tensor:
+        if self.exponent is None:
+            return -self(state, action)
+        # Like 1 - exp near the top, but never flat.
+        return -evaluated(self.exponent, named(self.space, state, action)).asinh()
+
+
 REWARDS: dict[str, Callable[..., Reward]] = {
     "quadratic": QuadraticReward,
     "tip": TipReward,
     "reach": ReachReward,
+    "formula": FormulaReward,
 }

@@ -33,6 +33,7 @@ Width = Annotated[float, Field(gt=0)]  # an infinite one leaves its state free
 Limit = Annotated[float, AfterValidator(_unlimited)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Range = Annotated[list[Number], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
+NumberPair = Annotated[list[Number], Field(min_length=2, max_length=2)]
 NamePair = Annotated[list[Name], Field(min_length=2, max_length=2)]
 Vector = Number | list[Number] | dict[Name, Number]
 
@@ -71,6 +72,11 @@ class Reach(Section):
     point: NamePair
 
 
+class Formula(Section):
+    kind: Literal["formula"]
+    formula: Name
+
+
 class Column(Section):
     header: Name | None = Field(None, validation_alias=AliasChoices("header", "column", "name"))
     unit: Name | None = Field(None, validation_alias=AliasChoices("unit", "units"))
@@ -79,7 +85,7 @@ class Column(Section):
     late: Annotated[int, Field(ge=0, le=100)] | None = None
 
 
-NamedReward = Annotated[Quadratic | Tip | Reach, Field(discriminator="kind")]
+NamedReward = Annotated[Quadratic | Tip | Reach | Formula, Field(discriminator="kind")]
 
 
 def setting(form: str, example: str) -> Any:
@@ -104,6 +110,9 @@ class TaskSettings(Section):
     angles: list[Name] | None = setting("a list of names", "[theta]")
     sine_cosine: dict[Name, list[Name]] | None = setting("pairs by angle", "{theta: [sin, cos]}")
     ignore: list[Name] | None = setting("a list of names", "[clock]")
+    calibration: dict[Name, NumberPair] | None = setting(
+        "[zero, unit] by observation", "{theta: [0, 57.29578]}"
+    )
     velocities: dict[Name, Name] | None = setting("names by position", "{x: x_dot}")
     positions: list[Name] | None = setting("a list of names", "[arm, pole]")
     memory: Annotated[int, Field(ge=0, le=MAX_MEMORY)] | None = setting(
@@ -126,7 +135,7 @@ class TaskSettings(Section):
     widths: dict[Name, Width] | None = setting("positive numbers by state", "{x: 0.25}")
     tolerance: dict[Name, Width] | None = setting("positive numbers by state", "{x: 0.1}")
     reward: NamedReward | Name | Callable[..., Any] | None = setting(
-        "module:function, or a kind (quadratic, tip, reach) with its settings",
+        "module:function, or a kind (quadratic, tip, reach, formula) with its settings",
         "{kind: quadratic, weights: {x: 1}, action_weight: 0.01}",
     )
     controller: Name | Callable[..., Any] | None = setting("module:function", "plant:my_pid")

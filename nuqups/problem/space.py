@@ -14,7 +14,8 @@ class Space:
     """Names of observations and actions, the action limits, and which values are angles.
 
     The *state* is the observation without its ignored entries, and with each sine and cosine
-    pair replaced by its angle, which comes last.
+    pair replaced by its angle, which comes last. A calibrated observation enters as
+    (value - zero) / unit.
     """
 
     observations: Sequence[str]
@@ -25,6 +26,7 @@ class Space:
     sine_cosine: Mapping[str, Sequence[str]] = field(default_factory=dict)  # angle: [sin, cos]
     ignore: Sequence[str] = ()
     discrete: bool = False  # one action, a whole number from low to high
+    calibration: Mapping[str, Sequence[float]] = field(default_factory=dict)  # name: [zero, unit]
 
     def __post_init__(self) -> None:
         names = [*self.observations, *self.actions, *self.sine_cosine]
@@ -38,7 +40,9 @@ class Space:
             require(low < high, f"action {name!r}: low ({low}) must be below high ({high})")
         for name, pair in self.sine_cosine.items():
             require(len(pair) == 2, f"sine_cosine.{name} must name a sine and a cosine")
-        for name in (*self.angles, *self.ignore, *self._paired):
+        for name, (_, unit) in self.calibration.items():
+            require(unit != 0, f"calibration.{name} is [zero, unit], and a unit cannot be 0")
+        for name in (*self.angles, *self.ignore, *self._paired, *self.calibration):
             require_choice("observation", name, self.observations)
 
     @cached_property
@@ -52,7 +56,12 @@ class Space:
 
     @cached_property
     def observes_state(self) -> bool:
-        return len(self._kept) == len(self.observations)
+        return len(self._kept) == len(self.observations) and not self.calibration
+
+    @cached_property
+    def zeros_and_units(self) -> tuple[tuple[float, ...], ...]:
+        pairs = (self.calibration.get(name, (0.0, 1.0)) for name in self.observations)
+        return tuple(zip(*pairs, strict=True))
 
     @cached_property
     def states(self) -> list[str]:
@@ -89,6 +98,9 @@ class Space:
         if self.observes_state:
             return observation
         xp = library(observation)
+        if self.calibration:
+            zeros, units = (constant(values, observation) for values in self.zeros_and_units)
+            observation = (observation - zeros) / units
         pairs = observation[..., [self.observations.index(name) for name in self._paired]]
         angles = xp.atan2(pairs[..., 0::2], pairs[..., 1::2])
         return xp.concatenate([observation[..., self._kept], angles], -1)

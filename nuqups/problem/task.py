@@ -26,6 +26,14 @@ LIMIT_SOFTNESS = (
 Ranges = Mapping[str, Sequence[float]]  # [low, high] by state
 
 
+class Incomplete(InputError):
+    """The task has no start or no reward, which a run can find from its episodes."""
+
+
+class NeedsContinuous(InputError):
+    """The task has discrete actions, which a run can relax."""
+
+
 @dataclass(frozen=True)
 class Task:
     """A black-box agent reads only `space`, `alive_bonus` and `normalize`."""
@@ -111,15 +119,17 @@ class Task:
 
     def objective(self) -> tuple[Start, Reward]:
         """The start and reward, or an error that names what a model-based agent lacks."""
-        require(self.space.bounded, "a model-based agent needs finite task.low and task.high")
-        require(not self.space.discrete, "a model-based agent needs continuous actions")
+        unlimited = "a model-based agent needs finite task.low and task.high; agent=gibo does not"
+        require(self.space.bounded, unlimited)
         if self.start is None or self.reward is None:
             needs = {
                 "task.start (mean and sd, or low and high)": self.start,
                 "task.target with task.widths, or task.reward": self.reward,
             }
             missing = "; ".join(name for name, value in needs.items() if value is None)
-            raise InputError(f"a model-based agent needs: {missing}")
+            raise Incomplete(f"a model-based agent needs: {missing}")
+        if self.space.discrete:
+            raise NeedsContinuous("a model-based agent needs continuous actions")
         return self.start, self.reward
 
     def outside(self, observation: np.ndarray) -> str | None:

@@ -53,7 +53,8 @@ class Window:
             *(f"{n} setpoint[0]" for n in self.setpoints),
         ]
         angles = [name for name, angle in zip(system.states, system.is_angle, strict=True) if angle]
-        return replace(system, observations=names, angles=angles, sine_cosine={}, ignore=())
+        whole = replace(system, sine_cosine={}, ignore=(), calibration={})
+        return replace(whole, observations=names, angles=angles)
 
     @cached_property
     def parts(self) -> tuple[slice, slice, slice, slice]:

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from nuqups.agents.base import Agent
 from nuqups.errors import InputError, imported, require, require_choice, require_count
 from nuqups.policies.base import Policy
 from nuqups.policies.controller import make_policy
-from nuqups.problem.task import Task, make_task, require_radians
+from nuqups.problem.task import Incomplete, NeedsContinuous, Task, make_task, require_radians
 from nuqups.problem.tuning import is_tuning
 from nuqups.problem.user_code import tried
 from nuqups.runs.objects import ENVIRONMENT, description, is_missing, require_objects
@@ -108,6 +109,22 @@ def build_policy(chosen: Any, task: Task) -> Policy:
 
 
 def build_agent(settings: Mapping[str, Any], task: Task) -> Agent:
+    """The named agent, inside one that makes up for what it cannot take."""
+    make = partial(build_agent, settings)
+    try:
+        return _named_agent(settings, task)
+    except NeedsContinuous:
+        from nuqups.agents.choices import ChoosingAgent
+
+        return ChoosingAgent(task, make, settings["seed"])
+    except Incomplete:
+        from nuqups.agents.discovering import DiscoveringAgent
+
+        own_policy = not isinstance(settings["policy"], Mapping)
+        return DiscoveringAgent(task, given(settings["task"]), make, settings["seed"], own_policy)
+
+
+def _named_agent(settings: Mapping[str, Any], task: Task) -> Agent:
     """Each part is a section that names it, or the user's own object."""
     require_count("seed", settings["seed"], least=0)
     choices = settings["choices"]

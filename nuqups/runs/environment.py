@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 import nuqups_envs  # noqa: F401  (registers the ids)
 from nuqups.errors import InputError, require
@@ -39,10 +39,18 @@ def open_environment(task: Mapping[str, Any]) -> Iterator[gymnasium.Env]:
             f"task.horizon is {horizon}, but the environment stops after {limit} steps: "
             f"make it with max_episode_steps={horizon * repeat}",
         )
-        yield env
+        yield flattened(env)
         return
     with closing(make_environment(env, options, horizon, repeat)) as made:
-        yield made
+        yield flattened(made)
+
+
+def flattened(env: gymnasium.Env) -> gymnasium.Env:
+    """With a Dict observation as one vector, in the order of `gymnasium.spaces.flatten`."""
+    seen = getattr(env, "observation_space", None)
+    if isinstance(seen, Dict) and all(isinstance(part, Box) for part in seen.values()):
+        return gymnasium.wrappers.FlattenObservation(env)
+    return env
 
 
 def make_environment(
@@ -53,7 +61,8 @@ def make_environment(
         if isinstance(maker, str) and not (
             ":" in maker and maker.rpartition(":")[2].isidentifier()
         ):
-            if not _fits(horizon, repeat, options.get("max_episode_steps") or _id_limit(maker)):
+            registered = _id_limit(maker)
+            if not _fits(horizon, repeat, options.get("max_episode_steps") or registered):
                 options = {**options, "max_episode_steps": horizon * repeat}
             return gymnasium.make(maker, disable_env_checker=True, **options)
         factory = pkgutil.resolve_name(maker) if isinstance(maker, str) else maker
@@ -67,6 +76,7 @@ def make_environment(
 
 def _id_limit(name: str) -> int | None:
     module, _, own = name.rpartition(":")
+    module = module or ("shimmy" if name.startswith("dm_control/") else "")
     if module:
         import_module(module)  # which registers the id
     spec = gymnasium.registry.get(own)
@@ -78,7 +88,15 @@ def time_limit(env: gymnasium.Env) -> int | None:
         return env.spec.max_episode_steps
     # A TimeLimit around an environment that has no id tells its limit only here.
     wrapped = env.has_wrapper_attr("_max_episode_steps")
-    return env.get_wrapper_attr("_max_episode_steps") if wrapped else None
+    if wrapped:
+        return env.get_wrapper_attr("_max_episode_steps")
+    # dm_control tells it only here.
+    steps = getattr(env.unwrapped, "_step_limit", math.inf) if _package(env) == "shimmy" else None
+    return math.ceil(steps) if steps and math.isfinite(steps) else None
+
+
+def _package(env: gymnasium.Env) -> str:
+    return type(env.unwrapped).__module__.partition(".")[0]
 
 
 def _fits(horizon: int, repeat: int, limit: int | None) -> bool:
@@ -87,8 +105,8 @@ def _fits(horizon: int, repeat: int, limit: int | None) -> bool:
 
 def is_simulator(env: gymnasium.Env) -> bool:
     """Any other environment may drive a real rig, where nobody wants unasked test episodes."""
-    package = type(env.unwrapped).__module__.partition(".")[0]
-    return package in ("gymnasium", "nuqups", "nuqups_envs")
+    suite = env.spec is not None and env.spec.namespace == "dm_control"
+    return suite or _package(env) in ("gymnasium", "nuqups", "nuqups_envs")
 
 
 class TaskPays(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -107,12 +125,21 @@ class TaskPays(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, reward / self.task.action_repeat, terminated, truncated, info
 
 
+def _names(env: gymnasium.Env, count: int) -> list[str]:
+    """After a Dict's keys, where the observation was one."""
+    inner = env.env if isinstance(env, gymnasium.wrappers.FlattenObservation) else env
+    if not isinstance(seen := inner.observation_space, Dict):
+        return [f"x{i}" for i in range(count)]
+    sizes = {str(key): gymnasium.spaces.flatdim(part) for key, part in seen.items()}
+    return [key if size == 1 else f"{key}_{i}" for key, size in sizes.items() for i in range(size)]
+
+
 def describe(env: gymnasium.Env, given: Mapping[str, Any]) -> dict[str, Any]:
     """The task settings `given`, completed by the environment's sizes, limits and length."""
     seen, accepted = (getattr(env, f"{kind}_space", None) for kind in ("observation", "action"))
     if not isinstance(seen, Box) or len(seen.shape) != 1:
         raise InputError(f"observations must be a vector of numbers, not {seen}")
-    facts: dict[str, Any] = {"observations": [f"x{i}" for i in range(seen.shape[0])]}
+    facts: dict[str, Any] = {"observations": _names(env, seen.shape[0])}
     if isinstance(accepted, Discrete):
         first = int(accepted.start)
         facts |= {"low": [first], "high": [first + int(accepted.n) - 1], "discrete": True}

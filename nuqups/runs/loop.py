@@ -18,6 +18,7 @@ from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.runs.checkpoints import holds_code, read_checkpoint, write_checkpoint
 from nuqups.runs.dashboard import Dashboard
+from nuqups.runs.found import found_settings, write_task_file
 from nuqups.runs.journal import Batch, Journal, Origin, Update
 from nuqups.runs.rollout import evaluate, rollout
 
@@ -122,6 +123,8 @@ class Run:
         kept = origin is not None or self.agent.needs_trajectories
         self.journal.add_update(Update(lines, forecasts, policy, state), reversible=kept)
         self.history += lines
+        if "found" in lines[-1]:
+            write_task_file(self.journal, found_settings(self.journal))
         for line in lines:
             self.dashboard.add(line)
         return lines

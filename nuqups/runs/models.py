@@ -12,8 +12,9 @@ from nuqups.models.fitted import FittedModel
 from nuqups.models.gp import GPModel
 from nuqups.models.traced import from_trace
 from nuqups.problem.task import Task
-from nuqups.runs.build import construct, stored_task
+from nuqups.runs.build import construct
 from nuqups.runs.checkpoints import TRACE, holds_code, read_checkpoint
+from nuqups.runs.found import found_settings, run_task
 from nuqups.runs.journal import Journal
 
 
@@ -37,7 +38,7 @@ def load_model(
         >>> mean, sd = model.forecast(observations[:1], actions[:20])
     """
     journal = Journal(run_dir)
-    task = stored_task(journal.config["task"])
+    task = run_task(journal, journal.update_after(episode))
     return FittedModel(task, stored_dynamics(journal, task, episode, model))
 
 
@@ -50,6 +51,11 @@ def stored_dynamics(
         episodes, f"{journal.folder} has no model after episode {number}: it kept no trajectories"
     )
     state = read_checkpoint(journal, number) or {}
+    if "found" in state:
+        found = found_settings(journal, number)
+        require(found or task.start, f"{journal.folder} had too few steps for a model by then")
+        if "action_repeat" in found or run_task(journal, number).space != task.space:
+            state = {}  # its model has other steps or states
     trace = state.get(TRACE)
     if model is None and isinstance(trace, dict):
         return from_trace(task.space, trace)

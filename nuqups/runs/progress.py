@@ -2,11 +2,12 @@
 
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nuqups.agents.base import Forecast
 from nuqups.runs.folder import command
+from nuqups.runs.found import TASK_FILE, run_task
 from nuqups.runs.loop import Run
 
 SHOWN = {
@@ -34,13 +35,20 @@ def describe_line(metrics: Mapping[str, Any]) -> str:
     )
 
 
+def news(history: Sequence[Mapping[str, Any]]) -> list[str]:
+    """What the last episode has added to the task, a line for each finding."""
+    *earlier, last = (line.get("found", "").split("; ") for line in ({}, *history))
+    known = next((notes for notes in reversed(earlier) if any(notes)), [])
+    return [f"  found: {note}" for note in last if note and note not in known]
+
+
 def draw_forecast(run: Run) -> None:
     """Put the newest forecast on the dashboard, unless it is there."""
     for number, arrays in run.journal.forecasts(newest=1).items():
         if not run.dashboard.has_figure(number):
             from nuqups.runs.forecast_figure import forecast_figure, png
 
-            figure = forecast_figure(run.task.space, {number: Forecast(**arrays)})
+            figure = forecast_figure(run_task(run.journal, number).space, {number: Forecast(**arrays)})
             run.dashboard.add_figure("predicted_against_real", png(figure), number)
 
 
@@ -59,11 +67,13 @@ class Progress:
 
     def show(self, metrics: Mapping[str, Any]) -> None:
         now, number, self.idle = time.monotonic(), metrics["episode"], False
-        news = "eval_return" in metrics or "failure" in metrics
-        notable = number <= 20 or number == self.episodes or news
+        tested = "eval_return" in metrics or "failure" in metrics
+        notable = number <= 20 or number == self.episodes or tested
         if notable or now > self.last_line + LINE_PAUSE:
             self.say(f"episode {number}/{self.episodes}: {describe_line(metrics)}")
             self.last_line = now
+            for line in news(self.run.history[:number]) if "found" in metrics else ():
+                self.say(line)
         if now > self.last_figure + FIGURE_PAUSE:
             draw_forecast(self.run)
             self.last_figure = now
@@ -82,6 +92,8 @@ class Progress:
             f"({final['env_steps']} steps{mishaps}) "
             f"in {final['cpu_seconds']:.1f} CPU s.{tested}"
         )
+        if "found" in final:
+            self.say(f"  task:     {folder / TASK_FILE}")
         if not self.label:
             self.say(
                 f"  policy:   nuqups.load_policy({str(folder)!r})\n"

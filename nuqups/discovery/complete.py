@@ -1,0 +1,165 @@
+"""The settings that complete a task, from its episodes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nuqups.discovery import ends
+from nuqups.discovery.reward import fit_reward, nearness
+from nuqups.discovery.steps import Steps, Table
+from nuqups.discovery.structure import Structure
+from nuqups.errors import require
+from nuqups.problem.episode import Episode
+from nuqups.problem.task import Task, make_task
+
+LEAST_STEPS = 6
+MANY_STATES, NONLINEAR = 10, 0.1  # the second is the share of the changes' sd that is left over
+LEVEL = 0.8  # a reward that stays above this share of its best is paid for staying alive
+
+
+@dataclass(frozen=True)
+class Found:
+    """Task settings, and what they mean in words. No settings: the episodes are too few."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def discover(
+    task: Task,
+    declared: Mapping[str, Any],
+    episodes: Sequence[Episode],
+    rng: np.random.Generator,
+    own_policy: bool = False,
+) -> Found:
+    """What `declared`, the settings of `task`, leave out.
+
+    Args:
+        episodes: Each with at least one transition.
+        own_policy: The policy is the user's object, so the state must stay as it is.
+    """
+    if sum(len(np.asarray(episode.actions)) for episode in episodes) < LEAST_STEPS:
+        return Found()
+    fixed = own_policy or task.start is not None or task.reward is not None
+    structure = Structure(task.space, episodes, declared, fixed)
+    steps = Steps(structure.space, episodes)
+    if not _can_be_modelled(steps):
+        return Found()
+    settings, notes = dict(structure.settings), _structure_notes(structure)
+    moving = [n for n, moves in zip(steps.space.states, steps.changes.any(0), strict=True) if moves]
+    require(moving, "no observation has changed yet, so there is nothing to model: try agent=gibo")
+    positions = [*structure.velocities, *task.positions] or moving
+
+    ending = ends.find_ending(steps)
+    if task.start is None:
+        settings["start"] = ends.find_start(steps, structure.velocities, ending == "fall")
+        home = np.mean([list(side.values()) for side in settings["start"].values()], 0)
+    else:
+        home = np.array(task.start.mean)
+    if ending == "fall" and "limits" not in declared:
+        limits = ends.find_limits(steps, positions, home)
+        settings |= {"limits": limits} if limits else {}
+        notes.append(f"it ends by a fall{' of ' * bool(limits)}{' or '.join(limits)}")
+    elif ending == "goal":
+        notes.append("it ends at a goal")
+    if task.reward is None:
+        formula, note = _reward(steps, structure, positions, home, ending, rng)
+        settings["reward"] = {"kind": "formula", "formula": formula}
+        notes.append(note)
+    if "lookahead" not in declared:
+        mechanism = bool(structure.velocities) and not task.needs_memory and not task.max_change
+        timing = _timing(task, steps, positions, mechanism and "action_repeat" not in declared)
+        settings |= timing
+        stride = f" of {timing['action_repeat']} steps each" if "action_repeat" in timing else ""
+        notes.append(f"it looks {timing['lookahead']} decisions{stride} ahead")
+    return Found(settings, notes)
+
+
+def completed(declared: Mapping[str, Any], found: Mapping[str, Any]) -> Task:
+    """The task to plan with. Found settings replace no declared one, but for a stride's horizon."""
+    unremembering = {"memory": 0, "delay": 0} if "action_repeat" in found else {}
+    return make_task(**{**declared, **found, **unremembering})
+
+
+def _can_be_modelled(steps: Steps) -> bool:
+    """False until there are steps enough to tell, and an error if it is hopeless."""
+    count = len(steps.space.states)
+    if count <= MANY_STATES:
+        return True
+    design = np.column_stack([steps.before, steps.actions, np.ones(len(steps))])
+    if len(steps) < 3 * design.shape[1]:
+        return False
+    design = design / (np.abs(design).max(0) + 1e-300)
+    missed = design @ np.linalg.lstsq(design, steps.changes)[0] - steps.changes
+    share = np.mean(missed.std(0) / (steps.changes.std(0) + 1e-300))
+    require(
+        share < NONLINEAR,
+        f"this system has {count} states and is far from linear, as with contacts (a linear model "
+        f"misses {share:.0%} of their changes), so a model will not learn it from a few episodes. "
+        "Use agent=gibo; or, to try a model anyway, declare task.start and task.reward",
+    )
+    return True
+
+
+def _structure_notes(structure: Structure) -> list[str]:
+    settings = structure.settings
+    notes = [f"{n} = atan2({s}, {c})" for n, (s, c) in settings.get("sine_cosine", {}).items()]
+    notes += [f"{name} is an angle" for name in settings.get("angles", ())]
+    notes += [f"{v} is the velocity of {p}" for p, v in settings.get("velocities", {}).items()]
+    notes += [f"{name} is fixed within an episode" for name in structure.goals]
+    for name in settings.get("ignore", ()):
+        why = "follows from the others" if name in structure.derived else "hardly ever changes"
+        notes.append(f"{name} {why}")
+    return notes
+
+
+def _reward(
+    steps: Steps,
+    structure: Structure,
+    positions: Sequence[str],
+    home: np.ndarray,
+    ending: str | None,
+    rng: np.random.Generator,
+) -> tuple[str, str]:
+    """A formula to plan with, and a note. A reward without slope needs another in its place."""
+    space, rewards = steps.space, steps.rewards
+    require(np.isfinite(rewards).any(), "the episodes hold no rewards, so the task needs its own")
+    rows = np.flatnonzero(np.isfinite(rewards) & ~steps.final)
+    usual = rewards[rows] if len(rows) else np.ones(1)
+    reach = np.abs(space.difference(steps.states, home)).max(0)
+    widths = {n: reach[space.index(n)] for n in positions if reach[space.index(n)]}
+    if ending == "fall" and (np.quantile(usual, 0.05) > LEVEL * usual.max() or not np.ptp(usual)):
+        return nearness(steps, home, widths), "the reward is for staying alive, so it stays central"
+    if ending != "goal" and np.ptp(usual) > 1e-9 * np.abs(usual).max():
+        fit = fit_reward(steps, rows, structure.derived, structure.goals)
+        if _slopes(steps, fit.formula):
+            return fit.formula, f"the reward is {fit.formula}, within {fit.error:.1%}"
+    widths = {name: width / 2 for name, width in widths.items()}
+    if ending == "goal":
+        arrivals = steps.after[steps.final]
+        goal = arrivals[-1] + space.difference(arrivals, arrivals[-1]).mean(0)
+        goal = goal + 0.1 * space.difference(goal, home)  # through it, not up to it
+        return nearness(steps, goal, widths), "it heads for where episodes ended"
+    place = ends.least_known(steps, list(widths), rng)
+    note = "the reward has shown no slope, so it heads for where it knows least"
+    return nearness(steps, place, widths), note
+
+
+def _slopes(steps: Steps, formula: str) -> bool:
+    """Whether the formula depends on the state, and not only on the action."""
+    table = Table(steps.space, steps.after, np.broadcast_to(steps.actions[0], steps.actions.shape))
+    return bool(np.ptp(table(formula)) > 0)
+
+
+def _timing(task: Task, steps: Steps, positions: Sequence[str], may_stride: bool) -> dict[str, int]:
+    """A system that is slow against its step is modelled at every few steps."""
+    wanted = min(ends.find_lookahead(steps, positions), task.horizon)
+    stride = min(math.ceil(wanted / (1.3 * ends.MOST_LOOKAHEAD)), ends.MOST_STRIDE)
+    if stride == 1 or not may_stride:
+        return {"lookahead": min(wanted, 2 * ends.MOST_LOOKAHEAD)}
+    stride = min(math.ceil(wanted / (0.7 * ends.MOST_LOOKAHEAD)), ends.MOST_STRIDE)
+    lookahead = min(math.ceil(wanted / stride), 2 * ends.MOST_LOOKAHEAD)
+    return {"lookahead": lookahead, "action_repeat": stride, "horizon": task.horizon // stride}

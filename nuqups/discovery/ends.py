@@ -1,0 +1,90 @@
+"""Where episodes start, how they end, and how far a planner must look."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from nuqups.discovery.steps import Steps, rounded
+
+RESTLESS = 12.0  # a start with speeds of 1/12 of the usual may be anywhere that the system went
+SWINGS = 12  # times the steps that the fastest position needs for half its range
+LEAST_LOOKAHEAD, MOST_LOOKAHEAD, MOST_STRIDE = 50, 100, 10
+
+
+def find_start(steps: Steps, velocities: Mapping[str, str], falls: bool) -> dict[str, Any]:
+    """A box. With few episodes it leans on this: what starts in motion starts in many places."""
+    space, count = steps.space, len(steps.firsts)
+    offsets = space.difference(steps.firsts, steps.home)
+    spread = space.difference(steps.states, steps.home).std(0)
+    rates = [space.index(name) for name in velocities.values()]
+    speeds = np.sqrt((steps.firsts[:, rates] ** 2).mean(0))
+    restless = np.mean(speeds / (spread[rates] + 1e-300)) if rates else 0.0
+    share = min(RESTLESS * restless, 1.0) if RESTLESS * restless > 0.3 else restless
+    guess = spread * (np.clip(share, 0.1, 0.2) if falls else share)
+    guess[rates] = np.minimum(speeds, 0.3 * spread[rates])
+    # The guess counts as one episode, and fades.
+    variance = (guess**2 / count + (offsets**2).sum(0)) / max(count - 1, 1)
+    reach = np.maximum(np.sqrt(3 * variance * (1 + 0.5 / count)), np.abs(offsets).max(0))
+    reach = np.where(np.array(space.is_angle) & (reach > 1), math.pi, reach)
+    # A mean that the episodes cannot tell from 0 is 0.
+    middle = np.where(np.abs(steps.home) < reach * min(1.2 / math.sqrt(count), 1), 0.0, steps.home)
+    middle[rates] *= count > 1
+    return {
+        side: {n: rounded(value, 6) for n, value in zip(space.states, values, strict=True)}
+        for side, values in (("low", middle - reach), ("high", middle + reach))
+    }
+
+
+def find_ending(steps: Steps) -> Literal["fall", "goal"] | None:
+    """Ending is a goal if it pays more than going on: by a bonus, or by stopping a cost."""
+    if not steps.final.any():
+        return None
+    rewards = np.nan_to_num(steps.rewards)
+    last, others = rewards[steps.final].mean(), rewards[~steps.final]
+    if not len(others):
+        return "fall"
+    margin = np.ptp(others) + abs(others.mean())
+    if abs(last - others.mean()) > 2 * margin:
+        return "goal" if last > others.mean() else "fall"
+    return "goal" if others.max() < 0 and last >= others.mean() else "fall"
+
+
+def find_limits(steps: Steps, names: Sequence[str], home: np.ndarray) -> dict[str, list[float]]:
+    """For each state that alone explains a fall, by having never gone so far before."""
+    columns = [steps.space.index(name) for name in names]
+    gaps = steps.space.difference(steps.after, home)[:, columns]
+    safe = np.vstack([gaps[~steps.final], steps.space.difference(steps.firsts, home)[:, columns]])
+    fallen, limits = np.abs(gaps[steps.final]), {}
+    beyond = fallen > np.abs(safe).max(0)
+    alone = beyond & (beyond.sum(1, keepdims=True) == 1)
+    for k in np.flatnonzero(alone.any(0)):
+        reach = fallen[beyond[:, k], k].min()
+        limits[names[k]] = [rounded(home[columns[k]] + side * reach, 6) for side in (-1, 1)]
+    return limits
+
+
+def find_lookahead(steps: Steps, positions: Sequence[str]) -> int:
+    """In the environment's steps."""
+    columns = [steps.space.index(name) for name in positions]
+    spans = np.ptp(steps.space.difference(steps.states, steps.home), axis=0)[columns]
+    fastest = np.abs(steps.changes).max(0)[columns]
+    times = spans[fastest > 0] / (2 * fastest[fastest > 0])
+    return max(LEAST_LOOKAHEAD, round(SWINGS * times.min())) if len(times) else LEAST_LOOKAHEAD
+
+
+def least_known(steps: Steps, names: Sequence[str], rng: np.random.Generator) -> np.ndarray:
+    """The state that is farthest from all the data, up to half their range beyond them."""
+    space, columns = steps.space, [steps.space.index(name) for name in names]
+    low, high = steps.states.min(0), steps.states.max(0)
+    span, angle = high - low, np.array(space.is_angle)
+    places = rng.uniform(
+        np.where(angle, -math.pi, low - span / 2),
+        np.where(angle, math.pi, high + span / 2),
+        (256, len(low)),
+    )
+    seen = steps.states[:: math.ceil(len(steps.states) / 1000)]
+    gaps = space.difference(places[:, None], seen) / np.where(angle, math.pi, span + 1e-300)
+    distances = np.linalg.norm(gaps[..., columns], axis=-1).min(1)
+    return places[distances.argmax()]

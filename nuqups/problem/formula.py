@@ -1,0 +1,100 @@
+"""A reward that is written as arithmetic on names. It is data: reading one runs no code."""
+
+import ast
+import keyword
+import math
+import operator
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nuqups.errors import InputError, require, require_choice
+from nuqups.problem.arrays import wrap
+from nuqups.problem.space import Space
+
+MAX_LENGTH = 4000
+Values = Mapping[str, Tensor]
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "abs": torch.abs,
+    "cos": torch.cos,
+    "exp": torch.exp,
+    "sin": torch.sin,
+    "sqrt": torch.sqrt,
+    "tanh": torch.tanh,
+    "wrap": wrap,
+}
+
+
+def symbol(name: str) -> str:
+    """A name as a formula has it: in quotes, unless it is one plain word."""
+    plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    return name if plain else repr(name)
+
+
+def named(space: Space, state: Tensor, action: Tensor) -> dict[str, Tensor]:
+    columns = (*state.unbind(-1), *action.unbind(-1))
+    return dict(zip((*space.states, *space.actions), columns, strict=True))
+
+
+@lru_cache(maxsize=1024)
+def parsed(formula: str) -> ast.expr:
+    require(len(formula) <= MAX_LENGTH, f"a formula has at most {MAX_LENGTH} characters")
+    try:
+        return ast.parse(" ".join(formula.splitlines()).strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise InputError(f"cannot read the formula {formula!r:.80}: {error}") from None
+
+
+def evaluated(formula: str | ast.expr, values: Values) -> Tensor:
+    """Of the shape that the values broadcast to, even if it reads none of them."""
+    node = parsed(formula) if isinstance(formula, str) else formula
+    shape = torch.broadcast_shapes(*{value.shape for value in values.values()})
+    return _value(node, values, next(iter(values.values()))).expand(shape)
+
+
+def _value(node: ast.expr, values: Values, like: Tensor) -> Tensor:
+    match node:
+        case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
+            return like.new_full((), float(number))
+        case ast.Name(id=name) | ast.Constant(value=str() as name):
+            if name == "pi" and name not in values:
+                return like.new_full((), math.pi)
+            require_choice("name in the formula", name, values)
+            return values[name]
+        case ast.BinOp(left=base, op=ast.Pow(), right=ast.Constant(value=2)):
+            return _value(base, values, like).square()  # whose second derivative at 0 is finite
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in OPERATORS:
+            return OPERATORS[type(op)](_value(left, values, like), _value(right, values, like))
+        case ast.UnaryOp(op=op, operand=operand) if type(op) in OPERATORS:
+            return OPERATORS[type(op)](_value(operand, values, like))
+        case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]):
+            require_choice("function in the formula", name, FUNCTIONS)
+            return FUNCTIONS[name](_value(argument, values, like))
+    raise InputError(
+        f"a formula cannot hold {ast.unparse(node)!r:.80}: it has numbers, names, + - * / ** "
+        f"and {', '.join(FUNCTIONS)}"
+    )
+
+
+def exponent_of(formula: str) -> ast.expr | None:
+    """B, if the formula is exp(B) or a positive number times that."""
+    node = parsed(formula)
+    match node:
+        case ast.BinOp(left=ast.Constant(value=int() | float() as size), op=ast.Mult()) if size > 0:
+            node = node.right
+    match node:
+        case ast.Call(func=ast.Name(id="exp"), args=[exponent]):
+            return exponent
+    return None
