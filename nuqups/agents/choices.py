@@ -26,8 +26,8 @@ class ChoosingAgent(Agent):
     def __init__(self, task: Task, make: Callable[[Task], Agent], seed: int) -> None:
         space, self.seed, self.told = task.space, seed, 0
         require(
-            not (task.needs_memory or task.setpoints or task.max_change),
-            "discrete actions cannot go with task.positions, memory, delay, setpoints or max_change",
+            not task.needs_memory,
+            "discrete actions cannot go with task.positions, memory or delay",
         )
         many = space.high[0] - space.low[0] >= MOST_CHOICES
         require(not many, f"a model-based agent takes at most {MOST_CHOICES} discrete actions")

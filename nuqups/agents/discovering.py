@@ -19,7 +19,8 @@ from nuqups.problem.task import Task
 
 FIRST_LOOKAHEAD = 60  # steps, which set the length of the first episode's pushes
 GENTLE_STEPS, GENTLEST = 25, 0.25  # the first pushes grow from this share: the system may fall
-KEPT = ("observations", "actions", "rewards", "ending")  # of each episode
+NEARLY_WHOLE = 0.9
+KEPT = ("observations", "actions", "rewards", "ending", "failure")  # of each episode
 
 
 class DiscoveringAgent(Agent):
@@ -62,7 +63,7 @@ class DiscoveringAgent(Agent):
             return trial
         excitation = trial.excitation.repeat(self.stride, 0)
         excitation = np.resize(excitation, (self.declared.horizon, excitation.shape[1]))
-        if self.task.space.discrete or self.found.settings or self.declared.limits:
+        if self.task.space.discrete or self.declared.limits or self.declared.controller:
             return replace(trial, excitation=excitation)
         growth = np.interp(np.arange(len(excitation)), [0, GENTLE_STEPS], [GENTLEST, 1])
         return replace(trial, excitation=excitation * growth[:, None])
@@ -72,7 +73,8 @@ class DiscoveringAgent(Agent):
         return self._passed_on(self.planner.observe, trial, episode)
 
     def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
-        episodes = [e for e, _ in (*self.told, (episode, None)) if len(_actions(e))]
+        told = (*self.told, (episode, trial is not None))
+        episodes = [self._ended(*each) for each in told if len(_actions(each[0]))]
         rng = stream(self.seed, len(self.told) + 1, "discovery")
         found = discover(self.declared, self.settings, episodes, rng, self.own_policy)
         if not found.settings:
@@ -88,6 +90,13 @@ class DiscoveringAgent(Agent):
             trial = trial and stand_in
         self.told.append((episode, trial is not None))
         return self._passed_on(self.planner.tell, trial, episode)
+
+    def _ended(self, episode: Episode, asked: bool) -> Episode:
+        """A log does not say how it ended, but a trial that stopped early was terminated."""
+        early = asked and len(_actions(episode)) < NEARLY_WHOLE * self.declared.horizon
+        if episode.ending is None and early and not episode.failure:
+            return replace(episode, ending="terminated")
+        return episode
 
     def _adopt(self, found: Found) -> None:
         self.found = found

@@ -31,6 +31,7 @@ from nuqups.problem.glitches import mended_episodes
 from nuqups.problem.real_starts import with_real_start
 from nuqups.problem.rest import rest_action
 from nuqups.problem.starts import GaussianStart
+from nuqups.problem.stops import clear_of_stops
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 from nuqups.problem.windowed import rate_limited
@@ -224,6 +225,7 @@ class ModelBasedAgent(Agent):
         raw = [(x.cpu().numpy(), u.cpu().numpy()) for x, u in self.episodes]
         mended, asked = mended_episodes(self.task, raw, self.asked)
         task = with_real_start(self.task, [x for x, _ in mended], asked)
+        task, mended = clear_of_stops(task, mended)
         return task, [(self._tensor(x), self._tensor(u)) for x, u in mended]
 
     def improve(

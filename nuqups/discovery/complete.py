@@ -65,6 +65,9 @@ def discover(
         notes.append(f"it ends by a fall{' of ' * bool(limits)}{' or '.join(limits)}")
     elif ending == "goal":
         notes.append("it ends at a goal")
+    if "stops" not in declared and (stops := ends.find_stops(steps, structure.velocities)):
+        settings["stops"] = stops
+        notes.append(f"{' and '.join(stops)} ran into a stop")
     if task.reward is None:
         formula, note = _reward(steps, structure, positions, home, ending, rng)
         settings["reward"] = {"kind": "formula", "formula": formula}

@@ -21,6 +21,7 @@ ROWS = 500
 QUARTERS = ("", " - pi/2", " + pi/2", " - pi")  # a found pair may have its zero at any of these
 ROUNDS = 3  # of fitting a product's two factors in turn
 TIP = 0.02  # of a distance's mean: how far a cone's tip is rounded, for a finite curvature
+WIDTHS = (0.15, 0.25, 0.4, 0.6, 0.8, 1.0)  # of bumps at 0, as shares of a state's reach
 BUMPS = 7  # along each state
 
 
@@ -100,8 +101,12 @@ class _Fitter:
         judged = self._judged(f"{size}exp({exponent.formula()})", exponent.price)
         yield judged
         factor = select(self.waves, self.column, rewards)
+        terms = self.terms[len(QUARTERS) * len(self.angles) :]
+        for name, share in itertools.product(self.lines, WIDTHS):  # for a factor that levels off
+            if width := share * np.abs(self.column(name)).max():
+                terms.append(Term(f"exp(-({name}/{width:.3g})**2)", 1.5))
         for _ in range(ROUNDS if factor.terms else 0):
-            exponent = self._exponent(self.terms[4 * len(self.angles) :], factor.values, 1.0)
+            exponent = self._exponent(terms, factor.values, 1.0)
             damping = np.exp(exponent.values - exponent.weights[0]).clip(1e-30, 1e30)
             factor = select(self.waves, self.column, rewards / damping, damping)
             formula = f"({factor.formula()})*exp({exponent.formula(0.0)})"
@@ -117,7 +122,9 @@ class _Fitter:
         names = [name for name in self.lines if self.column(name).std() > 0]
         squares = {name: self.column(name) ** 2 for name in names}
         plain = [term.formula for term in self.terms if term.formula.endswith("**2")]
-        actions = [self.column(formula) for formula in plain[4 * len(self.angles) + len(self.lines) :]]
+        actions = [
+            self.column(formula) for formula in plain[4 * len(self.angles) + len(self.lines) :]
+        ]
         basis = np.linalg.qr(np.column_stack([np.ones(len(self.rewards)), *actions]))[0]
 
         def misfit(log_ratio: float, first: str, second: str) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 MAX_TERMS = 12
 INDEPENDENT = 40  # rows at most: the errors of neighbouring steps are alike
 PRICE = 6.0  # of a term, in twice the log likelihood
-UNBOUNDED = 60.0  # the further price of a term that lacks its bound
+UNBOUNDED = 80.0  # the further price of a term that lacks its bound
 EXACT = 1e-5  # a relative error that single precision explains
 
 
@@ -18,7 +18,7 @@ class Term:
     formula: str
     price: float = 1.0
     concave: bool = False  # its weight may not be positive, or a planner would run off along it
-    bound: str | None = None  # a term without which a planner would run off along this one
+    bound: str | None = None  # its square, without which a planner would run off along this one
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ def select(
     design, wanted = raw * np.reshape(weights, (-1, 1)), targets * weights
     norms = np.linalg.norm(design, axis=0) + 1e-300
     design = design / norms
+    peaks = np.abs(raw).max(0) / norms
     prices = np.array([0.0, *(term.price for term in terms)])
     concave = np.array([False, *(term.concave for term in terms)])
 
@@ -76,8 +77,15 @@ def select(
         solution = solved(chosen)
         if (solution[concave[chosen]] > 0).any():
             return math.inf
-        formulas = {None, *(terms[i - 1].formula for i in chosen[1:])}
-        unbounded = sum(terms[i - 1].bound not in formulas for i in chosen[1:])
+        parts = {
+            terms[i - 1].formula: w * peaks[i]
+            for i, w in zip(chosen[1:], solution[1:], strict=True)
+        }
+        bounds = (
+            (part, terms[i - 1].bound) for i, part in zip(chosen[1:], parts.values(), strict=True)
+        )
+        # The top of the parabola is then no farther from 0 than twice the data's reach.
+        unbounded = sum(abs(part) > -4 * parts.get(bound, 0.0) for part, bound in bounds if bound)
         errors = design[:, chosen] @ solution - wanted
         return surprise(errors, wanted, prices[chosen].sum(), enough) + UNBOUNDED * unbounded
 

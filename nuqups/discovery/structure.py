@@ -51,7 +51,15 @@ class Structure:
         self.derived: dict[str, str] = {}
         self.velocities: dict[str, str] = dict(declared.get("velocities", {}))
         self.observed = np.concatenate([np.asarray(e.observations) for e in episodes])
-        about_states = ("target", "limits", "setpoints", "tolerance", "angles", "positions")
+        about_states = (
+            "target",
+            "limits",
+            "stops",
+            "setpoints",
+            "tolerance",
+            "angles",
+            "positions",
+        )
         self.spoken_for = {name for key in about_states for name in declared.get(key, ())}
         self.spoken_for |= {*self.velocities, *self.velocities.values(), *space.calibration}
         if self._open("ignore"):
@@ -142,8 +150,13 @@ class Structure:
 
     def _find_periodic(self) -> None:
         for name in self.velocities:
-            if not self.space.is_angle[self.space.index(name)] and name not in self.space.calibration:
-                self._make_angle(name, _period(Steps(self.space, self.episodes), self.velocities, name))
+            if (
+                not self.space.is_angle[self.space.index(name)]
+                and name not in self.space.calibration
+            ):
+                self._make_angle(
+                    name, _period(Steps(self.space, self.episodes), self.velocities, name)
+                )
 
     def _ignore_followers(self) -> None:
         steps, goals = Steps(self.space, self.episodes), self.goals
@@ -154,9 +167,13 @@ class Structure:
             values = steps.after[:, steps.space.index(name)]
             rows = thinned(np.arange(len(steps)), values, ROWS)
             others = [n for n in self.space.states if n != name]
-            terms = [Term(symbol(n)) for n in others if not self.space.is_angle[self.space.index(n)]]
+            terms = [
+                Term(symbol(n)) for n in others if not self.space.is_angle[self.space.index(n)]
+            ]
             terms += waves(self.space, others)
-            fit = select(terms, Table(steps.space, steps.after[rows], steps.actions[rows]), values[rows])
+            fit = select(
+                terms, Table(steps.space, steps.after[rows], steps.actions[rows]), values[rows]
+            )
             # Without a mechanism, slow states would pass for each other.
             close = FOLLOWS if moving else 1e-5
             if np.std(fit.values - values[rows]) < close * values[rows].std():
@@ -197,7 +214,9 @@ def _links(steps: Steps) -> Iterator[Link]:
             error = np.sqrt(np.mean((design @ [gain, drift] - moved) ** 2)) / (size + 1e-300)
             if gain and (not offset or len(steps) >= 8):
                 zero = rounded(-drift / gain) if offset else 0.0
-                links.append(Link((error + 1e-4) * (4 if offset else 1), position, velocity, gain, zero))
+                links.append(
+                    Link((error + 1e-4) * (4 if offset else 1), position, velocity, gain, zero)
+                )
         if links and min(links).error < UNEXPLAINED:
             yield min(links)
 

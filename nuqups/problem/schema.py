@@ -129,6 +129,7 @@ class TaskSettings(Section):
         "mean and sd, or low and high", "{mean: {theta: 3.14}, sd: 0.1} or {low: -1, high: 1}"
     )
     limits: dict[Name, Range] | None = setting("a finite [low, high] by state", "{x: [-1, 1]}")
+    stops: dict[Name, Range] | None = setting("a finite [low, high] by state", "{x: [-1, 1]}")
 
     target: dict[Name, Number] | None = setting("finite numbers by state", "{x: 0.5}")
     setpoints: dict[Name, Range] | None = setting("a finite [low, high] by state", "{x: [-1, 1]}")

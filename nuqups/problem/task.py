@@ -46,6 +46,7 @@ class Task:
     target: Mapping[str, float] | None = None  # the state to hold; states left out are 0
     velocities: Mapping[str, str] = field(default_factory=dict)  # position: its velocity
     limits: Ranges = field(default_factory=dict)  # it ends outside these
+    stops: Ranges = field(default_factory=dict)  # where a position runs into something
     lookahead: int | None = None  # steps to predict, where fewer than the horizon will do
     alive_bonus: float = 0.0  # the reward for each step survived, left out of a black-box score
     normalize: bool | None = None  # black-box state normalisation; on if actions have limits
@@ -65,6 +66,7 @@ class Task:
             *self.velocities,
             *self.velocities.values(),
             *self.limits,
+            *self.stops,
             *(self.target or ()),
         ):
             self.space.index(name)

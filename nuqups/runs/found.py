@@ -29,13 +29,20 @@ def found_settings(journal: Journal, number: int | None = None) -> dict[str, Any
     return (read_checkpoint(journal, number) or {}).get("found", {}).get("settings", {})
 
 
-def run_task(journal: Journal, number: int | None = None) -> Task:
-    """The task at the environment's own rate, with the states that the run then had."""
+def at_own_rate(journal: Journal, number: int | None = None) -> dict[str, Any]:
+    """`found_settings` for the environment's own steps, where the run's model took longer ones."""
     found = found_settings(journal, number)
-    own_rate = {key: value for key, value in found.items() if key not in ("action_repeat", "horizon")}
+    own_rate = {
+        key: value for key, value in found.items() if key not in ("action_repeat", "horizon")
+    }
     if "action_repeat" in found:
         own_rate["lookahead"] *= found["action_repeat"]
-    return stored_task(given(journal.config["task"]) | own_rate)
+    return own_rate
+
+
+def run_task(journal: Journal, number: int | None = None) -> Task:
+    """With the states that the run had after episode `number`."""
+    return stored_task(given(journal.config["task"]) | at_own_rate(journal, number))
 
 
 def write_task_file(journal: Journal, found: Mapping[str, Any]) -> None:

@@ -23,6 +23,7 @@ from nuqups.runs.logs.checks import contradictions, ran_trial, refuse_degrees
 from nuqups.runs.logs.episodes import Log, Opened, Reading, layout_of, open_log, read_log
 from nuqups.runs.logs.past_trials import lists_trials, read_trials
 from nuqups.runs.logs.report import LogReport, Report
+from nuqups.runs.logs.rewards import NEEDED, logged_rewards
 from nuqups.runs.logs.table import MAX_ROWS
 from nuqups.runs.logs.text import Text
 from nuqups.runs.scoring import digest, task_rewards
@@ -74,6 +75,8 @@ class Outcome:
             return batch
         batch = batch or [(Episode(math.nan, 0), self._answer(Origin("the command line")))]
         if scored:
+            learns = self.agent.needs_trajectories and self.task.reward is None
+            require(total_reward is None or not learns, f"{NEEDED}, in place of --return")
             require(self.trials < 2, f"--return and --failed suit one episode, not {self.trials}")
             batch[-1] = _amended(batch[-1][0], total_reward, failed), batch[-1][1]
         if self.agent.needs_trajectories:
@@ -131,7 +134,10 @@ class Outcome:
         reading.pieces = [piece for piece, _ in new]
         reading.pieces[0] = replace(reading.pieces[0], begins=True)
         asked = answers and self._is_waiting_trial(reading)
-        told = list(zip(self._paid(reading, asked), [origin for _, origin in new], strict=True))
+        episodes = self._paid(reading, asked)
+        if task.reward is None and self.agent.needs_trajectories:
+            episodes = _with_rewards(episodes, logged_rewards(log, reading, layout_of(task)))
+        told = list(zip(episodes, [origin for _, origin in new], strict=True))
         trials = sum(piece.begins for piece in reading.pieces)
         self.trials += trials
         if trials == 1 and not self.agent.needs_trajectories:
@@ -262,6 +268,11 @@ class Outcome:
         for episode, origin in batch:
             finite = episode.observations is None or math.isfinite(episode.total_reward)
             require(finite, f"{origin.source}: the task's reward is not finite on these rows")
+
+
+def _with_rewards(episodes: list[Episode], rewards: list[np.ndarray]) -> list[Episode]:
+    pairs = zip(episodes, rewards, strict=True)
+    return [replace(e, total_reward=float(paid.sum()), rewards=paid) for e, paid in pairs]
 
 
 def _amended(episode: Episode, total_reward: float | None, failed: bool) -> Episode:

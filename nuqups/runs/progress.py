@@ -48,7 +48,9 @@ def draw_forecast(run: Run) -> None:
         if not run.dashboard.has_figure(number):
             from nuqups.runs.forecast_figure import forecast_figure, png
 
-            figure = forecast_figure(run_task(run.journal, number).space, {number: Forecast(**arrays)})
+            figure = forecast_figure(
+                run_task(run.journal, number).space, {number: Forecast(**arrays)}
+            )
             run.dashboard.add_figure("predicted_against_real", png(figure), number)
 
 

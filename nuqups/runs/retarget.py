@@ -12,6 +12,7 @@ from nuqups.errors import require, require_choice
 from nuqups.problem.tuning import is_tuning
 from nuqups.runs.build import build_learner, build_task, one_pool, process_settings
 from nuqups.runs.folder import require_vacant
+from nuqups.runs.found import at_own_rate
 from nuqups.runs.journal import Batch, Journal, Origin
 from nuqups.runs.objects import changed, is_data, is_missing, storable
 from nuqups.runs.rig import Say, learn
@@ -31,7 +32,9 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
     require_vacant(folder)
     kept = {key: value for key, value in changes.items() if _repeats(old.config, key, value)}
     goal = {key: value for key, value in changes.items() if key not in kept}
-    settings = _changed(changed(old.config, kept, allowed=()), goal)
+    settings = changed(old.config, kept, allowed=())
+    settings["task"] |= at_own_rate(old)
+    settings = _changed(settings, goal)
     if old.learned and (rest := old.policy().get("rest")):
         # Here every episode is a log, and their mean action would take the old rest's place.
         settings["task"]["rest"] = dict(zip(settings["task"]["actions"], rest, strict=True))
@@ -40,6 +43,7 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
         require(
             agent.needs_trajectories, f"only a model-based run keeps the data; {source} has none"
         )
+        require(task.reward is not None, f"{source} has found no reward yet: give task.reward")
         batch, origins = [], old.origins()
         for number, episode in enumerate(old.episodes(), 1):
             if episode.observations is not None and episode.actions is not None:

@@ -17,10 +17,11 @@ from nuqups.runs.folder import command, require_vacant
 from nuqups.runs.journal import Journal
 from nuqups.runs.logs.episodes import Log
 from nuqups.runs.logs.report import Report
+from nuqups.runs.logs.rewards import NEEDED
 from nuqups.runs.loop import Line, open_run
 from nuqups.runs.objects import changed, storable
 from nuqups.runs.outcomes import Outcome
-from nuqups.runs.progress import describe_line, draw_forecast
+from nuqups.runs.progress import describe_line, draw_forecast, news
 from nuqups.runs.settings import MACHINE_KEYS, given
 from nuqups.runs.train import new_settings
 from nuqups.runs.trial_files import trial_files
@@ -69,6 +70,8 @@ def learn(journal: Journal, task: Task, agent: Agent, say: Say) -> list[Line]:
         with open_run(journal, agent, task, journal.config["seed"]) as run:
             if lines := list(run.catch_up()):
                 say(f"episode {lines[-1]['episode']}: {describe_line(lines[-1])}")
+                for line in news(run.history):
+                    say(line)
                 draw_forecast(run)
             if trials.next_trial(journal) is None:
                 files = trial_files(agent.ask(), journal.recorded + 1, task.horizon)
@@ -96,6 +99,8 @@ def init(composed: Mapping[str, Any], say: Say) -> Journal:
         task, agent = build_learner(settings, new=True)
         journal = Journal.create(folder, storable(settings))
         learn(journal, task, agent, say)
+    if agent.needs_trajectories and task.reward is None:
+        say(f"{NEEDED}.")
     say(f"Made {folder}. Get the first trial with: {command('ask', folder)}")
     return journal
 
