@@ -120,7 +120,7 @@ def test_looking_at_a_run_imports_nothing_that_it_names():
 
 def test_what_a_model_based_agent_lacks_is_named():
     output = forked(["train", "task=envs.rig:Rig"]).output
-    assert "task.start" in output and "task.target with task.widths, or task.reward" in output
+    assert "task.horizon" in output
     assert "task.horizon" in forked(["train", "task=envs.rig:Rig", *TASK[1:], *GOAL]).output
 
 
