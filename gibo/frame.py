@@ -6,45 +6,29 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+# A rig may round the point that it was given: by so many lengthscales, or this share of a range.
 ROUNDING_LENGTHS, ROUNDING_RANGES = 0.25, 0.005
 
 
 @dataclass(frozen=True)
 class Frame:
-    """A point is center + unbend(shear @ (lengths * offset)).
-
-    A `bend` b maps a move m to (exp(b m) - 1) / b. For a log parameter that is a Box-Cox power of
-    its ratio to the centre, which lets the GP expect less and less from a gain that nears 0.
-    """
+    """A point is center + shear @ (lengths * offset)."""
 
     center: Tensor
     lengths: Tensor
     shear: Tensor | None = None
-    bend: Tensor | None = None  # 0 for a straight axis
 
     @cached_property
     def _unshear(self) -> Tensor:
         return torch.linalg.inv(self.shear)
 
-    def bent(self, moves: Tensor) -> Tensor:
-        if self.bend is None:
-            return moves
-        curved = (self.bend * moves.where(self.bend > 0, 0.0)).clamp_max(100).expm1()
-        return (curved / self.bend.where(self.bend > 0, 1.0)).where(self.bend > 0, moves)
-
     def offsets(self, points: Tensor) -> Tensor:
-        return self.from_moves(self.bent(points - self.center))
+        return self.from_moves(points - self.center)
 
     def points(self, offsets: Tensor) -> Tensor:
-        moves = self.moves(offsets)
-        if self.bend is not None:
-            moves = ((self.bend * moves).clamp_min(1e-15 - 1).log1p() / self.bend).where(
-                self.bend > 0, moves
-            )
-        return self.center + moves
+        return self.center + self.moves(offsets)
 
     def moves(self, offsets: Tensor) -> Tensor:
-        """Along the bent axes."""
         moves = offsets * self.lengths
         return moves if self.shear is None else moves @ self.shear.T
 
@@ -52,7 +36,7 @@ class Frame:
         return (moves if self.shear is None else moves @ self._unshear.T) / self.lengths
 
     def gradients(self, slopes: Tensor) -> Tensor:
-        """Gradients (..., d) at the centre with respect to offsets, as with respect to points."""
+        """Gradients (..., d) with respect to offsets, as with respect to points."""
         slopes = slopes / self.lengths
         return slopes if self.shear is None else slopes @ self._unshear
 

@@ -13,6 +13,7 @@ from gibo.adaptive.steps import best_guess, best_known, confidence, next_center
 from gibo.adaptive.surrogate import Surrogate
 from gibo.adaptive.trust_region import TrustRegion
 from gibo.adaptive.tunables import Tunables
+from gibo.frame import ROUNDING_LENGTHS
 from gibo.models.own import OwnModel
 from gibo.search import History, Results
 
@@ -76,7 +77,7 @@ class Ascent(Stage):
 
     def note(self, new: Results) -> None:
         """Of results that are about to join the history."""
-        if self._check_due and (self.region.distances(new.points) < 0.25).any():
+        if self._check_due and (self.region.distances(new.points) < ROUNDING_LENGTHS).any():
             self.last_check, self.checked = self.history.count, True
 
     def restart(self) -> None:
@@ -128,7 +129,7 @@ class Ascent(Stage):
 
     @property
     def evidence(self) -> Evidence:
-        self.surrogate  # noqa: B018
+        self._refresh()
         return self._evidence
 
     def _refit(self) -> None:

@@ -82,10 +82,10 @@ class OptimisticSteps(TestedSteps):
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
         if not (self.history.count or len(pending)):
             return self.region.center
-        origin, waiting = self.surrogate.origin, self.region.frame.offsets(pending)
-        doubted = self._doubted
+        self._refresh()
+        doubted, waiting = self._doubted, self.region.frame.offsets(pending)
         if doubted is not None and ((waiting - doubted).norm(dim=-1) > TWIN_DISTANCE).all():
-            return self.region.point(origin + doubted)
+            return self.region.point(doubted)
         return super().propose(pending, rng)
 
     def _query(self, waiting: Tensor, rng: np.random.Generator) -> Tensor:
@@ -97,9 +97,8 @@ class OptimisticSteps(TestedSteps):
         surrogate, tunables = self.surrogate, self.tunables
         if not len(self._trusted):
             return surrogate.origin
-        gain = surrogate.gain(
-            -tunables.optimism / max(1, self.region.d / 3) ** 0.5, tunables.step_risk_cost
-        )
+        optimism = tunables.optimism * min(1, 3 / self.region.d) ** 0.5
+        gain = surrogate.gain(-optimism, tunables.step_risk_cost)
         uphill = surrogate.model.predict(surrogate.origin[None]).mean_slope
         uphill = tunables.longest_step * uphill / (uphill.norm() + TINY)
         candidates = torch.cat(
@@ -128,10 +127,7 @@ class OptimisticSteps(TestedSteps):
     def learn(self, new: Results) -> None:
         region, tunables, results = self.region, self.tunables, self.history.results
         settled = self._settle(new)
-        if (
-            region.best(results[: -len(new)]) is not None
-            and results.allowed_values.isfinite().any()
-        ):
+        if results[: -len(new)].allowed_values.isfinite().any():  # a start beyond is no fault
             beyond = float((new.constraints > 0).any(-1).double().mean())
             self.debt = max(self.debt + beyond - tunables.tolerated_share, -2.0)
         best = region.best(results)

@@ -25,7 +25,8 @@ class AdaptiveSearch(Search):
 
     def __init__(self, coordinates: Coordinates, tunables: Tunables, own: OwnModel | None) -> None:
         self.tunables = tunables
-        self.region = region = TrustRegion(coordinates, tunables, bends=own is None)
+        self._shears = own is None and len(coordinates.units) <= tunables.newton_parameters
+        self.region = region = TrustRegion(coordinates, tunables, self._shears)
         self.history = history = History(region.d)
         # A start's size says nothing if the origin is arbitrary, as with a temperature in kelvin.
         doubtful = bool(coordinates.unknown.all() and coordinates.start.any())
@@ -34,7 +35,6 @@ class AdaptiveSearch(Search):
         self.repeats = Repeats(history, tunables.repeats)
         self.newton = NewtonSteps(history, region, tunables, self.repeats)
         self.optimistic = OptimisticSteps(history, region, tunables, self.repeats, own)
-        self._may_use_newton = own is None and region.d <= tunables.newton_parameters
 
     @property
     def _stage(self) -> Stage:
@@ -90,7 +90,7 @@ class AdaptiveSearch(Search):
         elif self._stage is not self.ascent:
             self._stage.learn(new)
             self.ascent.restart()
-        elif not (self._may_use_newton and self.newton.try_to_start()):
+        elif not (self._shears and self.newton.try_to_start()):
             self._ascend(new)
         most = 2 * self.ascent.window
         if len(self.history.values) > most:

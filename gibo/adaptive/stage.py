@@ -1,4 +1,4 @@
-"""What the default search's two ways of climbing share."""
+"""What the default search's three ways of climbing share."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -22,11 +22,14 @@ class Stage(Stateful, ABC):
 
     @property
     def surrogate(self) -> Surrogate:
+        self._refresh()
+        return self._surrogate
+
+    def _refresh(self) -> None:
         points, frame = self._built_from
         if points is not self.history.points or frame is not self.region.frame:
             self._surrogate = self._build()
             self._built_from = self.history.points, self.region.frame
-        return self._surrogate
 
     @abstractmethod
     def _build(self) -> Surrogate: ...

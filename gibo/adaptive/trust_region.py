@@ -27,13 +27,12 @@ class TrustRegion(Stateful):
 
     saved = ("lower", "upper", "center", "shear", "hyper")
 
-    def __init__(self, coordinates: Coordinates, tunables: Tunables, bends: bool) -> None:
-        self.coordinates, self.tunables, self.bends = coordinates, tunables, bends
+    def __init__(self, coordinates: Coordinates, tunables: Tunables, shears: bool) -> None:
+        self.coordinates, self.tunables, self.shears = coordinates, tunables, shears
         self.lower, self.upper = coordinates.box
         self.center, self.d = torch.zeros_like(self.lower), len(self.lower)
-        self.shear: Tensor | None = None
         self.hyper, self.unknown = Hyperparameters(self.d, tunables), coordinates.unknown
-        self.hyper.forget(self._first)
+        self.reset()
         self._frame, self._fitted = Frame(self.center, self.center), self.center
 
     @property
@@ -52,11 +51,7 @@ class TrustRegion(Stateful):
         """The same object until the region changes, so that models can be kept with it."""
         old, fitted = self._frame, self.hyper.fitted
         if not (old.center is self.center and old.shear is self.shear and self._fitted is fitted):
-            bend = self.tunables.bend * self.coordinates.units * self.coordinates.logarithmic
-            bent = self.bends and bend.any()
-            self._frame = Frame(
-                self.center, fitted[LENGTHS].exp(), self.shear, bend if bent else None
-            )
+            self._frame = Frame(self.center, fitted[LENGTHS].exp(), self.shear)
             self._fitted = fitted
         return self._frame
 
@@ -81,11 +76,8 @@ class TrustRegion(Stateful):
         """The allowed moves: inside the bounds, and within a stated range or a gain's factor."""
         most = math.log(self.tunables.most_factor) / self.coordinates.units
         most = most.where(self.coordinates.logarithmic, torch.where(self.unknown, math.inf, 1.0))
-        low, high = (
-            (self.lower - self.center).maximum(-most),
-            (self.upper - self.center).minimum(most),
-        )
-        return self.frame.bent(low), self.frame.bent(high)
+        low, high = self.lower - self.center, self.upper - self.center
+        return low.maximum(-most), high.minimum(most)
 
     def walls(self, radius: float) -> tuple[Tensor, Tensor]:
         """The limits of a move that come within `radius`, as normals @ offset <= distances."""
@@ -123,9 +115,15 @@ class TrustRegion(Stateful):
         self.hyper.resize(change)
 
     def reset(self) -> None:
-        """Back to the first shape and size."""
-        self.shear = None
+        """Back to the first size and shape. Gains act together, so it is longest that way."""
         self.hyper.forget(self._first)
+        self.shear: Tensor | None = None
+        gains = self.coordinates.logarithmic.double()
+        if (count := float(gains.sum())) > 1 and self.shears:
+            along = torch.outer(gains, gains) / count
+            logs = (along - gains.diag() / count) * math.log(self.tunables.together)
+            units = self.coordinates.units
+            self.shear = logs.matrix_exp() * units / units[:, None]
 
     def rotate(self, hessian: Tensor, rate: float) -> None:
         """Turn and stretch, at constant volume, part of the way to where `hessian` is round."""

@@ -26,8 +26,8 @@ class Tunables:
     # Log parameters
     most_factor: float = 10.0
     """No trial changes one by more than this factor from the centre."""
-    bend: float = 0.3
-    """The GP sees this power of one's ratio to the centre; 0 stands for the logarithm."""
+    together: float = 3.0
+    """The region is this many times longer in the direction that scales all of them alike."""
 
     # Queries
     reach: float = 1.0
@@ -132,7 +132,7 @@ class Tunables:
     """The region grows to at most this many times its first size."""
     stretching: float = 0.6
     """The rate at which the region lengthens along axes that matter little."""
-    most_stretch: float = 25.0
+    most_stretch: float = 8.0
     """Its longest axis over its shortest, each relative to the first."""
     margin: float = 0.5
     """A step stays at least this many standard deviations inside each limit."""
@@ -153,7 +153,7 @@ class Tunables:
     first_repeat: float = 3.0
     """The results before that, for each parameter; optimistic steps wait for only one."""
     newton_parameters: int = 64
-    """Above this many parameters the Hessian costs too much."""
+    """Above this many parameters the Hessian, and any shear of the region, cost too much."""
     newton_noise: float = 1e-4
     """Queries between them are placed as if the noise variance were this share of a slope's."""
     smoothness: float = 1024.0

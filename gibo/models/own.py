@@ -37,7 +37,7 @@ class OwnModel:
         self._frozen, self._data = snapshot(self.fitted), data
 
     def over(self, frame: Frame, results: Results) -> LocalGP | None:
-        """The model of these results, over the offsets of a frame without shear or bend."""
+        """The model of these results, over the offsets of a frame without shear."""
         results = results[results.values.isfinite()]
         if len(results) < FEWEST:
             return None
