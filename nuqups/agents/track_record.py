@@ -48,4 +48,5 @@ class TrackRecord:
         paid = multiple * returns[0] + offset * returns[1]
         low, high = paid.quantile(paid.new_tensor([TAILS, 1 - TAILS])).tolist()
         size = max(abs(low), abs(high))
-        return [low - (SLACK + UNPROVEN * (not proven)) * size, high + SLACK * size]
+        lower = low - (SLACK + UNPROVEN * (not proven)) * size
+        return [max(lower, 0.0) if low >= 0 else lower, high + SLACK * size]

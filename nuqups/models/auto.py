@@ -1,5 +1,6 @@
 """`model=auto`: the kind of model, and the memory, that forecast held-out steps best."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,8 @@ from nuqups.problem.window import Window
 
 LEAST_STEPS = 20  # with fewer, none can be spared for a test
 GOOD = 0.04  # a mechanism with a relative forecast error this small needs no rival
+POOR = 0.8  # an error that is hardly better than taking the state as still
+CLEAR = 0.3  # a memory that cuts the error to this share is needed beyond doubt
 # Errors are multiplied by these. Mechanics holds far from its data, which held-out steps are not;
 # a linear mean and a memory must each earn their place.
 MECHANICS, LINEAR, MEMORY = 0.6, 1.3, 1.3
@@ -76,13 +79,19 @@ class _Contest:
         alone |= {structure: structure.alone(task, known) for structure in linear}
         errors = {structure: self.error(dynamics) for structure, dynamics in alone.items()}
         for structure in linear if rivals else ():
-            # Memory also makes up for a nonlinearity. But then a GP explains the steps it has seen.
-            if not structure.window.plain and not self._explains_more(alone[structure], rivals[0]):
+            # Memory also makes up for a nonlinearity, and filters noise. But then a GP explains
+            # the steps that it has seen, or a model without memory is not far behind.
+            without = [error for other, error in errors.items() if other.window.plain]
+            clear = errors[structure] < CLEAR * min(self.error(rivals[0]), *without)
+            if structure.window.plain or clear:
+                continue
+            if not self._explains_more(alone[structure], rivals[0]):
                 del errors[structure]
         best = min(errors, key=lambda structure: errors[structure] * self._handicap(structure))
         with_gp = self.error(best.fit(task, known))
         lowest = min(errors[best], with_gp) * self._handicap(best)
-        if rivals and self.error(rivals[0]) < lowest:
+        # Where nothing forecasts well, a memory that explains the seen steps is the better guess.
+        if rivals and self.error(rivals[0]) < min(lowest, math.inf if best.window.plain else POOR):
             return None, True
         return best, with_gp < errors[best]
 

@@ -20,6 +20,7 @@ from nuqups.problem.window import Window
 ROWS = 3000  # the most that a fit uses
 MAX_CHANGES, MAX_DELAY = 3, 12  # that are tried unasked
 REWEIGHTINGS = 3
+WIDENING, DRIFT = 2.0, 0.3  # of the posterior; an unknown offset, as a share of the residuals
 LAG_PRICE = 2.0  # nats for each output, that each further lag must gain
 
 
@@ -104,6 +105,10 @@ def fit_linear(data: Transitions, window: Window, delay: int) -> tuple[LinearMea
         noise = (spectrum.shapes @ levels).clamp_min(1e-10)
     misfit = (power / used + (used * size.square()).log()).sum() + weights.square().sum()
     surprise = 0.5 * misfit + factor.diagonal(dim1=-2, dim2=-1).log().sum()
+    # No real plant is linear, nor the same on another day. Both errors persist.
+    roots = WIDENING * roots
+    drift = DRIFT * power.mean(0).sqrt()
+    roots[:, 0, 0] = roots[:, 0, 0].hypot(drift)
     mean = LinearMean(window, delay, shift, scale, weights * size, roots * size[:, None, None])
     return mean, surprise.item() / targets.numel()
 

@@ -54,6 +54,7 @@ class Policy:
     kind: ClassVar[str]
     embeds_angles: ClassVar[bool] = True
     takes_memory: ClassVar[bool] = True  # it can be made anew for a window of the past
+    keeps_plans: ClassVar[bool] = False  # `track` gives the route's own laws, not a fit to them
     follows_plans: ClassVar[bool] = True  # flexible enough to imitate a planned trajectory
 
     def __post_init__(self) -> None:

@@ -24,6 +24,7 @@ class LocalLinear(RBF):
 
     units: int = 40
     kind = "local_linear"
+    keeps_plans = True
 
     @property
     def basis_size(self) -> int:

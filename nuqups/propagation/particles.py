@@ -15,8 +15,6 @@ from nuqups.problem.task import Task
 from nuqups.propagation.base import Distribution, Objective, Propagator
 from nuqups.propagation.memory import require_memory
 
-DRAWN = 2.0  # times the posterior's sd: pruning leaves it too narrow away from the data
-
 
 @dataclass(frozen=True)
 class Paths:
@@ -41,9 +39,7 @@ class ParticleObjective(Objective):
         normal = torch.special.ndtri(levels[:, size:]).view(count, steps, 2, own).transpose(0, 2)
         if persistence:
             rng = np.random.default_rng(seed)
-            drawn = loop.dynamics.drawn(
-                lambda n: levels.new_tensor(rng.normal(0, DRAWN, (count, n)))
-            )
+            drawn = loop.dynamics.drawn(lambda n: levels.new_tensor(rng.normal(size=(count, n))))
             if drawn is loop.dynamics:
                 _correlate(normal[1], loop, persistence)
             loop = replace(loop, dynamics=drawn)

@@ -8,7 +8,13 @@ from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import constant, eye
-from nuqups.search.linearisation import convex_expansion, drive_action, following, linearise
+from nuqups.search.linearisation import (
+    convex_expansion,
+    drive_action,
+    following,
+    holding,
+    linearise,
+)
 
 STARTS, ITERATIONS = 24, 12
 STILL = 3e-3  # of each state's scale: a change so small in a step counts as none
@@ -64,9 +70,9 @@ def _settle(
         moved = following(loop, points[..., :size], points[..., size:]) - points[..., :size]
         return (cost(points) + 0.5 * (moved / allowed).square().sum(-1)).nan_to_num(torch.inf)
 
-    for iteration in range(ITERATIONS):
+    for iteration in range(ITERATIONS if liking else ITERATIONS // 3):
         states, drives = points[:, :size], points[:, size:]
-        variance = loop.step(lambda _, d=drives: drive_action(loop, d), states).variance  # type: ignore[misc]
+        variance = loop.step(holding(loop, drives), states).variance
         allowed = (liking * variance + (STILL * scale).square()).sqrt()
         allowed = allowed * 2 ** (liking * max(ITERATIONS // 2 - iteration, 0))
         mean, jacobian = linearise(loop, states, drives)

@@ -9,6 +9,7 @@ from nuqups.search.linearisation import convex_expansion, following, linearise
 from nuqups.search.plan_cost import PlanCost
 
 STEP_SIZES = (1.0, 0.5, 0.2, 0.05)
+SETTLED = 0.01  # it stops once no plan gains this share of its cost
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def optimise(cost: PlanCost, plans: Plans, iterations: int) -> Plans:
             gains,
         )
         damping = damping * torch.where(better, torch.where(best < 2, 0.3, 1.5), 6.0)
+        if better.any() and (lowest > (1 - SETTLED * total.sign()) * total).all():
+            break
         total, damping = lowest.minimum(total), damping.clamp(1e-3, 1e4)
     return plans
 

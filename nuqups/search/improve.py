@@ -108,6 +108,7 @@ class _Round:
             self.goal = find_equilibrium(loop, seen, self.scale, rng)
             self.scale = state_scale(loop, seen, self.goal.state)
         self.wide = is_wide(loop, seen) or bool(fixed)
+        self.tracking = False  # the candidates follow plans exactly
         self.ideal = math.inf  # the score of a policy that loses nothing of the best plan
 
     def improve(self, previous: Tensor, propagator: Propagator) -> tuple[Tensor, Tensor]:
@@ -153,6 +154,7 @@ class _Round:
         arrived = cost.distance(plans.states[-1]) < 0.01
         if arrived.any():
             self.ideal = ((1 + AFTERWARDS) * loop.task.steps * held - missed[arrived].min()).item()
+        self.tracking = loop.policy.keeps_plans and bool(arrived.any())
         found = routes(loop, plans, cost.ends, goal, holders, self.scale)
         return torch.cat([holding, *(loop.policy.track(route, rng) for route in found)])
 
@@ -176,9 +178,11 @@ class _Round:
         finalists, best = self._ranked(torch.cat([finalists, candidates[:1]]))
         if best >= self.ideal - search.enough * abs(self.ideal):
             return finalists[0]
-        steps = search.scaled(search.robust_steps)
-        climbed = climb_noisy(Robust(loop, 32, rng), finalists[:3], size, steps, rate=0.03)
-        start = self._ranked(torch.cat([climbed, finalists[:1]]))[0][0]
+        start = finalists[0]
+        if not self.tracking:  # a tracked plan's gains are the best already, for their weights
+            steps = search.scaled(search.robust_steps)
+            climbed = climb_noisy(Robust(loop, 32, rng), finalists[:3], size, steps, rate=0.03)
+            start = self._ranked(torch.cat([climbed, finalists[:1]]))[0][0]
         objective = propagator.objective(loop, start, draw_seed(rng))
         if objective.exact_gradient:
             top = climb_smooth(objective, start, size, search.scaled(search.steps), reach=1.0)

@@ -9,15 +9,20 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nuqups.closed_loop import ClosedLoop
+from nuqups.closed_loop import ClosedLoop, Law
 
 
 def drive_action(loop: ClosedLoop, drives: Tensor) -> Tensor:
     return loop.task.space.action(drives.tanh())
 
 
+def holding(loop: ClosedLoop, drives: Tensor) -> Law:
+    """The law that applies these drives, whatever it sees."""
+    return lambda _: drive_action(loop, drives)
+
+
 def following(loop: ClosedLoop, states: Tensor, drives: Tensor) -> Tensor:
-    return loop.mean_step(lambda _: drive_action(loop, drives), states)
+    return loop.mean_step(holding(loop, drives), states)
 
 
 def jacobian_of(outputs: Tensor, point: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
-from nuqups.search.linearisation import drive_action
+from nuqups.search.linearisation import drive_action, holding
 
 FINAL_WEIGHT = 5.0  # on the last step's cost, for all the time after it
 MARGIN, BARRIER = 0.25, 100.0  # the share of the way to a limit that plans avoid, and how firmly
@@ -68,7 +68,7 @@ class PlanCost:
         return self.caution * ((variance / self.scale**2).sum(-1) + 1e-12).sqrt()
 
     def uncertainty(self, states: Tensor, drives: Tensor) -> Tensor:
-        variance = self.loop.step(lambda _: drive_action(self.loop, drives), states).variance
+        variance = self.loop.step(holding(self.loop, drives), states).variance
         return self.price_of(variance) * self.running(len(drives), drives.ndim - 1)
 
     def total(self, states: Tensor, drives: Tensor) -> Tensor:

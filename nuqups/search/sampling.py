@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from nuqups.search.ilqr import Plans, follow
-from nuqups.search.linearisation import drive_action
+from nuqups.search.linearisation import following, holding
 from nuqups.search.plan_cost import PlanCost
 
 KNOTS, ELITE = 12, 1 / 6
 SPANS = 0.25, 0.8  # of the horizon: the shortest and the longest time that a population may take
+STRIDE = 3  # steps between looks at the model's uncertainty, which is costly
 ARRIVAL = 50.0  # the weight of the squared distance at the end
 
 
@@ -49,8 +50,12 @@ def sampled_plans(
 def _scores(cost: PlanCost, start: Tensor, drives: Tensor) -> Tensor:
     """(T, S, B): what each sample costs if it ends after each step."""
     loop, states, variances = cost.loop, [start.expand(*drives.shape[1:-1], -1)], []
-    for action in drive_action(loop, drives):
-        _, mean, variance = loop.step(lambda _, action=action: action, states[-1])  # type: ignore[misc]
+    for time, own in enumerate(drives):
+        if time % STRIDE:
+            states.append(following(loop, states[-1], own))
+            variances.append(variances[-1])
+            continue
+        _, mean, variance = loop.step(holding(loop, own), states[-1])
         states.append(mean)
         variances.append(variance)
     path = torch.stack(states[1:])

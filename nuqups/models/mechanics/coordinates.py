@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nuqups.models.integration import integrator
-from nuqups.models.mechanics.lagrangian import Lagrangian, Stage
+from nuqups.models.mechanics.lagrangian import MAX_SPEED, Lagrangian, Stage
 from nuqups.models.transitions import Transitions
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
@@ -80,14 +80,13 @@ class Coordinates:
         if self.measured:
             following, stages = system.advance(motion, pushes)
             return (following - motion) * self.units, stages
-        # A change is the velocity half a step ago, and half a step's acceleration updates it.
-        place, change = motion.chunk(2)
-        before = system.stage(
-            torch.cat([place - change / 2, change]), self._pushes(state, action, 1)
-        )
-        now = torch.cat([place, change + before.acceleration / 2])
-        following, stages = system.advance(now, pushes)
-        return (following[: self.size] - place) * self.fitted_units, [before, stages[1]]
+        # Verlet's scheme: a change is the velocity half a step ago, and the next change differs
+        # from it by the acceleration now, under the mean of the two steps' pushes.
+        (place, change), earlier = motion.chunk(2), self._pushes(state, action, 1)
+        before = system.stage(torch.cat([place - change / 2, change]), earlier)
+        velocity = change.add(before.acceleration, alpha=0.5)
+        now = system.stage(torch.cat([place, velocity]), pushes.lerp(earlier, 0.5))
+        return (change + now.acceleration).clamp(-MAX_SPEED, MAX_SPEED) * self.fitted_units, [now]
 
 
 def _size(values: Tensor) -> Tensor:

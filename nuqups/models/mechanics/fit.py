@@ -25,6 +25,7 @@ class Tuning:
     # Each pair is for hardly any data, and for as many values as there are terms.
     decay: tuple[float, float] = 0.07, 0.3  # A prior sd's factor for each order of its function.
     price: tuple[float, float] = 1.2, 5.0  # A term must explain this many times what chance would.
+    widening: float = 2.5  # Of the posterior, which pruning leaves too narrow far from the data.
     dead: float = 1e-3  # A term is dropped once its prior sd is this share of its first one.
     outlier: float = 3.0  # Errors beyond this many times the usual one count less and less.
     friction_width: float = 0.05  # Dry friction's first width, as a share of the usual speed.
@@ -79,7 +80,9 @@ class _Fit:
         speed_up = data.changes[:, coordinates.fitted_columns].T / coordinates.fitted_units
         speed_up = speed_up if coordinates.measured else speed_up - velocity
         force = speed_up.square().mean().sqrt().clamp(0.02, 2.0).item()
-        self.substeps = max(self.substeps, 1 + (force > TUNING.force))
+        self.substeps = (
+            max(self.substeps, 1 + (force > TUNING.force)) if coordinates.measured else 1
+        )
         plenty = min(1.0, size * len(data) / len(self.dictionary.terms)) ** 2
         self.decay, self.price = (a + plenty * (b - a) for a, b in (TUNING.decay, TUNING.price))
         priors = [self._prior(term, force) for term in self.dictionary.terms]
@@ -223,7 +226,7 @@ class _Fit:
     def result(self) -> Mechanism:
         system = self._system(self.values)
         root = self.values.new_zeros(*system.forces.shape, self.root.shape[1])
-        entries = self.coefficient.unsqueeze(-1) * self.root[self.term]
+        entries = TUNING.widening * self.coefficient.unsqueeze(-1) * self.root[self.term]
         root.index_put_((self.row, self.factor, self.function), entries, accumulate=True)
         return Mechanism(self.coordinates, system, root.flatten(1, 2).mT.contiguous())
 
