@@ -83,7 +83,17 @@ def compare(arguments: argparse.Namespace) -> None:
     from nuqups.plots import compare
 
     require(not arguments.rest, f"compare does not take {' '.join(arguments.rest)}")
-    say(compare.compare(arguments.dirs, arguments.out, arguments.metric))
+    text = compare.compare(
+        arguments.dirs,
+        arguments.out,
+        arguments.metric,
+        axis=arguments.axis,
+        statistic=arguments.statistic,
+        thresholds=arguments.threshold,
+        names=dict(arguments.rename),
+        table_files=arguments.table,
+    )
+    say(text)
 
 
 def init(arguments: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from nuqups.cli import commands
@@ -61,10 +62,16 @@ def _parser() -> argparse.ArgumentParser:
     command("video", commands.video, usage, "film a run's policy")
     usage = "DIR [episode=N] [name=C_PREFIX] [--out FOLDER|FILE.onnx|FILE.h]"
     command("export", commands.export, usage, "write the policy as ONNX and as a C header")
-    usage = "DIR... [--metric NAME] [--out FILE.png]"
+    usage = "DIR... [--metric NAME] [--out FILE.png] [--table FILE.tex] [OPTION ...]"
     compare = command("compare", commands.compare, usage, "curves and a table from runs or sweeps")
     compare.add_argument("dirs", type=Path, nargs="+", metavar="DIR")
     compare.add_argument("--metric", help="default: eval_return if all runs have it, else return")
+    compare.add_argument("--axis", default="episodes", help="episodes (the default) or steps")
+    compare.add_argument("--statistic", default="mean", help="mean (the default) or iqm")
+    repeated = partial(compare.add_argument, action="append", default=[])
+    repeated("--threshold", metavar="[TASK=]X", help="show how long runs took to reach it")
+    repeated("--rename", nargs=2, metavar=("OLD", "NEW"), help="a task or a curve")
+    repeated("--table", type=Path, metavar="FILE", help="write it as .csv, .md or .tex")
     usage = "DIR task=... [agent=...] [SETTING=VALUE ...]"
     command("init", commands.init, usage, "start a run for a rig, with no environment")
     command("ask", commands.ask, "DIR [device=cpu]", "write the next trial, and print its folder")

@@ -17,13 +17,25 @@ History = list[dict[str, Any]]
 # These say how long a run went on and how it was watched, but not what it learned.
 INCIDENTAL = {"seed", "episodes", "eval_episodes", "eval_every", "threads", "choices"}
 CHOICES = ("agent", "rule", "policy")
+AGENT_NAMES = {
+    "ars": "ARS",
+    "bo": "BO",
+    "cmaes": "CMA-ES",
+    "gibo": "GIBO",
+    "gibo_paper": "GIBO (as published)",
+    "linpvi": "linPVI",
+    "nuqups": "nuQuPS",
+    "pilco": "PILCO",
+    "pvi": "PVI",
+}
 
 
 @dataclass(frozen=True)
 class Group:
     task: str
-    label: str
+    label: str  # the settings that set it apart
     runs: list[History]
+    name: str = ""  # the same, for a reader
 
 
 @dataclass
@@ -66,22 +78,33 @@ def load_groups(folders: Sequence[Path]) -> list[Group]:
             v for v in variants.values() if v.choices.get("task") == variant.choices.get("task")
         ]
         task = str(variant.choices.get("task") or variant.settings.get("task.env"))
-        groups.append(Group(task, _label(variant, peers), list(variant.runs.values())))
+        apart = _apart(variant, peers)
+        label = " ".join(f"{key}={value}" for key, value in apart)
+        groups.append(Group(task, label, list(variant.runs.values()), _name(apart)))
     return sorted(groups, key=lambda group: (group.task, group.label))
 
 
-def _label(variant: _Variant, peers: list[_Variant]) -> str:
+def _name(settings: list[tuple[str, Any]]) -> str:
+    return ", ".join(
+        AGENT_NAMES.get(value, str(value))
+        if key == "agent"
+        else f"{key.removeprefix('agent.').replace('.', ' ').replace('_', ' ')} {value}"
+        for key, value in settings
+    )
+
+
+def _apart(variant: _Variant, peers: list[_Variant]) -> list[tuple[str, Any]]:
     """The agent, the other choices that vary, and what sets it apart from the same choices."""
     words = [
-        f"{group}={choice}"
+        (group, choice)
         for group in CHOICES
         if (choice := variant.choices.get(group)) is not None
         and (group == "agent" or any(p.choices.get(group) not in (choice, None) for p in peers))
     ]
     twins = [p for p in peers if all(p.choices.get(g) == variant.choices.get(g) for g in CHOICES)]
     words += [
-        f"{key}={value}"
+        (key, value)
         for key, value in variant.settings.items()
         if any(twin.settings.get(key) != value for twin in twins)
     ]
-    return " ".join(words)
+    return words

@@ -1,10 +1,13 @@
+import csv
+
 import numpy as np
 import pytest
 import scipy.stats
 
 from nuqups.cli.main import run as command
 from nuqups.errors import InputError
-from nuqups.plots.compare import compare, curve, curves_figure, table
+from nuqups.plots.compare import View, compare, curves_figure, table
+from nuqups.plots.statistics import curve, estimate
 from nuqups.plots.sweep import load_groups
 from nuqups.runs.journal import Journal, Update
 
@@ -14,6 +17,7 @@ def write_run(folder, seed, returns, agent="nuqups", task="car", tested=True, **
     journal = Journal.create(folder, config | {"agent": {"_target_": agent, **settings}})
     for number, value in enumerate(returns, 1):
         line = {"episode": number, "return": value, "cpu_seconds": 2.0 * number}
+        line["env_steps"] = 10 * (seed + 1) * number
         if value is None:
             line["failure"] = "fell over"
         elif tested:
@@ -30,7 +34,7 @@ def test_the_interval_is_students():
     values = [1.0, 4.0, 9.5]
     line = curve([[{"episode": 7, "x": value}] for value in values], "x")
     interval = scipy.stats.ttest_1samp(values, 0).confidence_interval()
-    assert np.r_[line.means - line.margins, line.means + line.margins] == pytest.approx(interval)
+    assert np.r_[line.lows, line.highs] == pytest.approx(interval)
 
 
 def test_a_sweep_is_grouped_by_everything_but_the_seed(tmp_path, capsys):
@@ -63,10 +67,10 @@ def test_each_task_has_a_panel_and_names_stay_text(tmp_path):
     write_run(tmp_path / "a", 0, [1, 2], task="$\\nope$", agent="a|b\n<i>$\\no$")
     write_run(tmp_path / "b", 0, [3, 5], task="other")
     groups = load_groups([tmp_path])
-    figure = curves_figure(groups, "return")
+    figure = curves_figure(groups, View("return"))
     figure.savefig(tmp_path / "curves.png")
     assert [plot.lines[0].get_ydata().tolist() for plot in figure.axes] == [[1, 2], [3, 5]]
-    assert rows(table(groups, "return"))[0][1] == "agent=a\\|b \\<i>$\\\\no$"
+    assert rows(table(groups, View("return")))[0][1] == "agent=a\\|b \\<i>$\\\\no$"
 
 
 def test_bad_input_is_named(tmp_path):
@@ -89,7 +93,48 @@ def test_every_failure_shows_even_after_the_last_good_episode(tmp_path):
     update = Update([line], policy={}, state=b"", forecasts={})
     Journal(tmp_path / "c").add_update(update, reversible=False)
     assert [row[6] for row in rows(compare([tmp_path]))] == ["2", "2", "0, and 9 in tests"]
-    [plot] = curves_figure(load_groups([tmp_path]), "return").axes
+    [plot] = curves_figure(load_groups([tmp_path]), View("return")).axes
     crosses = [list(line.get_xdata()) for line in plot.lines if line.get_marker() == "x"]
     assert crosses == [[2, 3], [1, 2], [2]]
     assert "9 in tests" in plot.get_legend().get_texts()[2].get_text()
+
+
+def test_the_interquartile_mean_and_its_bootstrap_are_scipys():
+    values = np.random.default_rng(0).standard_t(2, 21)
+
+    def trimmed(sample, axis=-1):
+        return scipy.stats.trim_mean(sample, 0.25, axis)
+
+    interval = scipy.stats.bootstrap([values], trimmed, method="percentile", random_state=1)
+    centre, *ends = estimate(values, "iqm")
+    assert centre == pytest.approx(trimmed(values))
+    assert ends == pytest.approx(interval.confidence_interval, abs=0.06)
+
+
+def test_on_the_axis_of_steps_each_run_counts_with_its_last_result(tmp_path):
+    write_run(tmp_path / "a", 0, [1, 2, 3], tested=False)  # at 10, 20 and 30 steps
+    write_run(tmp_path / "b", 1, [10, 20], tested=False)  # at 20 and 40
+    line = curve(load_groups([tmp_path])[0].runs, "return", "steps")
+    assert line.places.tolist() == [20, 30, 40] and line.centres.tolist() == [6, 6.5, 11.5]
+    assert rows(compare([tmp_path], axis="steps", thresholds=["3"]))[0][-1] == "25 (2/2)"
+
+
+def test_tables_for_a_paper(tmp_path, capsys):
+    for seed, returns in enumerate([[-9, -1, -1], [-9, -9, -2], [-9, -9, -9]]):
+        write_run(tmp_path / f"a{seed}", seed, returns, tested=False, task="a_car")
+    write_run(tmp_path / "b", 0, [-9], agent="=1+1 \\input{x}", tested=False, task="a_car")
+    files = [tmp_path / name for name in ("t.csv", "t.tex", "curves.csv")]
+    words = ["--statistic", "iqm", "--threshold", "-5", "--rename", "nuQuPS", "Ours & co"]
+    words += ["--table", files[0], "--table", files[1], "--out", files[2]]
+
+    command(["compare", str(tmp_path), *map(str, words)])
+
+    assert [row[-1] for row in rows(capsys.readouterr().out)] == ["not reached (0/1)", "3 (2/3)"]
+    other, ours = csv.DictReader(files[0].read_text().splitlines())
+    assert other["name"].startswith("'=") and other["low"] == ""
+    assert (float(ours["return_iqm"]), float(ours["to_threshold"])) == (-4, 3)
+    latex = files[1].read_text()
+    assert "a\\_car & Ours \\& co & 3 & 3 & $-$4 (" in latex and "\\input" not in latex
+    assert len(files[2].read_text().splitlines()) == 1 + 1 + 3
+    with pytest.raises(InputError, match="Did you mean 'a_car'"):
+        compare([tmp_path], thresholds=["a_cat=1"])
