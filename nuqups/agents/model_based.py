@@ -198,7 +198,9 @@ class ModelBasedAgent(Agent):
         if not math.isfinite(metrics["predicted_return"]):
             raise FloatingPointError("the predicted return is not finite")
         low, high = self.track_record.interval(judge.returns(best), task, proven)
-        self.planned = Planner(loop, episodes, rng).trial([hopeful, best])
+        # Where the model knows nothing better than to rest, a trial of that would teach nothing.
+        idle = np.array_equal(hopeful.parameters, loop.policy.resting(self.rest))
+        self.planned = None if idle else Planner(loop, episodes, rng).trial([hopeful, best])
         self.dynamics, self.recommended, self.proven = dynamics, best, proven
         return metrics | {"predicted_return_low": low, "predicted_return_high": high}
 

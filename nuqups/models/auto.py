@@ -45,7 +45,8 @@ class AutoModel(Model):
 
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
         mechanism = mechanical_structure(task, episodes) if is_mechanism(task) else None
-        structure, with_gp = mechanism, False
+        paired = {*task.velocities, *task.velocities.values(), *task.positions}
+        structure, with_gp = mechanism, len(paired) < len(task.space.states)
         if sum(len(actions) for _, actions in episodes) >= LEAST_STEPS:
             structure, with_gp = _Contest(task, episodes).winner(mechanism)
         if structure is None:

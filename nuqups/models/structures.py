@@ -80,7 +80,7 @@ def mechanical_structure(task: Task, episodes: Sequence[Trajectory]) -> Structur
 
     def surprise(choice: tuple[int, int]) -> float:
         own = structure(*choice)
-        return own.mean(task, own.data(episodes))[1] + TAP_PRICE * (bool(choice[0]) + choice[1])
+        return own.mean(task, own.data(episodes))[1] + TAP_PRICE * (any(choice) + choice[1])
 
     if len(delays) == 1:
         return structure(*delays, 0)

@@ -37,7 +37,8 @@ def learn(size, kind, steps, device):
 def test_no_tensor_is_made_on_the_default_device(case):
     with torch.device("meta"):
         metrics = learn(*case, "cpu")
-    assert metrics == learn(*case, "cpu") and "predicted_return" in metrics
+    np.testing.assert_equal(metrics, learn(*case, "cpu"))
+    assert "predicted_return" in metrics
 
 
 @pytest.mark.parametrize("limits", [{}, {"x2": [-2, 2]}])
