@@ -5,6 +5,7 @@ defaults:
   - policy: auto
   - rule: null
   - model: null
+  - search: null
   - task: mountain_car
   - agent: nuqups
   - experiment: null

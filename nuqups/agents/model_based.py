@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from nuqups.agents.caution import Planner
 from nuqups.agents.evidence import Judge, ran, seen_states
 from nuqups.agents.exploration import first_trial
 from nuqups.agents.outlook import trial_paths
+from nuqups.agents.tables import Found, improve_with_table, with_way_back
 from nuqups.agents.track_record import TrackRecord
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
@@ -178,13 +180,12 @@ class ModelBasedAgent(Agent):
         dynamics = self.model.fit(task, episodes)  # line 8
         loop = self._loop(task, dynamics)
         seen = seen_states(loop, episodes)
-        found, hopeful = (
-            Controller(loop.policy, parameters.cpu().numpy(), self.rest, loop.window, task.commands)
-            for parameters in self.improve(loop, seen, rng)
-        )
+        found, hopeful = (self._controller(loop, *one) for one in self._found(loop, seen, rng))
         judge = Judge(loop, seen, draw_seed(rng))
         best, proven = judge.choose(found, self.recommended if self.proven else None, self.tried)
         best = best.with_setpoint(task.commands.default)  # a trial had its own
+        if proven and self._makes_tables and not self._has_proven(best):
+            best = self._with_way_back(loop, best, seen, rng)
         # Fresh nodes judge the result, so the search cannot have fitted their errors.
         parameters = self._tensor(best.parameters)
         objective = self.propagator.objective(
@@ -203,6 +204,32 @@ class ModelBasedAgent(Agent):
         self.planned = None if idle else Planner(loop, episodes, rng).trial([hopeful, best])
         self.dynamics, self.recommended, self.proven = dynamics, best, proven
         return metrics | {"predicted_return_low": low, "predicted_return_high": high}
+
+    def _controller(self, loop: ClosedLoop, policy: Policy, parameters: Tensor) -> Controller:
+        values = parameters.cpu().numpy()
+        return Controller(policy, values, self.rest, loop.window, self.task.commands)
+
+    @property
+    def _makes_tables(self) -> bool:
+        return self.propagator.table and self.search.takes_tables
+
+    def _has_proven(self, controller: Controller) -> bool:
+        return self.proven and np.array_equal(controller.parameters, self.recommended.parameters)
+
+    def _found(self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator) -> list[Found]:
+        """What to recommend, and what to try next."""
+        improve = partial(self.improve, loop, seen, rng)
+        if self._makes_tables:
+            return improve_with_table(loop, seen, self.search.effort, improve, rng)
+        return [(loop.policy, parameters) for parameters in improve()]
+
+    def _with_way_back(
+        self, loop: ClosedLoop, proven: Controller, seen: Tensor, rng: np.random.Generator
+    ) -> Controller:
+        if (proven.policy, proven.window) != (loop.policy, loop.window):
+            return proven
+        found = with_way_back(loop, self._tensor(proven.parameters), seen, self.search.effort, rng)
+        return proven if found is None else self._controller(loop, *found)
 
     def _loop(self, task: Task, dynamics: Dynamics) -> ClosedLoop:
         """With a policy that remembers what the model does, and what the task calls for."""
@@ -231,13 +258,15 @@ class ModelBasedAgent(Agent):
         return task, [(self._tensor(x), self._tensor(u)) for x, u in mended]
 
     def improve(
-        self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator
+        self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator, share: float = 1.0
     ) -> tuple[Tensor, Tensor]:
         """Lines 9 to 12: the parameters to recommend, and those to try next."""
-        previous = self.parameters
+        previous, search = self.parameters[: loop.policy.length], self.search  # less any table
+        if share < 1:
+            search = replace(search, effort=share * search.effort)
         if self.recommended.window != loop.window:
             previous = self._tensor(loop.policy.resting(self.rest))
-        return self.search.improve(loop, previous, seen, self.propagator, rng)
+        return search.improve(loop, previous, seen, self.propagator, rng)
 
     def recommend(self) -> Controller:
         return self.recommended

@@ -52,7 +52,7 @@ class PVI(ModelBasedAgent):
         super().__init__(task, self.greedy, Particles(), seed, device, model=model)
 
     def improve(
-        self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator
+        self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator, share: float = 1.0
     ) -> tuple[Tensor, Tensor]:
         found = iterate_values(loop, self.greedy, seen, self.discount, self.sweeps, draw_seed(rng))
         return found, found

@@ -35,7 +35,9 @@ def short_errors() -> Iterator[None]:
         if unknown := re.search(r"Could not override '([^']+)'", message):
             require_choice("setting", unknown[1].partition(".")[0], (*KEYS, "run_dir", "hydra"))
             message = f"unknown setting {unknown[1]!r}; `nuqups train --cfg job` lists them"
-        elif missing := re.search(r"Could not find '(agent|policy|rule|model)/([^']+)'", message):
+        elif missing := re.search(
+            r"Could not find '(agent|policy|rule|model|search)/([^']+)'", message
+        ):
             require_choice(missing[1], missing[2], packaged(missing[1]))
         elif error.__cause__ is not None and "Error merging" in message:
             message += f": {str(error.__cause__).splitlines()[0]}"

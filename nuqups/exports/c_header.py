@@ -34,6 +34,7 @@ BODIES = {
     "outer": EACH + "$r[i] = $x[i / $Y] * $y[i % $Y];",
     "atan2": EACH + "$r[i] = ${NAME}_MATH(atan2)($x[i], $y[i]);",
     "row": EACH + "$r[i] = $a[(int)$x[0] * $R + i];",
+    "lookup": EACH + "$r[i] = $x[i] >= 0 && $x[i] < sizeof $a / sizeof *$a ? $a[(int)$x[i]] : 0;",
     "positive": "$r[0] = $x[0] > 0;",
     "argmax": "j = 0;\nfor (i = 1; i < $X; i++) if ($x[i] > $x[j]) j = i;\n"
     "$r[0] = (${name}_real)j;",

@@ -57,6 +57,10 @@ def _emit(op: _Builder, step: Step, inputs: list[str]) -> str:
             return op("Where", op("Less", x, 0.0), op("Neg", angle), angle)
         case "row":
             return op("Flatten", op("Gather", constants[0], op("Cast", x, to=TensorProto.INT64)))
+        case "lookup":
+            inside = op("Min", op("Max", x, 0.0), constants[0].size - 1.0)
+            rows = op("Cast", op("Where", op("IsNaN", x), 0.0, inside), to=TensorProto.INT64)
+            return op("Gather", constants[0], rows)
         case "positive":
             return op("Cast", op("Greater", x, 0.0), to=TensorProto.FLOAT)
         case "less":

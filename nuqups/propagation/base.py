@@ -74,6 +74,7 @@ class Propagator(ABC):
     """
 
     takes_memory: ClassVar[bool] = False  # it works on a loop whose states are windows
+    table = False  # the agent may also do dynamic programming on the whole state space
 
     @abstractmethod
     def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:

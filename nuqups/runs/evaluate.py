@@ -44,7 +44,7 @@ def stored_options(
     command: str, journal: Journal, overrides: Mapping[str, Any], **defaults: Any
 ) -> tuple[Settings, dict[str, Any]]:
     """The run's settings with the objects among `overrides`, and the command's own options."""
-    repeated = {k: v for k, v in overrides.items() if k.partition(".")[0] in (*GROUPS, "search")}
+    repeated = {k: v for k, v in overrides.items() if k.partition(".")[0] in GROUPS}
     settings = changed(journal.config, repeated, allowed=())
     own = {key: value for key, value in overrides.items() if key not in repeated}
     options = with_defaults(command, own, **defaults, episode=None, seed=settings["seed"])

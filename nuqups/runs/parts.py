@@ -24,6 +24,10 @@ PARTS = {
         "stroud": "nuqups.propagation.quadrature.composed:stroud",
         "custom": "nuqups.propagation.quadrature.composed:composed",
     },
+    "search": {
+        "guided": "nuqups.search.improve:Search",
+        "paper": "nuqups.search.paper:PaperSearch",
+    },
     "model": {
         "auto": "nuqups.models.by_name:auto",
         "gp": "nuqups.models.by_name:gp",

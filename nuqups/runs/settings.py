@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 Settings = dict[str, Any]
-GROUPS = ("task", "agent", "policy", "rule", "model")
+GROUPS = ("task", "agent", "policy", "rule", "model", "search")
 SCHEDULE_KEYS = ("episodes", "eval_episodes", "eval_every")
 MACHINE_KEYS = ("device", "threads")
 RESUMABLE_KEYS = (*SCHEDULE_KEYS, *MACHINE_KEYS)
-KEYS = (*RESUMABLE_KEYS, *GROUPS, "search", "seed")
+KEYS = (*RESUMABLE_KEYS, *GROUPS, "seed")
 
 
 def given(section: Mapping[str, Any]) -> dict[str, Any]:

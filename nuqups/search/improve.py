@@ -71,6 +71,11 @@ class Search:
             valid = isinstance(value, int | float) and 0 < value < math.inf
             require(valid, f"the search's {name} must be a positive number, not {value!r}")
 
+    @property
+    def takes_tables(self) -> bool:
+        """Whether dynamic programming may compete. A search of your own has the last word."""
+        return type(self).improve is Search.improve
+
     def scaled(self, count: float) -> int:
         return math.ceil(self.effort * count)
 

@@ -16,6 +16,7 @@ QUICK = ("agent.effort=0.1", "eval_episodes=1", "episodes=1")
 CASES = {
     "two states": ("task=mountain_car", "task.horizon=10", "rule.nodes=2500"),
     "four states": ("task=cart_pole", "task.horizon=10", "rule.nodes=100"),
+    "wide start": ("task=cart_pole_anywhere", "task.horizon=10", "model=mechanics"),
     "particles": ("task=double_pendulum", "task.horizon=10", "agent=particles"),
 }
 
@@ -60,7 +61,8 @@ def test_training_and_resuming_never_mix_devices(tmp_path):
             assert moved["predicted_return"] == pytest.approx(cpu["predicted_return"], rel=0.02), (
                 case
             )
-    assert results["two states"]["calls"]["sparse_csr_tensor"] > 0
+    for case in "two states", "wide start":
+        assert results[case]["calls"]["sparse_csr_tensor"] > 0
 
 
 if __name__ == "__main__":

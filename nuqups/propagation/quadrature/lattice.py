@@ -29,15 +29,20 @@ class Lattice(Propagator):
 
     Args:
         nodes: The budget: in all up to two states, and for each time step above.
+        table: Whether dynamic programming may add a table of actions to a `local_linear` policy.
 
     Example:
         >>> nuqups.train(task="mountain_car", rule=nuqups.Lattice(nodes=4000))
     """
 
     nodes: int | None = None
+    table: bool = True
     takes_memory = True
 
     def __post_init__(self) -> None:
+        require(
+            isinstance(self.table, bool), f"rule.table must be true or false, not {self.table!r}"
+        )
         if self.nodes is not None:
             require_count("rule.nodes", self.nodes, least=MIN_NODES)
 

@@ -33,7 +33,7 @@ class Transition:
 
     def transposed(self) -> Tensor:
         """Φᵀ, on the same memory."""
-        return self._rows(self.targets, self.values)
+        return sparse_rows(self.targets, self.values, len(self.values))
 
     def push(self) -> Tensor:
         """The (T + 1, N) masses start, Φ start, Φ² start, ..."""
@@ -73,18 +73,22 @@ class Transition:
         Each is Σ_t mass_t[source] · worth_{t+1}[target]. Autograd would make a dense N x N matrix.
         """
         targets, sources = self.targets[columns], self.masses[:-1].T[columns].contiguous()
-        pattern = self._rows(targets, sources.new_zeros(targets.shape))
+        pattern = sparse_rows(targets, sources.new_zeros(targets.shape), len(self.values))
         found = torch.sparse.sampled_addmm(pattern, sources, self._by_node.T, beta=0.0)
         return found.values().view(targets.shape)
 
-    def _rows(self, targets: Tensor, values: Tensor) -> Tensor:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            return torch.sparse_csr_tensor(
-                self.offsets[: len(values) + 1],
-                targets.view(-1),
-                values.view(-1),
-                (len(values), len(self.values)),
-                device=values.device,
-                check_invariants=False,
-            )
+
+def sparse_rows(columns: Tensor, values: Tensor, size: int) -> Tensor:
+    """A (B, size) matrix on the memory of (B, width) values and sorted, distinct int32 columns."""
+    count, width = values.shape
+    offsets = width * torch.arange(count + 1, dtype=torch.int32, device=values.device)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        return torch.sparse_csr_tensor(
+            offsets,
+            columns.view(-1),
+            values.view(-1),
+            (count, size),
+            device=values.device,
+            check_invariants=False,
+        )
