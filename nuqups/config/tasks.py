@@ -11,12 +11,18 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 
 from nuqups.config.choices import packaged
-from nuqups.config.text import literal, read_yaml
+from nuqups.config.text import literal, read_yaml, unquote
 from nuqups.errors import InputError, require, require_choice
+from nuqups.problem.schema import Section, TaskSettings
+from nuqups.problem.tuning import Tuning, is_tuning
 
 OWN_CONFIGS = Path("configs")
 SUFFIXES = (".yaml", ".yml")
 OWN_KEYS = {"episodes", "defaults", "policy"}  # of the run, but a task may choose them
+
+
+class _Length(Section):
+    episodes: int
 
 
 def task_choice(text: str, folders: Sequence[Path] = ()) -> str:
@@ -83,4 +89,7 @@ def _read(path: Path) -> dict[str, Any]:
     content = read_yaml(path)
     require(content and isinstance(content, dict), f"{path} must hold `name: value` settings")
     require(isinstance(content.get("task", {}), dict), f"{path}: `task` must hold settings")
+    task = content.get("task", content)
+    unquote(task, Tuning if is_tuning(task) else TaskSettings)
+    unquote(content, _Length)
     return content

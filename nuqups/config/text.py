@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import BaseModel, ValidationError
 
 from nuqups.errors import InputError
 
@@ -52,6 +53,30 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"cannot read {path}: {error.problem}; {shown}") from error
     except yaml.YAMLError as error:
         raise InputError(f"cannot read {path}: {' '.join(str(error).split())}") from error
+
+
+def unquote(values: dict[str, Any], schema: type[BaseModel]) -> None:
+    """Read `"25"` as 25 wherever the schema wants a number, in place. A name stays text."""
+    try:
+        schema.model_validate(values)
+    except ValidationError as error:
+        for problem in error.errors():
+            if problem["type"] in ("int_type", "float_type", "bool_type"):
+                _unquote_at(values, problem["loc"])
+
+
+def _unquote_at(holder: Any, location: tuple[int | str, ...]) -> None:
+    for step in location:  # it also names the members of unions, which are no keys
+        if step not in (holder if isinstance(holder, dict) else range(len(holder))):
+            continue
+        value = holder[step]
+        if isinstance(value, dict | list):
+            holder = value
+            continue
+        if isinstance(value, str) and re.fullmatch(r"[-+]?[\w.]+([-+][0-9]+)?", value):
+            read = yaml.load(value, TaskLoader)
+            holder[step] = read if isinstance(read, int | float) else value
+        return
 
 
 def literal(value: Any) -> Any:

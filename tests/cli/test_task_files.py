@@ -1,5 +1,6 @@
 """Task files and settings as people write them."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,18 @@ def test_numbers_are_read_as_written():
     task = compose([write()])["task"]
     assert (task["low"], task["high"], task["horizon"]) == ([-0.5], [0.1], 10)
     assert (task["start"]["sd"], task["widths"]) == (0.01, {"θ": 0.25})
+
+
+def test_a_quoted_number_is_a_number_and_a_quoted_name_is_not():
+    more = "limits: {v: [-2, 2]}\ncolumns: {u: {scale: 0.1}}\nepisodes: 3\n"
+    names = 'time: "1"\nenv_options: {port: "8"}\n'
+    quoted = re.sub(r"[-+]?[.0-9][-.0-9eE]*", r'"\g<0>"', TASK + more)
+    assert 'horizon: "010"' in quoted
+    clean = compose([write(TASK + more + names), "run_dir=a"])
+    assert compose([write(quoted + names), "run_dir=a"]) == clean
+    assert (clean["task"]["time"], clean["task"]["env_options"]) == ("1", {"port": "8"})
+    tuning = compose([write('parameters: {kp: {start: "2", log: "true"}}'), "agent=gibo"])
+    assert tuning["task"]["parameters"] == {"kp": {"start": 2, "log": True}}
 
 
 def test_an_override_takes_any_name():
@@ -97,6 +110,7 @@ def test_a_bad_setting_is_refused_at_init(words, cause, refused):
     [
         ("horizon: 3", "horizon is set twice"),
         ("dt: 1:30", "'1:30'"),
+        ("dt: '0.1 s'", "the text '0.1 s'"),
         ("\tdt: 1", "line 9 is '\\tdt"),
         ("dt:\xa01\n", "line 9 is 'dt:\\xa01'"),
     ],
