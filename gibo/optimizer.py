@@ -126,8 +126,8 @@ class GIBO(Stateful):
         """The next point, or `n` of them. Each allows for all that are asked and not yet told."""
         count = 1 if n is None else n
         require_count("n", count)
-        room = MAX_PENDING - len(self._pending)
-        require(count <= room, f"at most {MAX_PENDING} points may wait: tell or cancel some first")
+        free = MAX_PENDING - len(self._pending)
+        require(count <= free, f"at most {MAX_PENDING} points may wait: tell or cancel some first")
         for _ in range(count):
             if len(self._repeats):
                 point, self._repeats = self._repeats[0], self._repeats[1:]

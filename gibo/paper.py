@@ -158,8 +158,8 @@ class PaperSearch(Search):
         def penalty(hyper: Tensor) -> Tensor:
             return 0.5 * (((2 * hyper[SIGNAL]).exp() - mean) / sd) ** 2
 
-        room = (low - self.hyper) / widths, (high - self.hyper) / widths
-        freedom = Freedom(widths.diag(), *room, penalty, evaluations=20)
+        limits = (low - self.hyper) / widths, (high - self.hyper) / widths
+        freedom = Freedom(widths.diag(), *limits, penalty, evaluations=20)
         moves = self.history.points - self.center
         self.hyper = fit(moves, self._filled(), self.hyper, freedom)
 

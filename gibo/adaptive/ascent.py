@@ -48,7 +48,7 @@ class Ascent(Stage):
         evidence = Evidence(
             offsets[worked], near.values[worked], self.region.hyper.fitted, tunables
         )
-        self._evidence, self._doubted = evidence.sifted()
+        self._evidence, self._suspect = evidence.sifted()
         own = None if self.own is None else self.own.over(frame, near)
         fell = falls(near.values, self._evidence.values, tunables.cliff)
         return Surrogate(
@@ -67,7 +67,7 @@ class Ascent(Stage):
 
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
         surrogate, waiting = self.surrogate, self.region.frame.offsets(pending)
-        for repeat in (surrogate.origin if self._check_due else None, self._doubted):
+        for repeat in (surrogate.origin if self._check_due else None, self._suspect):
             if repeat is not None and ((waiting - repeat).norm(dim=-1) > TWIN_DISTANCE).all():
                 return self.region.point(repeat)
         return self.region.point(surrogate.query(waiting, self.tunables.reach, rng))

@@ -11,7 +11,7 @@ from gibo.models.fitting import SIGNAL, noise_ratio
 from gibo.models.local_gp import LocalGP
 from gibo.models.unit_gp import UnitGP
 
-MOST_DOUBTED = 3
+MOST_SUSPECTS = 3
 TWIN_DISTANCE = 0.01  # lengthscales
 
 
@@ -73,15 +73,15 @@ class Evidence:
 
     def sifted(self) -> tuple["Evidence", Tensor | None]:
         """Without lucky records, and the point of one that deserves a second trial."""
-        evidence, doubted = self, None
-        for _ in range(MOST_DOUBTED):
+        evidence, suspect = self, None
+        for _ in range(MOST_SUSPECTS):
             if (i := evidence.lucky()) is None:
                 break
-            if doubted is None and not len(evidence.twins(i)):
-                doubted = evidence.points[i]
+            if suspect is None and not len(evidence.twins(i)):
+                suspect = evidence.points[i]
             kept = torch.arange(len(evidence.values)) != i
             evidence = replace(evidence, points=evidence.points[kept], values=evidence.values[kept])
-        return evidence, doubted
+        return evidence, suspect
 
     def model(self) -> LocalGP:
         gp, level, amplitude = self.posterior

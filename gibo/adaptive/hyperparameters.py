@@ -63,8 +63,8 @@ class Hyperparameters(Stateful):
         directions[2, NOISE] = 0.4
         directions[3, LENGTHS] = 0.2
         directions[4:, LENGTHS] = self.prior.new_full((d,), self.tunables.own_sd).diag()
-        room = self.prior.new_full((d + 4,), 8.0)
-        return Freedom(directions, -room, room, self._penalty, self.tunables.fit_evaluations)
+        reach = self.prior.new_full((d + 4,), 8.0)
+        return Freedom(directions, -reach, reach, self._penalty, self.tunables.fit_evaluations)
 
     def refit(self, evidence: Evidence) -> None:
         if len(evidence.values) < 4 or not evidence.scores.any():

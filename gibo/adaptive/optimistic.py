@@ -50,10 +50,10 @@ class OptimisticSteps(TestedSteps):
         tunables, frame = self.tunables, self.region.frame
         near = self._nearest(max(40, 5 * self.region.d))
         offsets, failed = frame.offsets(near.points), near.values.isnan()
-        points, values, self._doubted = offsets[~failed], near.values[~failed], None
+        points, values, self._suspect = offsets[~failed], near.values[~failed], None
         if not self.repeats.noise_free:
             evidence = Evidence(points, values, self.region.hyper.fitted, tunables)
-            evidence, self._doubted = evidence.sifted()
+            evidence, self._suspect = evidence.sifted()
             points, values = evidence.points, evidence.values
         self._trusted = points
         own = None if self.own is None else self.own.over(frame, near)
@@ -83,9 +83,9 @@ class OptimisticSteps(TestedSteps):
         if not (self.history.count or len(pending)):
             return self.region.center
         self._refresh()
-        doubted, waiting = self._doubted, self.region.frame.offsets(pending)
-        if doubted is not None and ((waiting - doubted).norm(dim=-1) > TWIN_DISTANCE).all():
-            return self.region.point(doubted)
+        suspect, waiting = self._suspect, self.region.frame.offsets(pending)
+        if suspect is not None and ((waiting - suspect).norm(dim=-1) > TWIN_DISTANCE).all():
+            return self.region.point(suspect)
         return super().propose(pending, rng)
 
     def _query(self, waiting: Tensor, rng: np.random.Generator) -> Tensor:

@@ -1,4 +1,4 @@
-"""When to doubt the guessed ranges of parameters without bounds, and what to do about it."""
+"""When to test the guessed ranges of parameters without bounds, and what to do about it."""
 
 import math
 

@@ -29,8 +29,8 @@ class AdaptiveSearch(Search):
         self.region = region = TrustRegion(coordinates, tunables, self._shears)
         self.history = history = History(region.d)
         # A start's size says nothing if the origin is arbitrary, as with a temperature in kelvin.
-        doubtful = bool(coordinates.unknown.all() and coordinates.start.any())
-        self.finder = ScaleFinder(history, region, tunables, at_once=doubtful)
+        guessed = bool(coordinates.unknown.all() and coordinates.start.any())
+        self.finder = ScaleFinder(history, region, tunables, at_once=guessed)
         self.ascent = Ascent(history, region, tunables, own)
         self.repeats = Repeats(history, tunables.repeats)
         self.newton = NewtonSteps(history, region, tunables, self.repeats)

@@ -72,7 +72,7 @@ class TrustRegion(Stateful):
         return int(merits.argmax())
 
     @property
-    def _room(self) -> tuple[Tensor, Tensor]:
+    def _offset_bounds(self) -> tuple[Tensor, Tensor]:
         """The allowed moves: inside the bounds, and within a stated range or a gain's factor."""
         most = math.log(self.tunables.most_factor) / self.coordinates.units
         most = most.where(self.coordinates.logarithmic, torch.where(self.unknown, math.inf, 1.0))
@@ -81,7 +81,7 @@ class TrustRegion(Stateful):
 
     def walls(self, radius: float) -> tuple[Tensor, Tensor]:
         """The limits of a move that come within `radius`, as normals @ offset <= distances."""
-        low, high = self._room
+        low, high = self._offset_bounds
         basis = self.frame.moves(torch.eye(self.d, dtype=low.dtype)).T
         sizes = basis.norm(dim=-1).repeat(2)
         normals, distances = torch.cat([basis, -basis]), torch.cat([high, -low]) / sizes
@@ -89,7 +89,7 @@ class TrustRegion(Stateful):
 
     def projection(self, radius: float) -> Projection:
         """Takes offsets to ones within `radius` and the allowed moves."""
-        frame, (low, high) = self.frame, self._room
+        frame, (low, high) = self.frame, self._offset_bounds
         if frame.shear is None:
             low, high = low / frame.lengths, high / frame.lengths
             return lambda x: within(x, radius).clamp(low, high)
@@ -110,8 +110,8 @@ class TrustRegion(Stateful):
         """Add to the logarithm of every lengthscale, but do not outgrow the stated ranges."""
         if not self.unknown.any():
             longest = max(1.0, 0.4 * math.sqrt(self.d))
-            room = math.log(longest) - float(self.hyper.fitted[LENGTHS].mean())
-            change = min(change, max(room, 0.0))
+            slack = math.log(longest) - float(self.hyper.fitted[LENGTHS].mean())
+            change = min(change, max(slack, 0.0))
         self.hyper.resize(change)
 
     def reset(self) -> None:

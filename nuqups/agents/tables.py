@@ -30,10 +30,10 @@ def improve_with_table(
         return [(loop.policy, parameters) for parameters in improve(1.0)]
     table, holding = tables.for_every_start(), tables.score(loop.policy, tables.holders[0])
     ahead = table.home >= HOME and table.score > holding + LEAD * abs(holding)
-    best, hopeful = improve(RIVALS if ahead and loop.size > 2 else 1.0)
+    best, optimistic = improve(RIVALS if ahead and loop.size > 2 else 1.0)
     if table.score > tables.score(loop.policy, best):
         return [(table.policy, table.parameters)] * 2
-    return [(loop.policy, best), (loop.policy, hopeful)]
+    return [(loop.policy, best), (loop.policy, optimistic)]
 
 
 def with_way_back(

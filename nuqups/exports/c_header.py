@@ -96,7 +96,7 @@ def _header(controller: Controller, names: dict[str, object], trial: str) -> str
         D=len(space.observations),
         S=len(commands.names),
         M=slots.size,
-        room=max(slots.size, 1),  # C has no empty arrays
+        slots=max(slots.size, 1),  # C has no empty arrays
         limits=limits(low, high),
         single_limits=limits(*single_limits(low, high)),
         rest=_table(real, f"{name}_rest", controller.rest),

@@ -34,7 +34,7 @@ $command
 
 /* What the policy remembers. All zeros is a memory that has been reset. */
 typedef struct {
-  ${name}_real values[$room];
+  ${name}_real values[$slots];
 } ${name}_memory;
 
 #if defined(${NAME}_SINGLE) || DBL_MANT_DIG == 24
@@ -69,7 +69,7 @@ $body
 /* Call before each run. */
 static inline void ${name}_reset(${name}_memory *memory) {
   int i;
-  for (i = 0; i < $room; i++) memory->values[i] = 0;
+  for (i = 0; i < $slots; i++) memory->values[i] = 0;
 }
 
 /* Call once in each period. A null setpoint stands for ${name}_setpoint, the default command.

@@ -25,7 +25,7 @@ from nuqups.problem.window import Window
 LEAST_STEPS = 20  # with fewer, none can be spared for a test
 GOOD = 0.04  # a mechanism with a relative forecast error this small needs no rival
 POOR = 0.8  # an error that is hardly better than taking the state as still
-CLEAR = 0.3  # a memory that cuts the error to this share is needed beyond doubt
+CLEAR = 0.3  # a memory that cuts the error to this share is clearly needed
 # Errors are multiplied by these. Mechanics holds far from its data, which held-out steps are not;
 # a linear mean and a memory must each earn their place.
 MECHANICS, LINEAR, MEMORY = 0.6, 1.3, 1.3

@@ -130,13 +130,13 @@ class Table(LocalLinear):
         turns = graph.add("floor", graph.rescale(gap, np.divide(space.is_angle, math.tau), 0.5))
         gap = graph.add("sub", gap, graph.rescale(turns, math.tau))
         whitened = graph.affine(gap, parts["ellipsoid"])
-        room = graph.affine(graph.add("mul", whitened, whitened), -np.ones((gap.size, 1)), 1.0)
+        margin = graph.affine(graph.add("mul", whitened, whitened), -np.ones((gap.size, 1)), 1.0)
         closeness = self.export_closeness(graph, parts, self._export_features(graph, parts, state))
         in_tube = graph.add(
             "less", graph.rescale(closeness, -1.0), _fixed(graph, closeness, parts["tube"][0])
         )
         in_tube = graph.affine(in_tube, np.full((self.units, 1), float(parts["tube"].item() > 0)))
-        near = graph.take(graph.add("max", room, in_tube), [0] * self.outputs)
+        near = graph.take(graph.add("max", margin, in_tube), [0] * self.outputs)
 
         level, held = self._export_entries(graph, parts, gap), parts["held"][0]
         up, down = (

@@ -21,7 +21,7 @@ class CrossChecked(Objective):
     loop: ClosedLoop
     seed: int
     name: str  # in warnings
-    benefit_of_doubt = 0.0  # standard errors by which a climb may seem to lose
+    tolerated_errors = 0.0  # standard errors by which a climb may seem to lose
 
     @torch.no_grad()
     def _sampled_returns(self, parameters: Tensor) -> Tensor:
@@ -39,8 +39,8 @@ class CrossChecked(Objective):
 
     def settle(self, before: Tensor, after: Tensor) -> Tensor:
         old, new = self._sampled_returns(before), self._sampled_returns(after)
-        doubt = self.benefit_of_doubt * _standard_error(old - new)
-        if (old - new).mean() <= LOSS * old.mean().abs() + doubt:
+        tolerance = self.tolerated_errors * _standard_error(old - new)
+        if (old - new).mean() <= LOSS * old.mean().abs() + tolerance:
             return after
         log.warning(
             "The climb on %s is undone: by particles, it took the return from %.4g to %.4g.",

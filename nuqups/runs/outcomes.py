@@ -81,7 +81,7 @@ class Outcome:
             batch[-1] = _amended(batch[-1][0], total_reward, failed), batch[-1][1]
         if self.agent.needs_trajectories:
             require(logs or failed, "this agent learns from states and actions: tell it a file")
-            self._require_room(batch)
+            self._require_capacity(batch)
         if not logs or not self.agent.needs_trajectories:
             self._require_score(batch)
         if not self.agent.needs_trajectories:
@@ -261,7 +261,7 @@ class Outcome:
             "the task has no reward to score this episode by: add --return",
         )
 
-    def _require_room(self, batch: list[Told]) -> None:
+    def _require_capacity(self, batch: list[Told]) -> None:
         steps = self.journal.sql("SELECT TOTAL(json_extract(facts, '$.steps')) FROM episodes")[0][0]
         rows = int(steps + sum(episode.steps for episode, _ in batch)) // self.task.action_repeat
         require(rows <= MAX_ROWS, f"the run would hold {rows} rows, and the limit is {MAX_ROWS}")

@@ -12,7 +12,7 @@ FAMILIES = 8  # left at the end
 NICHE = 0.25  # policies whose unit actions differ by less, in root mean square, are one family
 
 
-def breed(
+def evolve(
     objective: ParticleObjective,
     population: Tensor,
     seen: Tensor,

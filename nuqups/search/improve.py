@@ -16,7 +16,7 @@ from nuqups.propagation.particles import ParticleObjective
 from nuqups.search.ascent import climb_noisy, climb_smooth
 from nuqups.search.conditioning import conditioned
 from nuqups.search.equilibrium import Equilibrium, find_equilibrium
-from nuqups.search.evolution import breed
+from nuqups.search.evolution import evolve
 from nuqups.search.guesses import balancing_guesses, planned_guesses
 from nuqups.search.holding import best_regulators, spectral_radius
 from nuqups.search.ilqr import optimise
@@ -174,7 +174,7 @@ class _Round:
         if goal is not None and needle:
             fitness.starts[-1] = goal.state  # a law that cannot hold the target is a dead end
         generations = math.ceil(search.generations * (2.5 if needle else 1))
-        return breed(fitness, torch.cat(population), self.seen, generations, rng)
+        return evolve(fitness, torch.cat(population), self.seen, generations, rng)
 
     def _climbed(self, candidates: Tensor, propagator: Propagator) -> Tensor:
         """Screen, climb on particles whose model errors persist, and climb on the propagator."""

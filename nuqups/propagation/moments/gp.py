@@ -93,6 +93,6 @@ class KernelMoments:
             kernel[:, left], kernel[:, right], rows, columns, self.pair_weights
         )
 
-        doubt = gp.signal - (kernel @ gp.root).square().sum((-2, -1))
-        covariance = pairs[:, self.pair_of] + doubt.diag_embed()
+        model_variance = gp.signal - (kernel @ gp.root).square().sum((-2, -1))
+        covariance = pairs[:, self.pair_of] + model_variance.diag_embed()
         return Moments(terms.sum((-2, -1)), covariance, slope)

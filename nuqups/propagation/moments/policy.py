@@ -55,7 +55,7 @@ def unit_action_moments(policy: Policy, parts: Parts) -> Callable[[Gaussian], Mo
 
 
 def _bumps(parts: Parts) -> KernelMoments:
-    """An RBF network is a GP's mean with no doubt."""
+    """An RBF network is a GP's mean with no variance."""
     weights = parts["readout"].T.unsqueeze(-1)
     outputs, none = len(weights), weights.new_zeros(len(weights))
     widths = parts["log_widths"].exp().expand(outputs, 1, -1)

@@ -56,7 +56,7 @@ class Axis:
 
 
 class Grid(CrossChecked, FixedNodes):
-    name, benefit_of_doubt = "the lattice", 2.0
+    name, tolerated_errors = "the lattice", 2.0
 
     def __init__(self, loop: ClosedLoop, around: Tensor, budget: int, seed: int) -> None:
         with torch.no_grad():

@@ -2,7 +2,7 @@
 
 Each step whitens its axes by the covariance of the state. Each Gaussian lands on the sub-lattice
 whose spacing suits its own width, with three non-negative weights along each axis.
-The mass travels in a fixed number of equal parcels, and a node holds as many as land on it. So
+The mass travels in a fixed number of equal particles, and a node holds as many as land on it. So
 no column ever has 3^D entries, no array changes its size, and a GPU never waits for the host.
 
 The gradient moves the nodes and keeps the weights: a node follows the mean of the Gaussians that
@@ -39,14 +39,14 @@ class Reached(Objective):
         self.levels = landing.mT.contiguous()
 
     def _steps(self, parameters: Tensor) -> Iterator[tuple[Tensor, Distribution, Tensor]]:
-        """Each step's expected reward, its next parcels, and the node number of each."""
+        """Each step's expected reward, its next particles, and the node number of each."""
         loop, law = self.loop, self.loop.policy.bind(parameters)
         states = self.starts
         mass = loop.task.survival(states) / len(states)
         for sensor, offset, levels in zip(self.sensor, self.offsets, self.levels, strict=True):
             action, mean, variance = loop.step(law, states, sensor)
             earned = mass @ loop.reward.expected(mean, variance, action)
-            if loop.task.limits:  # only then do the parcels become unequal
+            if loop.task.limits:  # only then do the particles become unequal
                 sources, mass = allot(mass, offset[0])
                 mean, variance = mean[sources], variance[sources]
             states, mass, numbers = self._push(mass, mean, (variance + 1e-300).sqrt(), levels)
@@ -57,7 +57,7 @@ class Reached(Objective):
     def _push(
         self, mass: Tensor, mean: Tensor, sd: Tensor, levels: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The next states, masses and node numbers of equal parcels, sorted by node."""
+        """The next states, masses and node numbers of equal particles, sorted by node."""
         with torch.no_grad():
             centre, axes, wrapped = self._frame(mean, sd)
             whiten = torch.linalg.inv_ex(axes).inverse.tril()
@@ -67,7 +67,7 @@ class Reached(Objective):
         if not mean.requires_grad:
             return states, mass, numbers
         landing = mean.addcmul(sd, deviates.T)
-        # Every parcel on a node takes the mean of their moves, and of their masses.
+        # Every particle on a node takes the mean of their moves, and of their masses.
         own = torch.column_stack([landing - landing.detach(), mass, torch.ones_like(mass)])
         sums = torch.zeros_like(own).index_add(0, numbers, own.index_select(0, order))
         shared = sums.index_select(0, numbers)
@@ -94,7 +94,7 @@ class Reached(Objective):
     @torch.no_grad()
     def distributions(self, parameters: Tensor) -> list[Distribution]:
         start = Distribution(self.starts, self.loop.task.survival(self.starts) / self.budget)
-        return [start, *(parcels for _, parcels, _ in self._steps(parameters))]
+        return [start, *(particles for _, particles, _ in self._steps(parameters))]
 
     @torch.no_grad()
     def report(self, parameters: Tensor) -> dict[str, float]:

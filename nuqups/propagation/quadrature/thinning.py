@@ -13,9 +13,9 @@ from nuqups.propagation.quadrature.stencil import moment_weights
 
 
 def allot(mass: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
-    """Cut the mass into as many equal parcels by systematic sampling: their sources and masses.
+    """Cut the mass into as many equal particles by systematic sampling: their sources and masses.
 
-    A source too light for one parcel gets one with probability p, and then carries mass / p.
+    A source too light for one particle gets one with probability p, and then carries mass / p.
     """
     with torch.no_grad():
         ends = mass.cumsum(0)

@@ -70,13 +70,13 @@ class Numbers:
         self.decimal: dict[str, tuple[int, str, str]] = {}
         self.grouping: dict[str, tuple[int, str, str]] = {}
         self.unclear: dict[str, tuple[int, str, str]] = {}
-        self.in_doubt: list[tuple[str, np.ndarray, list[int]]] = []  # mark, block, places
+        self.ambiguous: list[tuple[str, np.ndarray, list[int]]] = []  # mark, block, places
         self.whole: set[str] = set()  # columns that hold a whole number of hundreds
 
     def add(self, column: str, cells: Sequence[str], rows: Sequence[int]) -> None:
         values = self._plain(cells)
         if values is None:
-            values, doubts = np.empty(len(cells)), {".": list[int](), ",": list[int]()}
+            values, by_mark = np.empty(len(cells)), {".": list[int](), ",": list[int]()}
             spare = 1 + len(cells) // 5
             for place, (cell, row) in enumerate(zip(cells, rows, strict=True)):
                 value, here = number(cell), (row, column, cell.strip())
@@ -86,8 +86,8 @@ class Numbers:
                     raise self._error(here, "is not a number")
                 values[place] = value
                 if not math.isnan(value) and (mark := self._learn(here, value)):
-                    doubts[mark].append(place)
-            self.in_doubt += [(mark, values, places) for mark, places in doubts.items() if places]
+                    by_mark[mark].append(place)
+            self.ambiguous += [(mark, values, places) for mark, places in by_mark.items() if places]
         values[np.isinf(values)] = math.nan
         self.blocks.setdefault(column, []).append(values)
 
@@ -124,7 +124,7 @@ class Numbers:
     def columns(self) -> dict[str, np.ndarray]:
         """Call it once, after the last block."""
         thousands = {mark for mark in OTHER if self._groups(mark)}
-        for mark, values, places in self.in_doubt:
+        for mark, values, places in self.ambiguous:
             if mark in thousands:
                 values[places] = np.round(1000 * values[places])
         return {column: np.concatenate(blocks) for column, blocks in self.blocks.items()}

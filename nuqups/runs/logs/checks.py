@@ -22,12 +22,12 @@ class Steps:
     """The first steps of a log, by state."""
 
     def __init__(self, task: Task, pieces: Sequence[Piece]) -> None:
-        space, paths, actions, room = task.space, [], [], MAX_STEPS
+        space, paths, actions, left = task.space, [], [], MAX_STEPS
         for piece in pieces:
-            if room > 0:
-                paths.append(space.state(piece.observations[: room + 1]))
-                actions.append(piece.actions[:room])
-                room -= len(piece.actions)
+            if left > 0:
+                paths.append(space.state(piece.observations[: left + 1]))
+                actions.append(piece.actions[:left])
+                left -= len(piece.actions)
         self.before = np.concatenate([path[:-1] for path in paths])
         self.after = np.concatenate([path[1:] for path in paths])
         self.actions = np.concatenate(actions)
