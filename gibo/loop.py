@@ -20,21 +20,47 @@ log = logging.getLogger(__name__)
 
 
 class Retry(Exception):
-    """Raise it from the objective when the rig was at fault: the same point is tried again."""
+    """Raise it from the objective when the rig was at fault: the same point is tried again.
+
+    Example:
+        >>> if not rig.connected:
+        ...     raise gibo.Retry
+    """
 
 
 @dataclass(frozen=True)
 class Result:
-    """What `maximize` and `minimize` return."""
+    """What `maximize` and `minimize` return.
 
-    x: Any  # the recommendation
-    history: list[Observation]  # every evaluation in order, failures included
-    best_observation: Observation | None  # the best single result within the limits, luck included
-    optimizer: GIBO  # to go on with
+    Attributes:
+        x: The recommendation.
+        history: Every evaluation in order, failures included.
+        best_observation: The best single result within the limits, luck included.
+        optimizer: The `GIBO`, to go on with.
+
+    Example:
+        >>> values = [trial.y for trial in maximize(f, x0).history]
+    """
+
+    x: Any
+    history: list[Observation]
+    best_observation: Observation | None
+    optimizer: GIBO
 
 
 class Stopped(RuntimeError):
-    """The search could not go on. `result` holds all that was evaluated."""
+    """The search could not go on.
+
+    Args:
+        message: Why.
+        result: All that was evaluated; it is kept as `.result`.
+
+    Example:
+        >>> try:
+        ...     result = maximize(f, x0)
+        ... except Stopped as stop:
+        ...     result = stop.result
+    """
 
     def __init__(self, message: str, result: Result) -> None:
         super().__init__(message)

@@ -29,7 +29,17 @@ LARGEST = 1e300  # beyond it, differences between results overflow
 
 @dataclass(frozen=True)
 class Observation:
-    """One trial: its point `x`, its value `y` (NaN if it failed) and its constraints by name."""
+    """One trial.
+
+    Attributes:
+        x: Its point.
+        y: Its value; NaN if it failed.
+        failure: Why it failed, where that is known.
+        constraints: Their values by name.
+
+    Example:
+        >>> usable = [trial for trial in result.history if trial.allowed]
+    """
 
     x: Any
     y: float

@@ -26,15 +26,24 @@ class Paper:
         >>> gibo.maximize(f, x0, preset=gibo.Paper(queries=8, reach=0.1))
     """
 
-    queries: int | None = None  # M; d by default
-    window: int | None = None  # N_max; 5d by default
-    reach: float = 0.2  # δ
-    step: float | Mapping[int, float] = 0.25  # η, or {first step: η}
-    lengthscale_range: Sequence[float] | None = None  # 0.7 to 1.3 typical ones by default
-    variance_prior: Sequence[float] | None = None  # mean and sd; else uniform from 0.1 to 5
+    queries: int | None = None
+    """M, the queries for each step; d by default."""
+    window: int | None = None
+    """N_max, the newest results that the GP sees; 5d by default."""
+    reach: float = 0.2
+    """δ, how far from the iterate a query may lie along each axis."""
+    step: float | Mapping[int, float] = 0.25
+    """η, the length of a step, or a schedule `{first step: η}`."""
+    lengthscale_range: Sequence[float] | None = None
+    """By default 0.7 to 1.3 times the typical one for d."""
+    variance_prior: Sequence[float] | None = None
+    """The mean and sd of the signal variance; else it is uniform from 0.1 to 5."""
     noise_variance: float = 0.01
-    lengthscales: Sequence[float] | None = None  # if known: no fit, variance 1 and mean 0
-    least_gain: float | None = None  # ε: end a step once a query lowers the trace by less
+    """It is never fitted."""
+    lengthscales: Sequence[float] | None = None
+    """If they are known: nothing is fitted, the variance is 1 and the mean 0."""
+    least_gain: float | None = None
+    """ε: a step's queries end once one lowers the trace by less."""
 
     def __post_init__(self) -> None:
         for name in ("queries", "window"):

@@ -3,15 +3,18 @@
 python -m scripts.api_reference
 """
 
+import ast
 import inspect
 import re
 import textwrap
+from dataclasses import is_dataclass
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-PACKAGES = ("nuqups",)
+PACKAGES = ("nuqups", "gibo")
 HEAD = """# API reference
 
 `python -m scripts.api_reference` writes this page from the docstrings.
@@ -28,7 +31,22 @@ def sections(value: Any) -> dict[str, str]:
     text = inspect.cleandoc(value.__doc__ or "")
     summary, *rest = re.split(r"^([A-Z][a-z]+):\n", text, flags=re.MULTILINE)
     bodies = (textwrap.dedent(body).strip() for body in rest[1::2])
-    return {"": summary.strip(), **dict(zip(rest[::2], bodies, strict=True))}
+    found = dict(zip(rest[::2], bodies, strict=True))
+    return {"": summary.strip(), **field_docstrings(value), **found}
+
+
+def field_docstrings(value: Any) -> dict[str, str]:
+    """An `Attributes` section from the sentences under a dataclass's fields, if it has any."""
+    if not (isinstance(value, type) and is_dataclass(value)):
+        return {}
+    [definition] = ast.parse(inspect.getsource(value)).body
+    assert isinstance(definition, ast.ClassDef)
+    lines = [
+        f"{ast.unparse(field.target)}: {ast.literal_eval(text.value)}"
+        for field, text in pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
+    ]
+    return {"Attributes": "\n".join(lines)} if lines else {}
 
 
 def parameters(value: Any) -> list[inspect.Parameter]:
