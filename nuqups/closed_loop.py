@@ -127,7 +127,7 @@ class ClosedLoop:
         if not window.plain:
             none = errors.new_zeros(*errors.shape[:-1], len(window.system.actions))
             errors = window.along(errors, none)
-            errors = torch.nn.functional.pad(errors, (0, len(window.setpoints)))
+            errors = torch.nn.functional.pad(errors, (0, self.size - errors.shape[-1]))
         return errors.contiguous(), window.spread(normal[1]).contiguous()
 
     def averaged_step(self, law: Law, state: Tensor, predict: Predict | None = None) -> Prediction:

@@ -12,7 +12,14 @@ from gibo import GIBO, Paper, Tunables
 from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.agents.baselines.ars import ARS
 from nuqups.agents.baselines.generations import Generational
-from nuqups.agents.normalisation import FIRST_LAYERS, EliteNormaliser, Normaliser, re_express
+from nuqups.agents.normalisation import (
+    FIRST_LAYERS,
+    EliteNormaliser,
+    Normaliser,
+    Statistics,
+    re_express,
+)
+from nuqups.agents.policy_form import PolicyForm
 from nuqups.errors import InputError, require
 from nuqups.policies.controller import Controller
 from nuqups.policies.families import Parts, Policy
@@ -78,11 +85,13 @@ class BlackBoxAgent(Agent):
         require(policy.kind in FIRST_LAYERS, f"a black-box agent takes {kinds}, not {policy.kind}")
         valid = isinstance(reward_scale, int | float) and 0 < reward_scale < math.inf
         require(valid, f"agent.reward_scale must be a positive number, not {reward_scale!r}")
+        self.form, system = PolicyForm(task, policy), policy
+        policy = self.form.searched
         self.task, self.policy, self.reward_scale = task, policy, reward_scale
         self.rest = rest_action(task)
         central = np.allclose(self.rest, task.space.action_centre)
         require(policy.bias or central or not task.rest, "this task.rest needs policy.bias=true")
-        self.initial = initial_weights(policy, self.rest, seed)
+        self.initial = initial_weights(policy, self.form.idle, seed)
         try:
             self.optimiser = make_optimiser(np.zeros(policy.size))
         except (TypeError, ValueError) as error:
@@ -90,28 +99,32 @@ class BlackBoxAgent(Agent):
         self.takes_logs = not isinstance(self.optimiser, Generational)
         # Unlimited actions can drive states so far that running statistics never recover.
         self.normalises = task.space.bounded if task.normalize is None else task.normalize
-        self.normaliser = normaliser(policy)
-        self.statistics = self.normaliser.statistics()
+        self.normaliser = normaliser(system)
+        self.statistics = self._statistics()
         self.costly = False  # whether any score was negative, so that stopping early may pay
         self.worst_reward = 0.0  # of any decision: what each one missed at a limit is charged
         self._asked: np.ndarray | None = None
 
     def _controller(self, offsets: np.ndarray) -> Controller:
         parameters = self.policy.pack(self.initial + offsets, *self.statistics)
-        return Controller(self.policy, parameters, self.rest)
+        return self.form.controller(parameters)
+
+    def _statistics(self) -> Statistics:
+        return self.form.statistics(self.normaliser.statistics())
 
     def _offsets(self, controller: Controller) -> np.ndarray:
         """The same law under today's statistics, since a logged trial may have had others."""
-        alike = controller.policy.shapes == self.policy.shapes
+        alike = controller.policy.shapes == self.form.policy.shapes
         require(alike, "the trial was run with another kind or size of policy")
-        parts = self.policy.unpack(controller.parameters)
-        weights, old = controller.parameters[: self.policy.size], (parts["shift"], parts["scale"])
+        parameters = self.form.parameters(controller)
+        parts = self.policy.unpack(parameters)
+        weights, old = parameters[: self.policy.size], (parts["shift"], parts["scale"])
         return re_express(self.policy, weights[None], old, self.statistics)[0] - self.initial
 
     def ask(self) -> Trial:
         if self._asked is None:
             self._asked = self.optimiser.ask()
-        return Trial(self._controller(self._asked))
+        return self.form.trial(self._controller(self._asked))
 
     def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
         if trial is None:
@@ -162,7 +175,7 @@ class BlackBoxAgent(Agent):
 
     def _normalise(self, episode: Episode, score: float) -> None:
         self.normaliser.add(episode, score)
-        old, new = self.statistics, self.normaliser.statistics()
+        old, new = self.statistics, self._statistics()
         self.optimiser.remap(
             lambda offsets: re_express(self.policy, self.initial + offsets, old, new) - self.initial
         )
@@ -183,7 +196,7 @@ class BlackBoxAgent(Agent):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimiser.load_state_dict(state["optimiser"])
         if "best" not in state:  # a run that began with pooled statistics keeps them
-            self.normaliser = Normaliser(self.policy)
+            self.normaliser = Normaliser(self.normaliser.policy)
         self.normaliser.load_state_dict(state)
         if "initial" in state:
             self.initial = np.array(state["initial"])
@@ -191,7 +204,7 @@ class BlackBoxAgent(Agent):
             self.initial[-self.policy.outputs :] = 0.0
         self.costly = state.get("costly", False)
         self.worst_reward = state.get("worst_reward", 0.0)
-        self.statistics, self._asked = self.normaliser.statistics(), None
+        self.statistics, self._asked = self._statistics(), None
 
 
 # These agents' matrices are small, so all of them compute on the CPU whatever `device` says.
@@ -200,7 +213,8 @@ class BlackBoxAgent(Agent):
 def gibo(task: Task, policy: Policy, seed: int, device: torch.device) -> BlackBoxAgent:
     def make(x0: np.ndarray) -> GIBO:
         # Even where episodes repeat exactly, clipped actions leave bumps that trap Newton steps.
-        return GIBO(x0, seed=seed, scale=weight_ranges(policy), preset=Tunables(repeats=False))
+        scale = weight_ranges(PolicyForm(task, policy).searched)
+        return GIBO(x0, seed=seed, scale=scale, preset=Tunables(repeats=False))
 
     return BlackBoxAgent(task, policy, seed, make, normaliser=EliteNormaliser)
 

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from nuqups.agents.base import Trial
-from nuqups.agents.exploration import band_inside, gentle_excitation
+from nuqups.agents.exploration import bands_beyond_task, gentle_excitation
 from nuqups.agents.outlook import outlook
 from nuqups.closed_loop import ClosedLoop
 from nuqups.models.base import Trajectory
 from nuqups.policies.controller import Controller
 from nuqups.policies.guard import Bands, Guard
 from nuqups.problem.arrays import draw_seed
-from nuqups.problem.task import Task
 from nuqups.problem.windowed import unwindowed
 
 
@@ -99,7 +98,8 @@ class Planner:
                 trial = narrow
         for lookahead, share in CAUTION.stops if self.task.limits else ():
             steps = max(2.0, lookahead * self.task.steps)
-            stopped = self._foreseen(trial, lookahead=steps, stop=_stops(self.task, share))
+            bands = bands_beyond_task(self.task, share)
+            stopped = self._foreseen(trial, lookahead=steps, stop=bands)
             if _is_better(stopped, trial):
                 trial = stopped
             if _risk(trial) <= CAUTION.risk:
@@ -124,17 +124,6 @@ def _widened(
     step = np.maximum(CAUTION.widening * np.ptp(values, axis=0), CAUTION.least_step * (high - low))
     least, most = values.min(0) - share * step, values.max(0) + share * step
     return least.clip(low, high), most.clip(low, high)
-
-
-def _stops(task: Task, share: float) -> Bands:
-    """Outside all that the task asks for."""
-    start, target = task.objective()[0].mean, task.target or {}
-    bands = {}
-    for name, limits in task.limits.items():
-        home = start[task.space.index(name)]
-        wanted = [home, target.get(name, home), *task.setpoints.get(name, ())]
-        bands[name] = band_inside(limits, np.clip(wanted, *limits).tolist(), share)
-    return bands
 
 
 def _risk(trial: Trial) -> float:

@@ -96,6 +96,9 @@ class Judge:
             return found, False
         return worked[best], True
 
+    def has_worked(self, controller: Controller, episode: Trajectory, found: Controller) -> bool:
+        return self._worked(controller, episode, self.prospect(found))
+
     def _worked(self, controller: Controller, episode: Trajectory, promised: Prospect) -> bool:
         """Whether a whole real episode ended about as well as the new policy promises to."""
         task, (observations, actions) = unwindowed(self._ranking_loop.task), episode

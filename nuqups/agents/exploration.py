@@ -1,13 +1,13 @@
 """What a trial adds to its policy's actions, and the first trial, which has no model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nuqups.agents.base import Trial
 from nuqups.policies.controller import Controller
-from nuqups.policies.guard import Guard
+from nuqups.policies.guard import Bands, Guard
 from nuqups.problem.task import Task
 
 LEAST_REACH = 0.4  # of the action's radius, however near to a limit the rest action is
@@ -16,7 +16,7 @@ CALM, STOP = 0.4, 0.85  # of the way from the start to a limit
 LOOKAHEAD, LEAST_LOOKAHEAD = 0.08, 3.0  # as a share of the steps, and in steps
 PAST_SETPOINTS = 0.25  # of their range: how far a state without limits may stray
 FASTEST = 0.8  # radians in a step: a model learns little from a faster angle
-QUIET = 0.3  # the share of a trial, at its end, that shows the policy without excitation
+INHERITED = 0.1  # of the action's radius: the load on the user's controller in its first trial
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,17 @@ def first_trial(task: Task, idle: Controller, rng: np.random.Generator) -> Trial
     return Trial(idle, first_excitation(task, idle, rng), first_guard(task))
 
 
+def inherited_trial(task: Task, controller: Controller, rng: np.random.Generator) -> Trial:
+    """The user's own controller, gently disturbed."""
+    excitation = gentle_excitation(task, controller, INHERITED, rng)
+    guard = replace(first_guard(task), calm=bands_beyond_task(task, CALM), stop={})
+    return Trial(controller, excitation, guard)
+
+
 def first_guard(task: Task) -> Guard:
     space, start = task.space, dict(zip(task.space.states, task.objective()[0].mean, strict=True))
     calm, stop = (
-        {name: band_inside(limits, [start[name]], share) for name, limits in task.limits.items()}
+        {name: _band(limits, [start[name]], share) for name, limits in task.limits.items()}
         for share in (CALM, STOP)
     )
     for name, (low, high) in task.setpoints.items():
@@ -57,8 +64,18 @@ def first_guard(task: Task) -> Guard:
     return Guard(lookahead, calm, dict.fromkeys(angles, FASTEST), stop)
 
 
-def band_inside(limits: Sequence[float], wanted: Sequence[float], share: float) -> list[float]:
-    """From the values that are `wanted`, a share of the way to each limit."""
+def bands_beyond_task(task: Task, share: float) -> Bands:
+    """From the start, the target and the set-points, a share of the way to each limit."""
+    start, target = task.objective()[0].mean, task.target or {}
+    bands = {}
+    for name, limits in task.limits.items():
+        home = start[task.space.index(name)]
+        wanted = [home, target.get(name, home), *task.setpoints.get(name, ())]
+        bands[name] = _band(limits, np.clip(wanted, *limits).tolist(), share)
+    return bands
+
+
+def _band(limits: Sequence[float], wanted: Sequence[float], share: float) -> list[float]:
     ends = min(wanted), max(wanted)
     return [end + share * (limit - end) for end, limit in zip(ends, limits, strict=True)]
 
@@ -68,14 +85,13 @@ def gentle_excitation(
 ) -> np.ndarray:
     """(horizon, F) offsets that act on a working loop as a load of `size` times the radius."""
     load = size * np.array(task.space.action_radius) * _shape(task, WITH_LIMITS, rng)
-    load[round((1 - QUIET) * task.horizon) :] = 0.0
     return load - _carried(controller) * np.vstack([0 * load[:1], load[:-1]])
 
 
 def _carried(controller: Controller) -> np.ndarray:
     """The share of its last actions that a policy passes on, which is 1 in incremental form."""
     window, space = controller.window, controller.space
-    state = np.array(space.vector(controller.setpoints.command, 0.0))
+    state = np.array(space.vector(controller.setpoints.command or dict(window.sums), 0.0))
     setpoint, step = np.array(controller.setpoints.default), 1e-3 * np.array(space.action_radius)
     low, high = (
         controller.policy(controller.parameters, window.begin(state, last, setpoint))

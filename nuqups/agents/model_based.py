@@ -14,7 +14,8 @@ from torch import Tensor
 from nuqups.agents.base import FORECAST_LEVELS, Agent, Forecast, Metrics, Trial
 from nuqups.agents.caution import Planner
 from nuqups.agents.evidence import Judge, ran, seen_states
-from nuqups.agents.exploration import first_trial
+from nuqups.agents.exploration import first_trial, inherited_trial
+from nuqups.agents.imitation import imitate_controller, imitate_logs
 from nuqups.agents.outlook import trial_paths
 from nuqups.agents.tables import Found, improve_with_table, with_way_back
 from nuqups.agents.track_record import TrackRecord
@@ -80,9 +81,9 @@ class ModelBasedAgent(Agent):
         if not (policy.takes_memory and propagator.takes_memory):
             part = type(propagator if policy.takes_memory else policy).__name__
             require(
-                not (task.needs_memory or task.setpoints or task.max_change),
+                not (task.needs_memory or task.setpoints or task.max_change or task.controller),
                 f"{part} sees the present state alone, so it cannot go with task.positions, "
-                "memory, delay, setpoints or max_change",
+                "memory, delay, setpoints, max_change or controller",
             )
             self.task = replace(task, memory=0, delay=0)
         require(
@@ -95,9 +96,13 @@ class ModelBasedAgent(Agent):
         self.episodes: list[tuple[Tensor, Tensor]] = []
         self.asked: list[bool] = []  # for each episode, whether it is a trial from its start
         self.logged: list[Tensor] = []  # the actions of episodes that it did not ask for
-        self.recommended = self._resting()
+        self.recommended = (
+            imitate_controller(task, self.rest) if task.controller else self._resting()
+        )
         self.planned: Trial | None = None  # the next trial, once there is a model
-        self.proven = False  # the recommendation has worked on the real system
+        self.inherited = task.controller is not None  # the recommendation is the user's own
+        self.proven = self.inherited  # the recommendation has worked on the real system
+        self.new_logs: list[Episode] = []  # since it last learned
         self.track_record = TrackRecord()
         self.tried: list[tuple[Controller, Trajectory | None]] = []  # since it last learned
         self.dynamics: Dynamics | None = None
@@ -118,9 +123,10 @@ class ModelBasedAgent(Agent):
     def ask(self) -> Trial:
         if self.planned is not None:
             return self.planned
-        return first_trial(
-            self.task, self.recommended, stream(self.seed, self.told + 1, "exploration")
-        )
+        rng = stream(self.seed, self.told + 1, "exploration")
+        if self.inherited:
+            return inherited_trial(self.task, self.recommended, rng)
+        return first_trial(self.task, self._resting(), rng)
 
     def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
         return self.observe(trial, episode) | self.learn()
@@ -134,10 +140,11 @@ class ModelBasedAgent(Agent):
         self.asked.append(trial is not None)
         if trial is None:
             self.logged.append(self._tensor(episode.actions))
+            self.new_logs.append(episode)
         if episode.rewards is not None:
             self.track_record.add_rewards(self.task, episode)
         if self.dynamics is None:
-            self.recommended = self._resting()
+            self.recommended = self.recommended if self.inherited else self._resting()
             return {}
         window = self.dynamics.window
         data = Transitions.of(self.task.space, self.episodes[-1:], window, full=False)
@@ -173,7 +180,7 @@ class ModelBasedAgent(Agent):
             log.warning("Learning failed, so the last policy stays. %s", error)
             return {"learning_failed": 1.0}
         finally:
-            self.tried = []
+            self.tried, self.new_logs = [], []
 
     def _learn(self, rng: np.random.Generator) -> Metrics:
         task, episodes = self.evidence()
@@ -182,9 +189,9 @@ class ModelBasedAgent(Agent):
         seen = seen_states(loop, episodes)
         found, hopeful = (self._controller(loop, *one) for one in self._found(loop, seen, rng))
         judge = Judge(loop, seen, draw_seed(rng))
-        best, proven = judge.choose(found, self.recommended if self.proven else None, self.tried)
+        best, proven, inherited = self._choose(judge, found)
         best = best.with_setpoint(task.commands.default)  # a trial had its own
-        if proven and self._makes_tables and not self._has_proven(best):
+        if proven and not inherited and self._makes_tables and not self._has_proven(best):
             best = self._with_way_back(loop, best, seen, rng)
         # Fresh nodes judge the result, so the search cannot have fitted their errors.
         parameters = self._tensor(best.parameters)
@@ -202,7 +209,8 @@ class ModelBasedAgent(Agent):
         # Where the model knows nothing better than to rest, a trial of that would teach nothing.
         idle = np.array_equal(hopeful.parameters, loop.policy.resting(self.rest))
         self.planned = None if idle else Planner(loop, episodes, rng).trial([hopeful, best])
-        self.dynamics, self.recommended, self.proven = dynamics, best, proven
+        self.dynamics, self.recommended = dynamics, best
+        self.proven, self.inherited = proven, inherited
         return metrics | {"predicted_return_low": low, "predicted_return_high": high}
 
     def _controller(self, loop: ClosedLoop, policy: Policy, parameters: Tensor) -> Controller:
@@ -231,6 +239,37 @@ class ModelBasedAgent(Agent):
         found = with_way_back(loop, self._tensor(proven.parameters), seen, self.search.effort, rng)
         return proven if found is None else self._controller(loop, *found)
 
+    def _choose(self, judge: Judge, found: Controller) -> tuple[Controller, bool, bool]:
+        """What to recommend, whether that has worked, and whether it is the user's controller.
+
+        The model alone never replaces the user's: another must first have lasted a real trial.
+        """
+        incumbent, inherited = self.recommended if self.proven else None, self.inherited
+        if incumbent is None and (incumbent := self._logged_controller(judge, found)):
+            inherited = True
+        if incumbent is None or not inherited:
+            return *judge.choose(found, incumbent, self.tried), False
+        own = [
+            (c, e) for c, e in self.tried if not np.array_equal(c.parameters, incumbent.parameters)
+        ]
+        if not any(episode for _, episode in own):
+            return incumbent, True, True
+        best, proven = judge.choose(found, incumbent, own)
+        return best, proven, best is incumbent
+
+    def _logged_controller(self, judge: Judge, found: Controller) -> Controller | None:
+        """The controller behind the new logs, if it is linear and has done the task in them."""
+        free = self.task.memory != 0 and not self.task.space.discrete
+        controller = free and self.new_logs and imitate_logs(self.task, self.rest, self.new_logs)
+        if not controller:
+            return None
+        log = self.new_logs[-1]
+        assert log.observations is not None and log.actions is not None
+        ran = controller if log.setpoints is None else controller.with_setpoint(log.setpoints[-1])
+        end = -self.task.horizon
+        episode = self._tensor(log.observations[end - 1 :]), self._tensor(log.actions[end:])
+        return controller if judge.has_worked(ran, episode, found) else None
+
     def _loop(self, task: Task, dynamics: Dynamics) -> ClosedLoop:
         """With a policy that remembers what the model does, and what the task calls for."""
         window = dynamics.window or Window(task.space)
@@ -247,7 +286,9 @@ class ModelBasedAgent(Agent):
         return self.policy if window.plain else replace(self.policy, space=window.space)
 
     def findings(self) -> dict[str, str]:
-        return {"model": self.dynamics.summary} if self.dynamics and self.dynamics.summary else {}
+        summary = self.dynamics.summary if self.dynamics else ""
+        found = {"model": summary, "policy": "your controller" if self.inherited else ""}
+        return {name: text for name, text in found.items() if text}
 
     def evidence(self) -> tuple[Task, list[tuple[Tensor, Tensor]]]:
         """The task with its real start, and the episodes without their glitches."""
@@ -264,7 +305,7 @@ class ModelBasedAgent(Agent):
         previous, search = self.parameters[: loop.policy.length], self.search  # less any table
         if share < 1:
             search = replace(search, effort=share * search.effort)
-        if self.recommended.window != loop.window:
+        if self.inherited or self.recommended.window != loop.window:
             previous = self._tensor(loop.policy.resting(self.rest))
         return search.improve(loop, previous, seen, self.propagator, rng)
 
@@ -278,6 +319,7 @@ class ModelBasedAgent(Agent):
             "recommended": self.recommended.to_dict(),
             "planned": self.planned and self.planned.to_dict(),
             "proven": self.proven,
+            "inherited": self.inherited,
             "track_record": asdict(self.track_record),
             "dynamics": None if self.dynamics is None else self.dynamics.state_dict(),
             "refit": self.dynamics is not None,  # where the model stores nothing
@@ -288,6 +330,7 @@ class ModelBasedAgent(Agent):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.told, self.proven = state["told"], state.get("proven", False)
         self.episodes = [(x.to(self.device), u.to(self.device)) for x, u in state["episodes"]]
+        self.inherited = state.get("inherited", False)
         self.logged = list(state.get("logged", []))
         self.asked = list(state.get("asked", [False] * len(self.episodes)))
         self.track_record = TrackRecord(**state.get("track_record", {}))

@@ -40,8 +40,12 @@ class Slots:
         return range(first, first + len(self.window.system.actions) * self.window.actions)
 
     @property
+    def sums(self) -> range:
+        return range(self.actions.stop, self.actions.stop + len(self.window.sums))
+
+    @property
     def size(self) -> int:
-        return 0 if self.window.plain else self.actions.stop
+        return 0 if self.window.plain else self.sums.stop
 
 
 def trace(controller: Controller, trial: bool = False) -> Program:
@@ -89,7 +93,7 @@ def _recall(
     memory, turns = Value("memory", slots.size), math.tau * np.array(window.system.is_angle)
     read, acted = graph.take(memory, [slots.READ]), graph.take(memory, [slots.ACTED])
     before = graph.take(memory, list(slots.readings[: state.size]))
-    if window.setpoints and turns.any():
+    if commands.home and turns.any():
         near = _where(graph, read, before, _constant(graph, fault, commands.home))
         state = graph.add("sub", state, _whole_turns(graph, graph.add("sub", state, near), turns))
     parts = [state]
@@ -103,6 +107,8 @@ def _recall(
         last = _where(graph, acted, graph.take(actions, list(range(count))), rest)
         still = graph.take(last, list(range(count)) * window.actions)
         parts.append(_where(graph, read, actions, still))
+    if window.sums:
+        parts.append(graph.take(memory, list(slots.sums)))
     if window.setpoints:
         sides = (_constant(graph, fault, side) for side in (commands.low, commands.high))
         parts.append(_clip(graph, _unless(graph, fault, setpoint, commands.default), *sides))
@@ -110,7 +116,7 @@ def _recall(
 
 
 def _remember(graph: Graph, window: Window, seen: Value, action: Value, fault: Value) -> Value:
-    """After a fault it forgets its readings, and goes on from the action that it gave."""
+    """After a fault it forgets its readings, and goes on from its sums and its last action."""
     readings = graph.take(seen, list(range(len(Slots(window).readings))))
     flags = graph.affine(fault, np.array([[0.0, -1.0]]), 1.0)
     parts = [flags, _unless(graph, fault, readings, 0.0)]
@@ -118,6 +124,13 @@ def _remember(graph: Graph, window: Window, seen: Value, action: Value, fault: V
         parts.append(action)
     if window.actions > 1:
         parts.append(graph.take(seen, _indices(seen, window.parts[2])[: -action.size]))
+    if window.sums:
+        low, high = (Value(name, action.size) for name in ("low", "high"))
+        inside = graph.join(graph.add("less", low, action), graph.add("less", action, high))
+        held = graph.affine(inside, -np.ones((inside.size, 1)), inside.size)
+        errors = graph.affine(seen, *map(np.array, window.summands))
+        errors = _unless(graph, graph.add("max", held, fault), errors, 0.0)
+        parts.append(graph.add("add", graph.take(seen, _indices(seen, window.summed)), errors))
     return graph.join(*parts)
 
 

@@ -173,7 +173,7 @@ class Controller:
         }
         if not self.window.plain:
             values["window"] = asdict(self.window)
-        if self.setpoints.names:
+        if self.setpoints.home:
             values["setpoints"] = asdict(self.setpoints)
         return values
 

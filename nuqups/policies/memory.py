@@ -26,8 +26,8 @@ class Memory:
                 f"the policy remembers a batch of shape {before.shape[:-1]}, and this one has "
                 f"{state.shape[:-1]}: call reset() first",
             )
-        if window.setpoints and any(window.system.is_angle):
-            # The error from a set-point must not leap where the sensor wraps.
+        if self.home.size and any(window.system.is_angle):
+            # A linear law's error must not leap where the sensor wraps.
             near = self.home if before is None else before[..., window.parts[0]]
             state = near + window.system.difference(state, near)
         if before is None:

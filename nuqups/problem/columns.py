@@ -7,7 +7,8 @@ from typing import Any
 
 from nuqups.errors import require, require_choice
 
-TIME, EPISODE, RETURN = ROLES = "time", "episode", "return"  # columns that are no task's names
+# Columns that are no task's names.
+TIME, EPISODE, RETURN, SETPOINT = ROLES = "time", "episode", "return", "setpoint"
 
 
 def _spelled(factors: Mapping[str, float]) -> dict[str, float]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from nuqups.problem.space import Space
 
 @dataclass(frozen=True)
 class Window:
-    """In order: the system's state, its last changes, the last actions, and any set-points.
+    """In order: the system's state, its last changes, the last actions, any sums and set-points.
 
     Within each part the newest comes first. Only the system's state is ever predicted.
     """
@@ -24,16 +25,20 @@ class Window:
     actions: int = 0
     setpoints: tuple[str, ...] = ()
     max_change: tuple[float, ...] = ()  # of each action in a step; it needs `actions`
+    # A PID's integrals: states whose errors add up while no action is at a limit, each with the
+    # target that counts where it has no set-point.
+    sums: tuple[tuple[str, float], ...] = ()
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Window":
         """The inverse of `dataclasses.asdict`, through JSON too."""
         setpoints, most = tuple(values["setpoints"]), tuple(values["max_change"])
-        return cls(Space(**values["system"]), values["changes"], values["actions"], setpoints, most)
+        sums, system = tuple(map(tuple, values.get("sums", ()))), Space(**values["system"])
+        return cls(system, values["changes"], values["actions"], setpoints, most, sums)
 
     @property
     def plain(self) -> bool:
-        return not (self.changes or self.actions or self.setpoints)
+        return not (self.changes or self.actions or self.setpoints or self.sums)
 
     @property
     def depth(self) -> int:
@@ -50,6 +55,7 @@ class Window:
             *system.states,
             *(f"{n} change[-{k + 1}]" for k in range(self.changes) for n in system.states),
             *(f"{n}[-{k + 1}]" for k in range(self.actions) for n in system.actions),
+            *(f"{n} error[sum]" for n, _ in self.sums),
             *(f"{n} setpoint[0]" for n in self.setpoints),
         ]
         angles = [name for name, angle in zip(system.states, system.is_angle, strict=True) if angle]
@@ -61,8 +67,27 @@ class Window:
         """Where the state, the changes, the actions and the set-points stand."""
         size = len(self.system.states)
         acted = size * (1 + self.changes)
-        commanded = acted + len(self.system.actions) * self.actions
-        return slice(size), slice(size, acted), slice(acted, commanded), slice(commanded, None)
+        summed = acted + len(self.system.actions) * self.actions
+        commanded = summed + len(self.sums)
+        return slice(size), slice(size, acted), slice(acted, summed), slice(commanded, None)
+
+    @property
+    def summed(self) -> slice:
+        return slice(self.parts[2].stop, self.parts[3].start)
+
+    def in_errors(self) -> np.ndarray:
+        """The matrix that takes each set-point off its state, and drops the set-points."""
+        mixing = np.eye(len(self.space.states))[:, : self.parts[3].start]
+        for row, name in enumerate(self.setpoints, self.parts[3].start):
+            mixing[row, self.system.index(name)] = -1.0
+        return mixing
+
+    @cached_property
+    def summands(self) -> tuple[tuple[tuple[float, ...], ...], tuple[float, ...]]:
+        """The matrix and the offset that give a window's errors, for its sums."""
+        columns = [self.system.index(name) for name, _ in self.sums]
+        targets = tuple(0.0 if name in self.setpoints else value for name, value in self.sums)
+        return tuple(map(tuple, (-self.in_errors()[:, columns]).tolist())), targets
 
     def columns(self, inner: "Window") -> list[int]:
         """Where a smaller window's entries stand in this one."""
@@ -72,7 +97,7 @@ class Window:
         """The smallest window that holds both."""
         changes, actions = max(self.changes, other.changes), max(self.actions, other.actions)
         setpoints, most = self.setpoints or other.setpoints, self.max_change or other.max_change
-        return Window(self.system, changes, actions, setpoints, most)
+        return Window(self.system, changes, actions, setpoints, most, self.sums or other.sums)
 
     def begin(self, state: Array, rest: Array, setpoint: Array = None) -> Array:
         """The window of a system that has been still, under the action `rest`."""
@@ -80,6 +105,7 @@ class Window:
             return state
         zero = 0 * state[..., :1]
         parts = [state, *[0 * state] * self.changes, *[zero + rest] * self.actions]
+        parts += [zero] * len(self.sums)
         commands = [zero + setpoint] if self.setpoints else []
         return library(state).concatenate(parts + commands, -1)
 
@@ -93,7 +119,14 @@ class Window:
             parts += [self.system.difference(following, state), changes[..., : -state.shape[-1]]]
         if self.actions:
             parts += [action, actions[..., : -action.shape[-1]]]
+        if self.sums:
+            parts.append(window[..., self.summed] + self._errors(window, action))
         return library(window).concatenate([*parts, setpoints], -1)
+
+    def _errors(self, window: Array, action: Array) -> Array:
+        matrix, targets = (constant(values, window) for values in self.summands)
+        low, high = (constant(tuple(side), window) for side in (self.system.low, self.system.high))
+        return (window @ matrix + targets) * ((low < action) & (action < high)).all(-1)[..., None]
 
     def action_before(self, window: Array, action: Array, lag: int) -> Array:
         """The action of `lag` steps ago, which for 0 is `action` itself."""
@@ -110,7 +143,7 @@ class Window:
         return xp.minimum(xp.maximum(action, last - most), last + most)
 
     def along(self, states: Tensor, actions: Tensor) -> Tensor:
-        """The (T + 1, ..., Z) windows of a path, without set-points.
+        """The (T + 1, ..., Z) windows of a path, without sums and set-points.
 
         The first `depth` of them take the system as still before, under its first action.
         """

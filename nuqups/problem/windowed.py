@@ -24,7 +24,8 @@ class WindowStart:
 
     def _padded(self, state: tuple[float, ...], *tail: tuple[float, ...]) -> tuple[float, ...]:
         still = (0.0,) * len(state) * self.window.changes
-        return (*state, *still, *tail[0] * self.window.actions, *tail[1])
+        sums = (0.0,) * len(self.window.sums)
+        return (*state, *still, *tail[0] * self.window.actions, *sums, *tail[1])
 
     @property
     def mean(self) -> tuple[float, ...]:

@@ -15,7 +15,12 @@ from nuqups.runs.settings import GROUPS, Settings
 
 OBJECT = "_object_"
 ENVIRONMENT = ("task.env", "task.env_options")
-KEYWORDS = {"env": "task.env", "env_options": "task.env_options", "reward": "task.reward"}
+KEYWORDS = {
+    "env": "task.env",
+    "env_options": "task.env_options",
+    "reward": "task.reward",
+    "controller": "task.controller",
+}
 
 
 def is_data(value: Any) -> bool:

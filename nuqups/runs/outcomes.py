@@ -174,13 +174,13 @@ class Outcome:
         ]
 
     def _setpoints(self, reading: Reading, asked: bool) -> list[np.ndarray]:
-        """(T, S) for each piece: the waiting trial's where it ran, and else the default."""
+        """(T, S) for each piece: the log's own, else the waiting trial's, else the default."""
         trials = np.cumsum([piece.begins for piece in reading.pieces])
         own = default = self.task.commands
         if asked and self.waiting is not None:
             own = Setpoints.from_dict(self.waiting.get("setpoints", {}))
         return [
-            (own if trial == 1 else default).values(None, (len(piece.actions),))
+            reading.setpoints(piece, (own if trial == 1 else default).command)
             for piece, trial in zip(reading.pieces, trials, strict=True)
         ]
 

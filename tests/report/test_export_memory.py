@@ -31,6 +31,7 @@ CASES = {
     "rate": ("rbf", Window(RIG, 0, 1, max_change=MOST)),
     "long": ("mlp", Window(RIG, 3, 4)),
     "setpoints": ("linear", Window(RIG, setpoints=COMMANDS.names)),
+    "sums": ("linear", Window(RIG, 1, 0, COMMANDS.names, sums=(("x", 0.0), ("phi", 0.3)))),
     "all": ("linear", Window(RIG, 2, 2, COMMANDS.names, MOST)),
 }
 # One firmware for every header. The set-points follow the observation.
@@ -39,7 +40,7 @@ STEP = "(step || (nuqups_reset(&kept), 1)) * nuqups_step(&kept, x, x + NUQUPS_OB
 
 def controller(case):
     (kind, window), rng = CASES[case], np.random.default_rng(0)
-    policy = make_policy(window.space, kind)
+    policy = make_policy(window.space, kind, squash="clip" if window.sums else "tanh")
     commands = COMMANDS if window.setpoints else None
     return Controller(
         policy,

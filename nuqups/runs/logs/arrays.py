@@ -57,7 +57,7 @@ def from_arrays(source: str, arrays: Mapping[str, Any], layout: Layout) -> Table
             table.labels[header.cells[place]] = np.append(codes, codes[-1])[:rows]
             ends = np.union1d(ends, np.flatnonzero(np.diff(codes)))
     for name, column in columns.items():
-        if name in acted and len(column) != rows:  # a last row needs no action
+        if name in layout.optional and len(column) != rows:  # a last row needs no action
             gaps = ends if len(column) == rows - len(ends) else ends[-1:]
             problem = f"{rows} observations need {rows - 1} actions, not {len(column)}"
             require(len(column) == rows - len(gaps), f"{source}: {problem}")

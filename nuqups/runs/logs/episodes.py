@@ -15,7 +15,7 @@ from nuqups.problem.glitches import mend, whole_pieces
 from nuqups.problem.task import Task
 from nuqups.runs.logs import timing
 from nuqups.runs.logs.arrays import from_arrays, read_npz
-from nuqups.runs.logs.headers import Layout
+from nuqups.runs.logs.headers import Layout, setpoint_of
 from nuqups.runs.logs.table import Table, lacks_cell, row_list
 from nuqups.runs.logs.text import Text
 
@@ -42,6 +42,15 @@ class Reading:
     in_seconds: bool  # whether the period's unit is known
     findings: list[str] = field(default_factory=list)  # glitches, and what contradicts the task
 
+    def setpoints(self, piece: Piece, default: Mapping[str, float]) -> np.ndarray:
+        """(T, S), from the log's own columns where it has them."""
+        values = np.tile(np.array([*default.values()], dtype=float), (len(piece.actions), 1))
+        rows = np.searchsorted(self.table.rows, piece.rows[:-1])
+        for index, name in enumerate(default):
+            if (column := self.table.columns.get(setpoint_of(name))) is not None:
+                values[:, index] = np.where(np.isnan(column[rows]), values[:, index], column[rows])
+        return values
+
 
 def open_log(log: Log) -> Opened:
     if not isinstance(log, str | PathLike):
@@ -57,7 +66,9 @@ def layout_of(task: Task) -> Layout:
     turning = [name for name, angle in zip(space.states, space.is_angle, strict=True) if angle]
     spins = [task.velocities[name] for name in turning if name in task.velocities]
     columns = parse_columns(task.columns, space.observations, space.actions)
-    return Layout(names, columns, task.time, [*turning, *spins], space.actions)
+    angular = [*turning, *spins, *map(setpoint_of, turning)]
+    optional = [*space.actions, *map(setpoint_of, task.setpoints)]
+    return Layout(names, columns, task.time, angular, optional, commanded=list(task.setpoints))
 
 
 def read_log(

@@ -11,7 +11,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nuqups.errors import InputError, require
-from nuqups.problem.columns import EPISODE, RADIANS, SECONDS, TIME, UNITS, Column, unit_key
+from nuqups.problem.columns import (
+    EPISODE,
+    RADIANS,
+    SECONDS,
+    SETPOINT,
+    TIME,
+    UNITS,
+    Column,
+    unit_key,
+)
 from nuqups.runs.logs.table import Clock, Table
 
 BRACKETED = re.compile(r"(.*?\S)\s*[\[({]([^\[\](){}]*[^\[\](){}\d][^\[\](){}]*)[\])}]")
@@ -24,6 +33,10 @@ LABEL = re.compile(r"(episode|trial|run|experiment|rollout)(id|idx|index|no|nr|n
 
 def _key(text: str) -> str:
     return re.sub(r"[\s_.#%\[\](){}-]", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def setpoint_of(state: str) -> str:
+    return f"{state} {SETPOINT}"
 
 
 def split_unit(header: str) -> tuple[str, str]:
@@ -79,6 +92,7 @@ class Layout:
     angular: Collection[str] = ()  # in radians, so a header's own unit converts them
     optional: Collection[str] = ()  # the last row may stop before these
     episodic: bool = True  # false for a table of trials, which has no time and no episodes
+    commanded: Sequence[str] = ()  # states whose set-points it may hold too
 
     def declared(self, role: str) -> Column:
         """The time's or the episode's column."""
@@ -118,6 +132,11 @@ class Layout:
                     f"{listed([header.cells[place] for place in found])}"
                 )
             places[name] = found[0]
+        for state in self.commanded:
+            if found := [p for p in self._setpoint(header, state) if p not in places.values()]:
+                # It is in its state's units.
+                own = replace(columns.get(state, Column()), header=None)
+                places[setpoint_of(state)], columns[setpoint_of(state)] = found[0], own
         taken = set(places.values())
         require(len(taken) == len(places), f"{where}: two of the task's names share one column")
         if not self.episodic:
@@ -126,6 +145,11 @@ class Layout:
         labels = [place for place in free if LABEL.fullmatch(header.names[place])]
         labels = header.find(self.declared(EPISODE).header or "")[:1] or labels
         return Match(places, columns, self._clock(header, free), labels)
+
+    def _setpoint(self, header: Header, state: str) -> list[int]:
+        lone = [self.declared(SETPOINT).header or "", SETPOINT] * (len(self.commanded) == 1)
+        names = [setpoint_of(state), f"{SETPOINT} {state}", *lone]
+        return [place for name in names if name for place in header.find(name)]
 
     def _clock(self, header: Header, free: list[int]) -> int | None:
         if self.time is False:

@@ -1,0 +1,107 @@
+"""Calling the user's controller on made-up readings. It is never given the real system."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nuqups.errors import InputError, require
+from nuqups.problem.arrays import stream
+from nuqups.problem.space import Space
+from nuqups.problem.task import Task
+
+PROBES, STEPS = 200, 20
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a controller saw, was told to hold, and did. Each is (T, ..., n)."""
+
+    observations: np.ndarray
+    setpoints: np.ndarray
+    actions: np.ndarray
+
+
+def probed(task: Task) -> Record:
+    """Short runs about the target, of every size from tiny to saturating."""
+    rng, space, commands = stream(0, 0, "probes"), task.space, task.commands
+    setpoints = rng.uniform(commands.low, commands.high, (PROBES, len(commands.names)))
+    if commands.names and len(_parameters(_fresh(task))) < 2:
+        raise InputError("with task.setpoints, task.controller must take (observation, setpoint)")
+    centres = np.tile(space.vector(task.target or {}, 0.0), (PROBES, 1))
+    centres[:, list(map(space.index, commands.names))] = setpoints
+    shape = (PROBES, len(space.states))
+    sizes = 10 ** rng.uniform(-3, 0, (PROBES, 1)) * _reach(task)
+    steps = 10 ** rng.uniform(-2.5, -1, shape) * rng.uniform(-1, 1, (STEPS, *shape))
+    observations = _observed(space, centres + sizes * (rng.uniform(-1, 1, shape) + steps.cumsum(0)))
+    runs = [_run(task, observations[:, k], setpoints[k]) for k in range(PROBES)]
+    require(
+        all(
+            np.array_equal(_run(task, observations[:, k], setpoints[k]), runs[k]) for k in range(9)
+        ),
+        "task.controller answers the same readings differently a second time: make it a class, "
+        "or give it a reset() that clears its memory",
+    )
+    return Record(observations, np.tile(setpoints, (STEPS, 1, 1)), np.stack(runs, 1))
+
+
+def _reach(task: Task) -> np.ndarray:
+    """How far each state may be from its target, by what little the task says."""
+    space, target = task.space, np.array(task.space.vector(task.target or {}, 0.0))
+    reach = np.zeros(len(target))
+    if task.start is not None:
+        reach = np.abs(task.start.mean - target) + 3 * np.array(task.start.sd)
+    for name, (low, high) in {**task.limits, **task.setpoints}.items():
+        reach[space.index(name)] = (high - low) / 2
+    return np.where(reach > 0, reach, 1.0).clip(max=np.where(space.is_angle, 0.5, np.inf))
+
+
+def _observed(space: Space, states: np.ndarray) -> np.ndarray:
+    """The inverse of `Space.state`, with 0 for what it ignores."""
+    columns = dict(zip(space.states, np.moveaxis(states, -1, 0), strict=True))
+    for angle, (sine, cosine) in space.sine_cosine.items():
+        columns |= {sine: np.sin(columns[angle]), cosine: np.cos(columns[angle])}
+    return np.stack([columns.get(name, 0 * states[..., 0]) for name in space.observations], -1)
+
+
+def _fresh(task: Task) -> Callable[..., Any]:
+    """A copy, so that the user's own object is left as it was."""
+    assert task.controller is not None
+    try:
+        own = task.controller
+        controller = own() if inspect.isclass(own) else copy.deepcopy(own)
+        getattr(getattr(controller, "__self__", controller), "reset", lambda: None)()
+    except Exception as error:
+        raise _failed("made, copied and reset", error) from error
+    require(callable(controller), "task.controller is a class whose objects cannot be called")
+    return controller
+
+
+def _parameters(controller: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(controller).parameters)
+
+
+def _run(task: Task, observations: np.ndarray, setpoint: np.ndarray) -> np.ndarray:
+    controller, space = _fresh(task), task.space
+    command = dict(zip(task.setpoints, setpoint.tolist(), strict=True))
+    named = "setpoint" in _parameters(controller)
+    keywords = {"setpoint": command} if named and command else {}
+    extra = [command] if command and not named else []
+    try:
+        answers = [controller(seen.copy(), *extra, **keywords) for seen in observations]
+        actions = np.array(answers, dtype=float).reshape(len(observations), -1)
+    except Exception as error:
+        form = f"(observation, setpoint={command})" if command else "(observation)"
+        raise _failed(
+            f"called as {form}, for an array of {list(space.observations)}", error
+        ) from error
+    valid = actions.shape[1] == len(space.actions) and not np.isnan(actions).any()
+    require(valid, f"task.controller must return a number for each of {list(space.actions)}")
+    return actions.clip(space.low, space.high)
+
+
+def _failed(what: str, error: Exception) -> InputError:
+    return InputError(f"task.controller is {what}, but it raised {type(error).__name__}: {error}")
