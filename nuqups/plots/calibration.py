@@ -5,6 +5,7 @@ import torch
 from matplotlib.figure import Figure
 
 from nuqups.models.base import Model
+from nuqups.models.diagnostics import step_errors
 from nuqups.models.transitions import Transitions
 from nuqups.plots.curves import Lines, by_episode, series
 from nuqups.problem.task import Task
@@ -26,11 +27,10 @@ def held_out_errors(journal: Journal, task: Task, model: Model | None = None) ->
             last = observations[cut:], actions[cut:]
         model = own_model(journal.config, task, model, "must be fitted to a part of the data")
         dynamics, unseen = model.fit(task, earlier), [last]
-    data = Transitions.of(task.space, unseen)
-    with torch.no_grad():
-        mean, variance = dynamics(data.states, data.actions)
-    variance = variance + 2 * dynamics.sensor_sd.square()  # both ends of a change are measured
-    return ((data.states + data.changes - mean) / (variance + 1e-300).sqrt()).numpy()
+    window = dynamics.window
+    full = window is not None and any(len(actions) > window.depth for _, actions in unseen)
+    errors, variance = step_errors(dynamics, Transitions.of(task.space, unseen, window, full))
+    return (errors / (variance + 1e-300).sqrt()).numpy()
 
 
 def calibration_figure(task: Task, errors: np.ndarray, lines: Lines) -> Figure:

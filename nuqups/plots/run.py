@@ -98,6 +98,9 @@ def _figures(
     goal = TargetSet(task.space, {**(task.target or {}), **(options["target"] or {})}, tolerance)
     with _unless_model_is_needed("success"):
         loop, parameters, data = learned_loop(journal, task, model)
+        if "window" in journal.policy() or not loop.window.plain:
+            print("nuqups: no success.png: the map needs a run without memory", file=sys.stderr)
+            return
         seen = data.states.numpy()
         found = map_slice(loop, parameters, goal, seen, options["axes"], options["at"])
         yield "success", success_figure(loop, goal, found)
