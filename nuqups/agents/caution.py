@@ -23,6 +23,7 @@ class Caution:
     worthwhile: float = 0.1  # Where no trial is that safe, how much less it must be to count.
     widening: float = 1.0  # How far past the data a trial goes, as a share of what they span.
     least_step: float = 0.25  # And at the least, as a share of the whole range.
+    setpoint_step: float = 0.5  # The share of that step which a set-point takes.
     loss: float = 0.1  # The share of the return that a stop may cost without lowering the risk.
     # Each stop's lookahead, as a share of the steps, and its share of the way to a limit.
     stops: tuple[tuple[float, float], ...] = ((0.05, 0.85), (0.1, 0.7))
@@ -62,7 +63,7 @@ class Planner:
 
     def _candidates(self, controllers: Sequence[Controller]) -> Iterator[Trial]:
         distinct = {controller.parameters.tobytes(): controller for controller in controllers}
-        for widening in (1.0, 0.0) if self.task.setpoints else (1.0,):
+        for widening in (CAUTION.setpoint_step, 0.0) if self.task.setpoints else (0.0,):
             setpoint = self._setpoint(widening)
             for controller in distinct.values():
                 controller, excitation = controller.with_setpoint(setpoint), None

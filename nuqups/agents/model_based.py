@@ -100,7 +100,7 @@ class ModelBasedAgent(Agent):
             imitate_controller(task, self.rest) if task.controller else self._resting()
         )
         self.planned: Trial | None = None  # the next trial, once there is a model
-        self.inherited = task.controller is not None  # the recommendation is the user's own
+        self.inherited = bool(task.controller)  # the recommendation is the user's own
         self.proven = self.inherited  # the recommendation has worked on the real system
         self.new_logs: list[Episode] = []  # since it last learned
         self.track_record = TrackRecord()
@@ -259,9 +259,10 @@ class ModelBasedAgent(Agent):
 
     def _logged_controller(self, judge: Judge, found: Controller) -> Controller | None:
         """The controller behind the new logs, if it is linear and has done the task in them."""
-        free = self.task.memory != 0 and not self.task.space.discrete
-        controller = free and self.new_logs and imitate_logs(self.task, self.rest, self.new_logs)
-        if not controller:
+        task = self.task
+        if not self.new_logs or task.controller is False or task.memory == 0 or task.space.discrete:
+            return None
+        if (controller := imitate_logs(task, self.rest, self.new_logs)) is None:
             return None
         log = self.new_logs[-1]
         assert log.observations is not None and log.actions is not None

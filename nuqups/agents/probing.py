@@ -69,7 +69,7 @@ def _observed(space: Space, states: np.ndarray) -> np.ndarray:
 
 def _fresh(task: Task) -> Callable[..., Any]:
     """A copy, so that the user's own object is left as it was."""
-    assert task.controller is not None
+    assert task.controller
     try:
         own = task.controller
         controller = own() if inspect.isclass(own) else copy.deepcopy(own)

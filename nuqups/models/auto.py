@@ -74,7 +74,8 @@ class _Contest:
             if self.error(alone[mechanism]) < GOOD:
                 return mechanism, True
         linear = {linear_structure(task, self.episodes)}
-        rivals = [] if task.needs_memory else [GPModel().fit(task, known)]
+        # Set-points call for a model that holds beyond its data, where a plain GP knows nothing.
+        rivals = [] if task.needs_memory or task.setpoints else [GPModel().fit(task, known)]
         if rivals:
             linear.add(Structure(LinearMean.kind, Window(task.space)))
         alone |= {structure: structure.alone(task, known) for structure in linear}

@@ -139,7 +139,9 @@ class TaskSettings(Section):
         "module:function, or a kind (quadratic, tip, reach, formula) with its settings",
         "{kind: quadratic, weights: {x: 1}, action_weight: 0.01}",
     )
-    controller: Name | Callable[..., Any] | None = setting("module:function", "plant:my_pid")
+    controller: Name | Callable[..., Any] | Literal[False] | None = setting(
+        "module:function, or false", "plant:my_pid"
+    )
     alive_bonus: Number | None = setting("a finite number", "1")
     normalize: bool | None = setting("true or false", "false")
 

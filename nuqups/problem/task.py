@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ LIMIT_SOFTNESS = (
 )
 
 Ranges = Mapping[str, Sequence[float]]  # [low, high] by state
+Working = Callable[..., Any] | Literal[False] | None
 
 
 class Incomplete(InputError):
@@ -55,7 +56,7 @@ class Task:
     delay: int | None = None  # steps before an action takes effect; by default found
     setpoints: Ranges = field(default_factory=dict)  # what may be commanded at run time
     max_change: Mapping[str, float] = field(default_factory=dict)  # action: the most in a step
-    controller: Callable[..., Any] | None = None  # the user's own, which works
+    controller: Working = None  # the user's own; if false, none is sought in logs either
     rest: Mapping[str, float] = field(default_factory=dict)  # the action that leaves it at ease
     dt: float | None = None  # seconds between decisions
     time: str | bool | None = None  # the header of a log's time column; false for none
@@ -184,6 +185,11 @@ def make_task(**settings: Any) -> Task:
     if "start" in values:
         values["start"] = _make_start(space, values["start"])
     if values.get("setpoints"):
+        given = values["setpoints"].keys() <= values.get("target", {}).keys()
+        require(
+            given or isinstance(settings.get("reward"), Mapping | None),
+            "with task.setpoints, task.target must say where the function task.reward aims",
+        )
         values["target"] = _middles(values["setpoints"]) | values.get("target", {})
         _check_setpoints(space, values["setpoints"], values["target"], values.get("limits", {}))
     values["controller"] = _make_controller(settings.get("controller"))
@@ -234,7 +240,7 @@ def _check_setpoints(
         )
 
 
-def _make_controller(controller: Any) -> Callable[..., Any] | None:
+def _make_controller(controller: Any) -> Working:
     if isinstance(controller, str):
         controller = imported("task.controller", controller)
         require(callable(controller), f"task.controller must be a function, not {controller!r:.80}")

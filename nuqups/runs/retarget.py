@@ -10,7 +10,7 @@ import torch
 
 from nuqups.errors import require, require_choice
 from nuqups.problem.tuning import is_tuning
-from nuqups.runs.build import build_learner, build_task, one_pool, process_settings
+from nuqups.runs.build import build_learner, build_task, one_pool, process_settings, stored_task
 from nuqups.runs.folder import require_vacant
 from nuqups.runs.found import at_own_rate
 from nuqups.runs.journal import Batch, Journal, Origin
@@ -20,7 +20,7 @@ from nuqups.runs.scoring import digest, task_rewards
 from nuqups.runs.settings import GROUPS, Settings
 
 GOALS = ("target", "widths", "reward", "tolerance")
-TASK_KEYS = (*GOALS, "start", "limits", "horizon", "lookahead")
+TASK_KEYS = (*GOALS, "start", "limits", "horizon", "lookahead", "setpoints", "max_change")
 PARTS, VALUES = ("agent", "rule", "model"), ("seed", "device", "threads")
 RIVALS = {"task.reward": "widths", "task.widths": "reward"}
 
@@ -38,6 +38,7 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
     if old.learned and (rest := old.policy().get("rest")):
         # Here every episode is a log, and their mean action would take the old rest's place.
         settings["task"]["rest"] = dict(zip(settings["task"]["actions"], rest, strict=True))
+    settings["task"]["controller"] = False  # whatever made the episodes served the old goal
     with process_settings(settings):
         task, agent = build_learner(settings, new=True)
         require(
@@ -45,8 +46,10 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
         )
         require(task.reward is not None, f"{source} has found no reward yet: give task.reward")
         batch, origins = [], old.origins()
+        same_commands = list(task.setpoints) == list(old.config["task"].get("setpoints") or ())
         for number, episode in enumerate(old.episodes(), 1):
             if episode.observations is not None and episode.actions is not None:
+                episode = episode if same_commands else replace(episode, setpoints=None)
                 rewards = task_rewards(
                     task, episode.observations[1:], episode.actions, episode.setpoints
                 )
@@ -57,7 +60,7 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
                 batch.append((replace(paid, success=None), origin))
         require(batch, f"{source} has no episodes to learn from")
         if not _is_new_function(old.config["task"].get("reward"), goal.get("task.reward")):
-            _require_read(settings["task"], old.config["task"].get("target") or {}, batch)
+            _require_read(settings["task"], stored_task(old.config["task"]).target or {}, batch)
         settings["episodes"] = len(batch)
         journal = Journal.create(folder, storable(settings), batch)
         with one_pool(settings):
@@ -82,14 +85,16 @@ def _is_new_function(stored: Any, reward: Any) -> bool:
 
 def _require_read(section: Mapping[str, Any], before: Mapping[str, float], batch: Batch) -> None:
     """Each value of the target that moved must move the reward, or the old goal would stay."""
-    task, target = build_task(section), section.get("target") or {}
+    task = build_task(section)
+    target = task.target or {}
     observations = torch.tensor(np.concatenate([episode.observations for episode, _ in batch]))
     states = task.space.state(observations)
     actions = states.new_zeros(len(states), len(task.space.actions))
     costs = task.objective()[1].cost(states, actions)
     for name, value in target.items():
         if value != before.get(name, 0.0):
-            unmoved = build_task({**section, "target": {**target, name: before.get(name, 0.0)}})
+            old = {"target": {**target, name: before.get(name, 0.0)}, "setpoints": None}
+            unmoved = build_task({**section, **old})
             require(
                 not torch.equal(unmoved.objective()[1].cost(states, actions), costs),
                 f"the task's reward does not read target.{name}, so the goal would stay as it is: "
