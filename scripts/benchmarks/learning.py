@@ -1,12 +1,15 @@
 """How many episodes a task takes: train on each seed, then test the policy after each episode.
 
-python scripts/benchmarks/learning.py mountain_car --seeds 10 --episodes 5 --tests 2000 --goal 12.7
-python scripts/benchmarks/learning.py cart_pole --seeds 20 --episodes 4 agent=particles
+python -m scripts.benchmarks.learning reacher --seeds 5 --episodes 3 --goal -5
+python -m scripts.benchmarks.learning cart_pole --seeds 20 --episodes 4 agent=particles
 
 A swing-up rig is tested on runs of three horizons, and only until its policy has failed too often.
+The servo and the oven take the set-point test, and reach a goal only with a small steady error.
 """
 
 import argparse
+import itertools
+import math
 import statistics
 import tempfile
 from pathlib import Path
@@ -17,6 +20,7 @@ import yaml
 
 import nuqups
 from nuqups_envs.swing_up import SwingUp
+from scripts.benchmarks.pid import PLANTS, setpoint_test
 
 FIRST_SEED = 1000  # lower seeds are for tuning
 SOLVED = 0.9  # of the test episodes
@@ -49,12 +53,59 @@ def score_policy(run_dir: Path, episode: int, tests: int) -> dict[str, float]:
     task = settings["task"]
     if task["env"].startswith("nuqups/"):
         env = gymnasium.make(task["env"], **task.get("env_options") or {})
+        for plant in (plant for plant in PLANTS.values() if plant.env == task["env"]):
+            policy, options = nuqups.load_policy(run_dir, episode), task.get("env_options") or {}
+            total, error = setpoint_test(policy, plant, settings["seed"], **options)
+            steady = error <= 0.1 * task["widths"][plant.name]
+            return {"eval_return": total, "eval_success": steady, "steady": steady}
         if isinstance(env.unwrapped, SwingUp):
             policy = nuqups.load_policy(run_dir, episode)
             return swing_up_test(
                 env, policy, tests, settings["seed"], task.get("action_repeat") or 1
             )
     return nuqups.evaluate(run_dir, episode=episode, eval_episodes=tests)
+
+
+def follow_seed(
+    options: argparse.Namespace, overrides: list[str], seed: int, folder: Path
+) -> list[dict[str, Any]]:
+    """Each tested episode's metrics and test results."""
+    lines: list[dict[str, Any]] = []
+    for episode in options.after or range(1, options.episodes + 1):
+        if lines:
+            run = nuqups.resume(folder, episodes=episode, quiet=True)
+        else:
+            settings = {"task": options.task, "seed": seed, "episodes": episode, "eval_episodes": 0}
+            run = nuqups.train(*overrides, **settings, run_dir=folder, quiet=True)
+        line = run.metrics[-1] | score_policy(folder, episode, options.tests)
+        if options.goal is None:
+            line["reached"] = line.get("eval_success", 0) >= SOLVED
+        else:
+            line["reached"] = line["eval_return"] >= options.goal and line.get("steady", True)
+        lines.append(line)
+        if options.until_reached and line["reached"]:
+            break
+    return lines
+
+
+def summarise(runs: list[list[dict[str, Any]]]) -> None:
+    for rank, line in enumerate(max(runs, key=len)):
+        lines = [run[min(rank, len(run) - 1)] for run in runs]
+        reached = sum(each["reached"] for each in lines)
+        median = statistics.median(each["eval_return"] for each in lines)
+        print(
+            f"after {line['episode']}: {reached} of {len(runs)} seeds, median return {median:.1f}"
+        )
+    steps = [itertools.pairwise(line["reached"] for line in run) for run in runs]
+    print(f"{sum((True, False) in pairs for pairs in steps)} runs lost the goal again")
+    lines = [line for run in runs for line in run if line.get("predicted_return_low") is not None]
+    inside = sum(
+        line["predicted_return_low"] <= line["eval_return"] <= line["predicted_return_high"]
+        for line in lines
+    )
+    print(f"{inside} of {len(lines)} test returns are inside the predicted interval")
+    cost = statistics.median(run[-1]["cpu_seconds"] / run[-1]["episode"] for run in runs)
+    print(f"median {cost:.1f} CPU s an episode, without start-up")
 
 
 def main() -> None:
@@ -66,37 +117,25 @@ def main() -> None:
     parser.add_argument("--tests", type=int, default=100, help="test episodes for each policy")
     parser.add_argument("--after", type=int, nargs="+", help="the episodes to test after")
     parser.add_argument("--goal", type=float, help="a return to reach, in place of success")
+    parser.add_argument("--until-reached", action="store_true", help="stop each run at its goal")
     parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     options, overrides = parser.parse_known_args()
-    after = options.after or range(1, options.episodes + 1)
 
-    results, costs = [], []
+    runs = []
     with tempfile.TemporaryDirectory() as scratch:
         for seed in range(options.first_seed, options.first_seed + options.seeds):
-            run = nuqups.train(
-                *overrides,
-                task=options.task,
-                seed=seed,
-                episodes=options.episodes,
-                eval_episodes=0,
-                run_dir=Path(options.keep or scratch) / f"{options.task}-{seed}",
-                quiet=True,
-            )
-            tests = [score_policy(run.run_dir, n, options.tests) for n in after]
-            results.append(tests)
-            costs.append(run.metrics[-1]["cpu_seconds"])
-            cells = [f"{t['eval_return']:.1f} ({t.get('eval_success', 0):.0%})" for t in tests]
-            print(f"seed {seed}: {', '.join(cells)}; {costs[-1]:.1f} CPU s", flush=True)
-
-    for episode, tests in zip(after, zip(*results, strict=True), strict=True):
-        returns = [test["eval_return"] for test in tests]
-        if options.goal is None:
-            reached = sum(test.get("eval_success", 0) >= SOLVED for test in tests)
-        else:
-            reached = sum(value >= options.goal for value in returns)
-        median = statistics.median(returns)
-        print(f"after {episode}: {reached} of {len(tests)} seeds, median return {median:.1f}")
-    print(f"median {statistics.median(costs):.1f} CPU s a run, without start-up")
+            folder = Path(options.keep or scratch) / f"{Path(options.task).stem}-{seed}"
+            runs.append(lines := follow_seed(options, overrides, seed, folder))
+            cells = [
+                f"{line['eval_return']:.1f} ({line.get('eval_success', 0):.0%}; predicted "
+                f"{line.get('predicted_return_low', math.nan):.1f} to "
+                f"{line.get('predicted_return_high', math.nan):.1f})"
+                + (" after a limit" if line.get("limit") else "")
+                for line in lines
+            ]
+            cost = lines[-1]["cpu_seconds"]
+            print(f"seed {seed}: {', '.join(cells)}; {cost:.1f} CPU s", flush=True)
+    summarise(runs)
 
 
 if __name__ == "__main__":
