@@ -105,4 +105,7 @@ class _Contest:
 
     def _handicap(self, structure: Structure) -> float:
         memory = 1.0 if structure.window.plain or self.task.needs_memory else MEMORY
-        return memory * (LINEAR if structure.kind == LinearMean.kind else MECHANICS)
+        if structure.kind == LinearMean.kind:
+            return memory * LINEAR
+        # For angles the basis is exact. For lengths it is a polynomial, and no better far away.
+        return memory * (MECHANICS if any(self.task.space.is_angle) else 1.0)

@@ -97,7 +97,7 @@ def fit_linear(data: Transitions, window: Window, delay: int) -> tuple[LinearMea
     identity = eye(len(shift), raw)
     for _ in range(REWEIGHTINGS + 1):
         used, weighted = noise, inputs.T / noise.T.unsqueeze(1)
-        factor = torch.linalg.cholesky(weighted @ inputs + identity)
+        factor = torch.linalg.cholesky(weighted @ inputs * (1 + 1e-12 * identity) + identity)
         roots = torch.linalg.solve_triangular(factor, identity, upper=False).mT
         weights = (roots @ (roots.mT @ (weighted @ targets.T.unsqueeze(-1)))).squeeze(-1).T
         power = (targets - inputs @ weights).square()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from nuqups.problem.space import Space, embed
 from nuqups.problem.window import Window
 
 MAX_CENTRES = 300  # up to here the GP is exact; beyond, it has this many inducing points
+STILL, PAUSE = 0.005, 10  # of the largest change; the steps around a motion that still count
 MAX_RUN = 150  # consecutive rows that are treated together
 
 
@@ -66,14 +67,27 @@ class Transitions:
         return farthest_points(points / extent, MAX_CENTRES)[0].unique()
 
     def sampled_runs(self, space: Space, most: int) -> "Transitions":
-        """About `most` rows, in the runs that hold the most representative ones."""
-        if len(self) <= most:
-            return self
-        lengths = torch.tensor(self.runs, device=self.states.device)
+        """About `most` rows, in the runs that hold the most representative ones.
+
+        Long rests are left out: without noise they would make all motion look like outliers.
+        """
+        size = self.changes.abs().amax(0)
+        lively = (self.changes.abs() >= STILL * size)[:, size > 0].any(-1).to(size)
+        near = torch.nn.functional.max_pool1d(lively[None], 2 * PAUSE + 1, 1, PAUSE)[0] > 0
+        data = self._kept(near) if near.any() else self
+        if len(data) <= most:
+            return data
+        lengths = torch.tensor(data.runs, device=size.device)
         owners = torch.repeat_interleave(lengths)
-        counts = owners[self.representative(space)].bincount(minlength=len(lengths))
+        counts = owners[data.representative(space)].bincount(minlength=len(lengths))
         order = (counts / lengths).argsort(descending=True, stable=True)
         kept = torch.zeros_like(lengths, dtype=torch.bool)
         kept[order] = lengths[order].cumsum(0) <= max(most, MAX_RUN)
-        rows = (values[kept[owners]] for values in (self.states, self.actions, self.changes))
-        return Transitions(*rows, tuple(lengths[kept].tolist()))  # type: ignore[arg-type, call-arg]
+        return data._kept(kept[owners])
+
+    def _kept(self, rows: Tensor) -> "Transitions":
+        """The rows where a mask is true. A run ends wherever one is left out."""
+        owners = torch.repeat_interleave(torch.tensor(self.runs, device=rows.device))
+        pieces = (owners + (~rows).cumsum(0))[rows]
+        lengths = pieces.unique_consecutive(return_counts=True)[1]
+        return replace(self.select(rows), lengths=tuple(lengths.tolist()))

@@ -113,7 +113,7 @@ class _Round:
             self.goal = find_equilibrium(loop, seen, self.scale, rng)
             self.scale = state_scale(loop, seen, self.goal.state)
         self.wide = is_wide(loop, seen) or bool(fixed)
-        self.tracking = False  # the candidates follow plans exactly
+        self.tracking = False  # the candidates are exact LQR laws, along plans or at the target
         self.ideal = math.inf  # the score of a policy that loses nothing of the best plan
 
     def improve(self, previous: Tensor, propagator: Propagator) -> tuple[Tensor, Tensor]:
@@ -140,16 +140,17 @@ class _Round:
                 balancing_guesses(loop, goal, self.scale, 32, rng),
             ]
         )
+        held = loop.reward(goal.state, drive_action(loop, goal.drive))
+        start = self.seen.new_tensor(loop.start.mean)
+        cost = PlanCost.varied(loop, self.scale, goal.state, search.plans, rng)
+        if (not self.wide and cost.distance(start) < 0.1) or self._loses_little(holding, goal):
+            self.ideal = (1 + AFTERWARDS) * loop.task.steps * held.item()
+            self.tracking = loop.policy.keeps_plans
+            return holding
         iterations = search.scaled(search.iterations)
         if self.wide:
             planned = planned_guesses(loop, self.seen, goal.state, search.starts, iterations, rng)
             return torch.cat([holding, planned])
-        start = self.seen.new_tensor(loop.start.mean)
-        cost = PlanCost.varied(loop, self.scale, goal.state, search.plans, rng)
-        held = loop.reward(goal.state, drive_action(loop, goal.drive))
-        if cost.distance(start) < 0.1:
-            self.ideal = (1 + AFTERWARDS) * loop.task.steps * held.item()
-            return holding
         cost, plans = sampled_plans(cost, start, search.samples, search.scaled(search.rounds), rng)
         for pull in (10.0, 300.0, 3000.0):
             plans = optimise(replace(cost, pull=pull + 0 * cost.pull), plans, iterations)
@@ -162,6 +163,15 @@ class _Round:
         self.tracking = loop.policy.keeps_plans and bool(arrived.any())
         found = routes(loop, plans, cost.ends, goal, holders, self.scale)
         return torch.cat([holding, *(loop.policy.track(route, rng) for route in found)])
+
+    def _loses_little(self, policies: Tensor, goal: Equilibrium) -> bool:
+        """Whether one of them earns nearly what the target does: then there is nothing to plan."""
+        loop, action = self.loop, drive_action(self.loop, goal.drive)
+        held = loop.reward(goal.state, action)
+        rewards = loop.reward(self.seen, action.expand(len(self.seen), -1))
+        earned = score(self._optimistic(), policies).max() / loop.task.steps
+        worst = rewards.min().clamp_max(0) if loop.task.limits else rewards.min()
+        return bool(held - earned <= self.search.promise * (held - worst))
 
     def _evolved(self, previous: Tensor) -> Tensor:
         """A linear law cannot follow a plan. One that both swings up and holds is a needle."""
@@ -184,7 +194,7 @@ class _Round:
         if best >= self.ideal - search.enough * abs(self.ideal):
             return finalists[0]
         start = finalists[0]
-        if not self.tracking:  # a tracked plan's gains are the best already, for their weights
+        if not self.tracking:  # LQR gains are the best already, for their weights
             steps = search.scaled(search.robust_steps)
             climbed = climb_noisy(Robust(loop, 32, rng), finalists[:3], size, steps, rate=0.03)
             start = self._ranked(torch.cat([climbed, finalists[:1]]))[0][0]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,7 @@ class Tuning:
     decay: tuple[float, float] = 0.07, 0.3  # A prior sd's factor for each order of its function.
     price: tuple[float, float] = 1.2, 5.0  # A term must explain this many times what chance would.
     widening: float = 2.5  # Of the posterior, which pruning leaves too narrow far from the data.
+    rank: int = 20  # The most axes of the posterior that predictions keep.
     dead: float = 1e-3  # A term is dropped once its prior sd is this share of its first one.
     outlier: float = 3.0  # Errors beyond this many times the usual one count less and less.
     friction_width: float = 0.05  # Dry friction's first width, as a share of the usual speed.
@@ -34,7 +36,7 @@ class Tuning:
 
 
 TUNING = Tuning()
-EXACT = 1e-5  # of a usual speed: no prediction is taken to be better
+EXACT = 1e-4  # of a usual speed: no prediction is taken to be better
 
 
 def fit_mechanism(
@@ -162,7 +164,7 @@ class _Fit:
         slopes = transform(trust.unsqueeze(-1) * self._jacobian(system, stages)) * self.sd
         design = (slopes / noise.unsqueeze(-1)).flatten(0, 1)
         precision = design.T @ design
-        precision.diagonal().add_(1)
+        precision.diagonal().mul_(1 + 1e-11).add_(1)
         factor = torch.linalg.cholesky(precision)
         root = torch.linalg.solve_triangular(factor, eye(len(factor), factor), upper=False)
         # What the weights leave open counts as noise too, or few data would seem exact.
@@ -228,7 +230,21 @@ class _Fit:
         root = self.values.new_zeros(*system.forces.shape, self.root.shape[1])
         entries = TUNING.widening * self.coefficient.unsqueeze(-1) * self.root[self.term]
         root.index_put_((self.row, self.factor, self.function), entries, accumulate=True)
-        return Mechanism(self.coordinates, system, root.flatten(1, 2).mT.contiguous())
+        return self._leading(Mechanism(self.coordinates, system, root.flatten(1, 2).mT))
+
+    def _leading(self, whole: Mechanism) -> Mechanism:
+        """With only the posterior's axes that matter most, on states mixed from the seen ones."""
+        rng, data = np.random.default_rng(0), self.data
+        both = torch.cat([data.states, data.actions], -1)
+        rows = torch.as_tensor(
+            rng.integers(len(data), size=(200, both.shape[1])), device=both.device
+        )
+        probes = both.gather(0, rows).split([data.states.shape[1], data.actions.shape[1]], -1)
+        moves = whole.flat_deviations(*probes)[1].mT.flatten(0, 1).nan_to_num(0.0)
+        moves = torch.nn.functional.normalize(moves, dim=-1, eps=1e-100)
+        axes = torch.linalg.eigh(moves.T @ moves).eigenvectors[:, -TUNING.rank :]
+        root = whole.root if whole.rank <= TUNING.rank else axes.T @ whole.root
+        return replace(whole, root=root.contiguous())
 
 
 def _positive(mass: Tensor) -> bool:

@@ -22,7 +22,7 @@ from nuqups.propagation.base import Distribution, Objective
 from nuqups.propagation.quadrature.thinning import allot, land
 
 FINEST = 2.0**-10  # spacing, in standard deviations of the whole distribution
-MIN_REPLICATES, MAX_REPLICATES = 3, 32  # independent thinnings behind a reported return
+MIN_REPLICATES, MAX_REPLICATES = 3, 12  # independent thinnings behind a reported return
 TOLERANCE = 0.003  # for that return's relative standard error
 
 
