@@ -39,6 +39,7 @@ from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 from nuqups.problem.windowed import rate_limited
 from nuqups.propagation.base import Propagator
+from nuqups.propagation.failure import failure_chance
 from nuqups.propagation.particles import Particles
 from nuqups.search.improve import Search
 from nuqups.search.regulation import regulating_window
@@ -205,6 +206,10 @@ class ModelBasedAgent(Agent):
         }
         if not math.isfinite(metrics["predicted_return"]):
             raise FloatingPointError("the predicted return is not finite")
+        if task.limits:
+            metrics["failure_chance"] = failure_chance(
+                loop.with_controller(best), parameters, seed=self.seed
+            )
         low, high = self.track_record.interval(judge.returns(best), task, proven)
         # Where the model knows nothing better than to rest, a trial of that would teach nothing.
         idle = np.array_equal(hopeful.parameters, loop.policy.resting(self.rest))

@@ -17,6 +17,7 @@ SHOWN = {
     "model": "model: {}",
     "predicted_return": "next predicted {:.4g}",
     "predicted_return_low": "a return between {:.4g} and {predicted_return_high:.4g}",
+    "failure_chance": "chance of a limit {:.1g}",
     "eval_return": "test return {:.4g}",
     "eval_success": "success {:.0%}",
     "eval_failures": "{} tests FAILED",

@@ -17,6 +17,7 @@ CASES = {
     "two states": ("task=mountain_car", "task.horizon=10", "rule.nodes=2500"),
     "four states": ("task=cart_pole", "task.horizon=10", "rule.nodes=100"),
     "wide start": ("task=cart_pole_anywhere", "task.horizon=10", "model=mechanics"),
+    "moving cells": ("task=double_pendulum", "task.horizon=10", "rule=stroud", "rule.cells=4"),
     "particles": ("task=double_pendulum", "task.horizon=10", "agent=particles"),
 }
 

@@ -40,7 +40,7 @@ REDUCED = {
         "study.reference=1024",
         "study.policies=1",
     ),
-    "figure5": ("agent.effort=0.05", "+task.lookahead=5"),
+    "figure5": ("search.effort=0.05", "+task.lookahead=5"),
     "figure6": ("+task.lookahead=5",),
 }
 

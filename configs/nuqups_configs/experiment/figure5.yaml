@@ -3,6 +3,8 @@
 defaults:
   - override /policy: linear
   - override /model: gp
+  - override /rule: stroud
+  - override /search: paper
 
 episodes: 6
 eval_episodes: 100

@@ -4,6 +4,7 @@ defaults:
   - override /task: mountain_car
   - override /policy: linear
   - override /model: gp
+  - override /search: paper
 
 episodes: 6
 eval_episodes: 200

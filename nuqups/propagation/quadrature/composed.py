@@ -15,15 +15,21 @@ from nuqups.errors import InputError, require, require_choice, require_count
 from nuqups.policies.families import Policy
 from nuqups.problem.arrays import sobol
 from nuqups.problem.task import Task
-from nuqups.propagation.base import Propagator
+from nuqups.propagation.base import Objective, Propagator
 from nuqups.propagation.memory import require_memory
+from nuqups.propagation.particles import bytes_for_gradient
 from nuqups.propagation.quadrature.cell_rules import CellRule, gauss_legendre, stroud_cn_3_1
 from nuqups.propagation.quadrature.density import MAX_WIDTH, DensityColumns
 from nuqups.propagation.quadrature.fixed import bytes_per_node
+from nuqups.propagation.quadrature.moving_cells import MovingCells
 from nuqups.propagation.quadrature.partition import ROUNDS, Partition, Visits, refine, visit
 from nuqups.propagation.quadrature.transition import MAX_NODES
 
 NODES = 10_000
+MAX_FIXED_DIMENSIONS, MOVING_NODES = (
+    2,
+    256,
+)  # above, the cells move, with so many nodes at each step
 NODES_PER_START, CELLS_PER_ROLLOUT = 16, 16
 
 
@@ -50,7 +56,8 @@ class Composed(Propagator):
             isinstance(rule, CellRule) and rule.nodes.shape[1] == size,
             f"the cell rule must give a CellRule with {size} dimensions",
         )
-        return rule, self.cells or math.ceil(NODES / len(rule.weights))
+        nodes = MOVING_NODES if _moves(task, rule) else NODES
+        return rule, self.cells or math.ceil(nodes / len(rule.weights))
 
     def noise(self, episodes: int) -> float:
         return self.perturbation * self.shrink ** (episodes - 1)
@@ -61,9 +68,12 @@ class Composed(Propagator):
         visits = visit(loop, around, self.noise(loop.episodes), each, seed)
         return refine(visits, len(rule.weights), cells), visits
 
-    def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> DensityColumns:
+    def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:
+        rule, cells = self.sized(loop.task)
+        if _moves(loop.task, rule):
+            return MovingCells(loop, around, rule, cells, seed)
         partition, visits = self.partition(loop, around, seed)
-        composed = partition.compose(self.sized(loop.task)[0])
+        composed = partition.compose(rule)
         count = 2 ** max(8, round(math.log2(len(composed[0]) / NODES_PER_START)))
         starts = loop.start.quantile(sobol(count, loop.size, seed, loop.device))
         return DensityColumns(loop, around, partition, composed, starts, visits, seed)
@@ -72,8 +82,15 @@ class Composed(Propagator):
         rule, cells = self.sized(task)
         nodes = cells * len(rule.weights)
         each = bytes_per_node(task, policy, MAX_WIDTH, device)
+        if _moves(task, rule):
+            each = task.steps * (len(task.space.states) + 1) * bytes_for_gradient(task, policy)
         require_memory(f"rule.cells={cells}, with {nodes} nodes,", nodes * each, device)
         require(nodes <= MAX_NODES, f"rule.cells={cells} gives more than {MAX_NODES} nodes")
+
+
+def _moves(task: Task, rule: CellRule) -> bool:
+    """A rule below degree 2 cannot carry a cell's covariance."""
+    return len(task.space.states) > MAX_FIXED_DIMENSIONS and rule.degree >= 2
 
 
 def gauss(order: int | None = None, **settings: Any) -> Composed:
