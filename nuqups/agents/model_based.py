@@ -21,7 +21,7 @@ from nuqups.agents.tables import Found, improve_with_table, with_way_back
 from nuqups.agents.track_record import TrackRecord
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
-from nuqups.models.auto import AutoModel
+from nuqups.models.auto import AutoModel, warn_of_missing_memory
 from nuqups.models.base import Dynamics, Model, Trajectory
 from nuqups.models.diagnostics import prediction_errors
 from nuqups.models.transitions import Transitions
@@ -86,6 +86,7 @@ class ModelBasedAgent(Agent):
                 f"{part} sees the present state alone, so it cannot go with task.positions, "
                 "memory, delay, setpoints, max_change or controller",
             )
+        if not (policy.fits_a_window and propagator.takes_memory):
             self.task = replace(task, memory=0, delay=0)
         require(
             not task.setpoints or policy.kind in ("linear", "local_linear"),
@@ -186,6 +187,7 @@ class ModelBasedAgent(Agent):
     def _learn(self, rng: np.random.Generator) -> Metrics:
         task, episodes = self.evidence()
         dynamics = self.model.fit(task, episodes)  # line 8
+        warn_of_missing_memory(task, self.model, dynamics, episodes)
         loop = self._loop(task, dynamics)
         seen = seen_states(loop, episodes)
         found, hopeful = (self._controller(loop, *one) for one in self._found(loop, seen, rng))

@@ -1,8 +1,9 @@
 """`model=auto`: the kind of model, and the memory, that forecast held-out steps best."""
 
+import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from nuqups.models.structures import (
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
+log = logging.getLogger(__name__)
 LEAST_STEPS = 20  # with fewer, none can be spared for a test
 GOOD = 0.04  # a mechanism with a relative forecast error this small needs no rival
 POOR = 0.8  # an error that is hardly better than taking the state as still
@@ -56,6 +58,35 @@ class AutoModel(Model):
 
     def load(self, task: Task, state: dict[str, Any], device: torch.device) -> LearnedDynamics:
         return load_dynamics(task, state, device)
+
+
+def warn_of_missing_memory(
+    task: Task, model: Model, dynamics: Dynamics, episodes: Sequence[Trajectory]
+) -> None:
+    """Without the memory that a lag needs, a model can take even an action's sign wrongly."""
+    looked = isinstance(model, AutoModel) and task.memory != 0
+    if looked or (dynamics.window and not dynamics.window.plain):
+        return
+    if sum(len(actions) for _, actions in episodes) < 2 * LEAST_STEPS:
+        return
+    error = forecast_error(task.space, dynamics, episodes, 0.8)
+    if error < GOOD:
+        return
+    task = replace(task, memory=None, delay=None)
+    structure = linear_structure(task, episodes)
+    if structure.window.plain:
+        return
+    with_memory, without = (
+        forecast_error(task.space, linear.alone(task, episodes), episodes, 0.8)
+        for linear in (structure, Structure(LinearMean.kind, Window(task.space)))
+    )
+    # A GP half learns these steps by heart, so the memory need not quite match it.
+    if with_memory < min(CLEAR * without, 2 * error):
+        log.warning(
+            "Do not trust this policy: the data show a lag (%s), and its model has no memory. "
+            "The default agent, rule, model and policy find one.",
+            structure,
+        )
 
 
 class _Contest:

@@ -62,6 +62,11 @@ class Policy:
         require_count("policy.units", getattr(self, "units", 1))
         require(self.space.bounded or self.squash == "clip", "unlimited actions need squash=clip")
 
+    @property
+    def fits_a_window(self) -> bool:
+        """Whether it can run beside a model with memory, if only by ignoring the past."""
+        return self.takes_memory
+
     @cached_property
     def embedded(self) -> tuple[bool, ...]:
         """Which states enter as sine and cosine."""

@@ -37,6 +37,7 @@ class TorchPolicy(Policy):
     steps: Steps = field(default_factory=list, repr=False)  # from the state and each parameter
     tensors: dict[str, list[int]] = field(default_factory=dict)  # the parameters' shapes, by name
     initial: list[float] = field(default_factory=list, repr=False)  # the weights as given
+    reads: int | None = None  # of a window of the past, the module sees this many: the present
     kind = "torch"
     takes_memory = False
 
@@ -74,7 +75,13 @@ class TorchPolicy(Policy):
             ) from error
         shapes = {name: list(parameter.shape) for name, parameter in free.items()}
         initial = torch.cat([weight.flatten() for weight in weights]).tolist()
-        return cls(space, steps=program.steps, tensors=shapes, initial=initial, **options)
+        traced = {"steps": program.steps, "reads": len(space.states)}
+        return cls(space, tensors=shapes, initial=initial, **traced, **options)
+
+    @property
+    def fits_a_window(self) -> bool:
+        """A window does not say which angles to wrap, so it cannot have sines and cosines."""
+        return not self.space.sine_cosine
 
     @cached_property
     def program(self) -> Program:
@@ -137,8 +144,8 @@ class TorchPolicy(Policy):
         values = dict(zip(self.tensors, self._split(parts["weights"][0]), strict=True))
         if self.first_layer:
             weight, bias = self.first_layer
-            values[weight] = values[weight] / parts["scale"]
-            values[bias] = values[bias] - values[weight] @ parts["shift"]
+            values[weight] = values[weight] / parts["scale"][: self.reads]
+            values[bias] = values[bias] - values[weight] @ parts["shift"][: self.reads]
         return values
 
     def pack(self, weights: Array, shift: Array = 0.0, scale: Array = 1.0) -> Array:
@@ -160,7 +167,7 @@ class TorchPolicy(Policy):
         weights, gain = parts["weights"][..., 0, :], parts["gain"]
 
         def single(own: Tensor, rows: Tensor) -> Tensor:
-            return self.program.rows(rows, shared=self._split(own))
+            return self.program.rows(rows[..., : self.reads], shared=self._split(own))
 
         def drive(features: Tensor) -> Tensor:
             if weights.ndim == 1:
@@ -210,6 +217,7 @@ class TorchPolicy(Policy):
         return parameters
 
     def export_drive(self, graph: Graph, parts: Parts, features: Value) -> Value:
+        features = graph.take(features, list(range(features.size))[: self.reads])
         drive = lower(graph, self.program, features, self._split(torch.tensor(parts["weights"][0])))
         return graph.rescale(drive, parts["gain"][0], parts["bias"])
 
