@@ -11,7 +11,6 @@ from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.discovery.complete import Found, completed, discover
 from nuqups.discovery.steps import strided
 from nuqups.policies.controller import Controller
-from nuqups.problem.arrays import stream
 from nuqups.problem.episode import Episode
 from nuqups.problem.rewards import FormulaReward
 from nuqups.problem.starts import UniformStart
@@ -39,11 +38,10 @@ class DiscoveringAgent(Agent):
         task: Task,
         declared: Mapping[str, Any],
         make: Callable[[Task], Agent],
-        seed: int,
         own_policy: bool = False,
     ) -> None:
         self.declared, self.settings, self.make = task, declared, make
-        self.seed, self.own_policy = seed, own_policy
+        self.own_policy = own_policy
         self.found, self.task = Found(), _provisional(task)
         self.planner = make(self.task)
         self.told: list[tuple[Episode, bool]] = []  # with whether each was a trial
@@ -75,8 +73,7 @@ class DiscoveringAgent(Agent):
     def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
         told = (*self.told, (episode, trial is not None))
         episodes = [self._ended(*each) for each in told if len(_actions(each[0]))]
-        rng = stream(self.seed, len(self.told) + 1, "discovery")
-        found = discover(self.declared, self.settings, episodes, rng, self.own_policy)
+        found = discover(self.declared, self.settings, episodes, self.own_policy)
         if not found.settings:
             return self.observe(trial, episode)
         old, before = self.planner, (self.task.space, self.stride)

@@ -153,7 +153,7 @@ class ModelBasedAgent(Agent):
         metrics = prediction_errors(self.dynamics, data)
         if trial is not None:
             metrics["expected_return"] = self._foresee(self.dynamics, trial, episode.observations)
-        if trial is not None and ran(trial, episode):
+        if trial is not None and self.task.hold and ran(trial, episode):
             whole = not episode.failure and episode.ending not in ("terminated", "limit")
             whole = whole and len(episode.actions) >= 0.9 * self.task.steps
             self.tried.append((trial.controller, self.episodes[-1] if whole else None))

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nuqups.discovery import ends
-from nuqups.discovery.reward import fit_reward, nearness
+from nuqups.discovery.reward import fit_reward
+from nuqups.discovery.stand_ins import arriving, leaving, staying
 from nuqups.discovery.steps import Steps, Table
 from nuqups.discovery.structure import Structure
 from nuqups.errors import require
@@ -28,11 +29,16 @@ class Found:
     notes: list[str] = field(default_factory=list)
 
 
+class Aim(NamedTuple):
+    formula: str  # the reward to plan with
+    note: str
+    hold: bool = True
+
+
 def discover(
     task: Task,
     declared: Mapping[str, Any],
     episodes: Sequence[Episode],
-    rng: np.random.Generator,
     own_policy: bool = False,
 ) -> Found:
     """What `declared`, the settings of `task`, leave out.
@@ -69,9 +75,11 @@ def discover(
         settings["stops"] = stops
         notes.append(f"{' and '.join(stops)} ran into a stop")
     if task.reward is None:
-        formula, note = _reward(steps, structure, positions, home, ending, rng)
-        settings["reward"] = {"kind": "formula", "formula": formula}
-        notes.append(note)
+        aim = _reward(steps, structure, positions, home, ending)
+        settings["reward"] = {"kind": "formula", "formula": aim.formula}
+        if not aim.hold and "hold" not in declared:
+            settings["hold"] = False
+        notes.append(aim.note)
     if "lookahead" not in declared:
         mechanism = bool(structure.velocities) and not task.needs_memory and not task.max_change
         timing = _timing(task, steps, positions, mechanism and "action_repeat" not in declared)
@@ -125,30 +133,27 @@ def _reward(
     positions: Sequence[str],
     home: np.ndarray,
     ending: str | None,
-    rng: np.random.Generator,
-) -> tuple[str, str]:
-    """A formula to plan with, and a note. A reward without slope needs another in its place."""
-    space, rewards = steps.space, steps.rewards
+) -> Aim:
+    rewards = steps.rewards
     require(np.isfinite(rewards).any(), "the episodes hold no rewards, so the task needs its own")
+    if ending == "goal":
+        return Aim(arriving(steps, positions), "it heads for where episodes ended", hold=False)
     rows = np.flatnonzero(np.isfinite(rewards) & ~steps.final)
     usual = rewards[rows] if len(rows) else np.ones(1)
-    reach = np.abs(space.difference(steps.states, home)).max(0)
-    widths = {n: reach[space.index(n)] for n in positions if reach[space.index(n)]}
-    if ending == "fall" and (np.quantile(usual, 0.05) > LEVEL * usual.max() or not np.ptp(usual)):
-        return nearness(steps, home, widths), "the reward is for staying alive, so it stays central"
-    if ending != "goal" and np.ptp(usual) > 1e-9 * np.abs(usual).max():
+    central = Aim(
+        staying(steps, positions, home), "the reward is for staying alive, so it stays central"
+    )
+    if ending == "fall" and np.quantile(usual, 0.05) > LEVEL * usual.max():
+        return central
+    if np.ptp(usual) > 1e-9 * np.abs(usual).max():
         fit = fit_reward(steps, rows, structure.derived, structure.goals)
         if _slopes(steps, fit.formula):
-            return fit.formula, f"the reward is {fit.formula}, within {fit.error:.1%}"
-    widths = {name: width / 2 for name, width in widths.items()}
-    if ending == "goal":
-        arrivals = steps.after[steps.final]
-        goal = arrivals[-1] + space.difference(arrivals, arrivals[-1]).mean(0)
-        goal = goal + 0.1 * space.difference(goal, home)  # through it, not up to it
-        return nearness(steps, goal, widths), "it heads for where episodes ended"
-    place = ends.least_known(steps, list(widths), rng)
-    note = "the reward has shown no slope, so it heads for where it knows least"
-    return nearness(steps, place, widths), note
+            return Aim(fit.formula, f"the reward is {fit.formula}, within {fit.error:.1%}")
+    if ending == "fall":
+        return central
+    moving = [*positions, *structure.velocities.values()]
+    note = "the reward has shown no slope, so it heads beyond its data"
+    return Aim(leaving(steps, moving, home), note, hold=False)
 
 
 def _slopes(steps: Steps, formula: str) -> bool:

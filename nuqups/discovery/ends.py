@@ -104,19 +104,3 @@ def find_lookahead(steps: Steps, positions: Sequence[str]) -> int:
     fastest = np.abs(steps.changes).max(0)[columns]
     times = spans[fastest > 0] / (2 * fastest[fastest > 0])
     return max(LEAST_LOOKAHEAD, round(SWINGS * times.min())) if len(times) else LEAST_LOOKAHEAD
-
-
-def least_known(steps: Steps, names: Sequence[str], rng: np.random.Generator) -> np.ndarray:
-    """The state that is farthest from all the data, up to half their range beyond them."""
-    space, columns = steps.space, [steps.space.index(name) for name in names]
-    low, high = steps.states.min(0), steps.states.max(0)
-    span, angle = high - low, np.array(space.is_angle)
-    places = rng.uniform(
-        np.where(angle, -math.pi, low - span / 2),
-        np.where(angle, math.pi, high + span / 2),
-        (256, len(low)),
-    )
-    seen = steps.states[:: math.ceil(len(steps.states) / 1000)]
-    gaps = space.difference(places[:, None], seen) / np.where(angle, math.pi, span + 1e-300)
-    distances = np.linalg.norm(gaps[..., columns], axis=-1).min(1)
-    return places[distances.argmax()]

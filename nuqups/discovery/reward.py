@@ -153,13 +153,3 @@ class _Fitter:
                 extra.append(Term(f"exp(-({gap})**2)".replace("- -", "+ "), 3))
         fit = self._sum(extra)
         yield self._judged(fit.formula(), fit.price)
-
-
-def nearness(steps: Steps, centre: np.ndarray, widths: Mapping[str, float]) -> str:
-    """A formula that is 1 at the centre, and falls off over the widths of some states."""
-    gaps = []
-    for name, width in widths.items():
-        index = steps.space.index(name)
-        gap = f"({symbol(name)} - {centre[index]:.6g})".replace("- -", "+ ")
-        gaps.append(f"({'wrap' * steps.space.is_angle[index]}{gap}/{width:.3g})**2")
-    return f"exp(-({' + '.join(gaps)})/2)"

@@ -142,6 +142,7 @@ class TaskSettings(Section):
     controller: Name | Callable[..., Any] | Literal[False] | None = setting(
         "module:function, or false", "plant:my_pid"
     )
+    hold: bool | None = setting("true or false", "false")
     alive_bonus: Number | None = setting("a finite number", "1")
     normalize: bool | None = setting("true or false", "false")
 

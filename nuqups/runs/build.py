@@ -121,7 +121,7 @@ def build_agent(settings: Mapping[str, Any], task: Task) -> Agent:
         from nuqups.agents.discovering import DiscoveringAgent
 
         own_policy = not isinstance(settings["policy"], Mapping)
-        return DiscoveringAgent(task, given(settings["task"]), make, settings["seed"], own_policy)
+        return DiscoveringAgent(task, given(settings["task"]), make, own_policy)
 
 
 def _named_agent(settings: Mapping[str, Any], task: Task) -> Agent:

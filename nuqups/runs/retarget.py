@@ -33,7 +33,10 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
     kept = {key: value for key, value in changes.items() if _repeats(old.config, key, value)}
     goal = {key: value for key, value in changes.items() if key not in kept}
     settings = changed(old.config, kept, allowed=())
-    settings["task"] |= at_own_rate(old)
+    found = at_own_rate(old)
+    if any(key.split(".")[1] in GOALS for key in goal if key.startswith("task.")):
+        found.pop("hold", None)
+    settings["task"] |= found
     settings = _changed(settings, goal)
     if old.learned and (rest := old.policy().get("rest")):
         # Here every episode is a log, and their mean action would take the old rest's place.

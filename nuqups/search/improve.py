@@ -22,6 +22,7 @@ from nuqups.search.holding import best_regulators, spectral_radius
 from nuqups.search.ilqr import optimise
 from nuqups.search.linearisation import drive_action
 from nuqups.search.plan_cost import PlanCost
+from nuqups.search.reaching import reach
 from nuqups.search.regulation import regulate
 from nuqups.search.sampling import sampled_plans
 from nuqups.search.scales import is_wide, state_scale
@@ -92,6 +93,10 @@ class Search:
         if loop.window.setpoints:
             generations = self.scaled(3 * self.generations)
             best = regulate(loop, previous, seen, state_scale(loop, seen), generations, rng)
+            return best, best
+        if not loop.task.hold:
+            work = self.scaled(self.generations), self.scaled(self.robust_steps)
+            best = reach(loop, previous, state_scale(loop, seen), *work, rng)
             return best, best
         return _Round(self, loop, seen, rng).improve(previous, propagator)
 

@@ -27,7 +27,7 @@ def explored(env, count=1, seed=0, **declared):
         trial = agent.ask()
         episodes.append(rollout(env, task, trial, 100 * seed + number))
         agent.observe(trial, episodes[-1])
-    found = discover(task, settings["task"], episodes, np.random.default_rng(0))
+    found = discover(task, settings["task"], episodes)
     return found, completed(settings["task"], found.settings), episodes
 
 
@@ -109,7 +109,7 @@ def cart(rail, steps=400, bonus_at=math.inf):
     episode = Episode(0.0, len(actions), np.array(rows), actions, rewards=rewards, ending=ending)
     declared = {"observations": ["a", "b"], "actions": ["u"], "low": [-2], "high": [2]}
     declared["horizon"] = steps
-    found = discover(nuqups.make_task(**declared), declared, [episode], rng)
+    found = discover(nuqups.make_task(**declared), declared, [episode])
     return completed(declared, found.settings), episode
 
 
@@ -125,16 +125,17 @@ def test_a_stop_is_found_and_left_out_of_the_data():
 
 
 def test_without_a_slope_it_heads_beyond_the_data_and_then_for_the_goal():
-    places = torch.linspace(-30, 30, 6001, dtype=torch.float64)
-
-    def best(task):
-        return places[
-            task.reward(torch.stack([places, 0 * places], -1), 0 * places[:, None]).argmax()
-        ]
+    def paid(task, *places):
+        states = torch.tensor([[place, 0.0] for place in places])
+        return task.reward(states, torch.zeros(len(places), 1)).tolist()
 
     task, episode = cart(rail=math.inf)
-    assert not episode.observations[:, 0].min() <= best(task) <= episode.observations[:, 0].max()
-    assert 1.0 < best(cart(rail=math.inf, bonus_at=1.0)[0]) < 1.4
+    far = np.abs(episode.observations[:, 0]).max()
+    home, edge, beyond = paid(task, 0.0, far, 2 * far)
+    assert home < edge < beyond - 0.1 and not task.hold
+    task, _ = cart(rail=math.inf, bonus_at=1.0)
+    behind, home, beyond = paid(task, -1.0, 0.0, 1.5)
+    assert behind < home < 0.1 and beyond > 0.9 and not task.hold
 
 
 def test_a_hopeless_environment_is_refused_after_one_episode(tmp_path, monkeypatch):

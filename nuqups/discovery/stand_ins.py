@@ -1,0 +1,60 @@
+"""Rewards to plan with where the environment's own has no slope."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from nuqups.discovery.sparse import Fit, Term
+from nuqups.discovery.steps import Steps, Table
+from nuqups.discovery.structure import waves
+from nuqups.problem.formula import symbol
+
+RIDGE = 0.003  # on the weights that tell arrivals from other states
+STEEPNESS = 8.0  # of the arrival's sigmoid, over the way from the start
+
+
+def staying(steps: Steps, names: Sequence[str], home: np.ndarray) -> str:
+    """1 at the start, and less by how far these states have ever strayed from it."""
+    return f"exp(-({_squared_distance(steps, names, home)})/2)"
+
+
+def leaving(steps: Steps, names: Sequence[str], home: np.ndarray) -> str:
+    """0 at the start, and still rising well beyond the data."""
+    return f"1 - exp(-({_squared_distance(steps, names, home)})/{4 * len(names)})"
+
+
+def _squared_distance(steps: Steps, names: Sequence[str], home: np.ndarray) -> str:
+    space, gaps = steps.space, []
+    reach = np.abs(space.difference(steps.states, home)).max(0)
+    for name, index in zip(names, map(space.index, names), strict=True):
+        gap = f"({symbol(name)} {'+' if home[index] < 0 else '-'} {abs(home[index]):.6g})"
+        if reach[index]:
+            gaps.append(f"({'wrap' * space.is_angle[index]}{gap}/{reach[index]:.3g})**2")
+    return " + ".join(gaps)
+
+
+def arriving(steps: Steps, names: Sequence[str]) -> str:
+    """A logistic regression of having arrived, on these states, with a slope back to the start."""
+    space = steps.space
+    terms = [Term(symbol(name)) for name in names if not space.is_angle[space.index(name)]]
+    terms += waves(space, names)
+    table = Table(space, steps.after, steps.actions)
+    raw = np.column_stack([table(term.formula) for term in terms])
+    spread = np.ptp(raw, axis=0) + 1e-300
+    design = np.column_stack([np.ones(len(raw)), (raw - raw.mean(0)) / spread])
+    signs = np.where(steps.final, 1.0, -1.0)
+    shares = np.where(steps.final, 1 / steps.final.sum(), 1 / max((~steps.final).sum(), 1))
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        margins, own = signs * (design @ weights), np.r_[0, weights[1:]]
+        slope = RIDGE * own - design.T @ (shares * signs * expit(-margins))
+        return shares @ np.logaddexp(0, -margins) + RIDGE * own @ own / 2, slope
+
+    weights = minimize(loss, np.zeros(design.shape[1]), jac=True).x[1:] / spread
+    scores = raw @ weights
+    level = np.median(scores[steps.final])
+    factor = STEEPNESS / max(level - np.quantile(scores, 0.1), 1e-9)
+    logit = Fit(tuple(terms), factor * np.r_[-level, weights], factor * scores)
+    return f"(1 + tanh(({logit.formula()})/2))/2"
