@@ -19,6 +19,7 @@ from nuqups.problem.task import Task
 FIRST_LOOKAHEAD = 60  # steps, which set the length of the first episode's pushes
 GENTLE_STEPS, GENTLEST = 25, 0.25  # the first pushes grow from this share: the system may fall
 NEARLY_WHOLE = 0.9
+INTERVAL = ("predicted_return_low", "predicted_return_high")
 KEPT = ("observations", "actions", "rewards", "ending", "failure")  # of each episode
 
 
@@ -106,7 +107,8 @@ class DiscoveringAgent(Agent):
     ) -> Metrics:
         metrics = take(trial, strided(episode, self.stride))
         self.forecast = self.planner.forecast
-        return metrics
+        # The interval takes every episode to last, and one that arrives does not.
+        return {k: v for k, v in metrics.items() if self.task.hold or k not in INTERVAL}
 
     def findings(self) -> dict[str, str]:
         found = {"found": "; ".join(self.found.notes)} if self.found.notes else {}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nuqups.discovery import ends
+from nuqups.discovery.contacts import find_stops
 from nuqups.discovery.reward import fit_reward
 from nuqups.discovery.stand_ins import arriving, leaving, staying
 from nuqups.discovery.steps import Steps, Table
@@ -71,7 +72,7 @@ def discover(
         notes.append(f"it ends by a fall{' of ' * bool(limits)}{' or '.join(limits)}")
     elif ending == "goal":
         notes.append("it ends at a goal")
-    if "stops" not in declared and (stops := ends.find_stops(steps, structure.velocities)):
+    if "stops" not in declared and (stops := find_stops(steps, structure.velocities)):
         settings["stops"] = stops
         notes.append(f"{' and '.join(stops)} ran into a stop")
     if task.reward is None:

@@ -7,11 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from nuqups.discovery.steps import Steps, rounded
-from nuqups.problem.space import embed
 
 RESTLESS = 12.0  # a start with speeds of 1/12 of the usual may be anywhere that the system went
-NEAR_STOP = 0.12  # of a position's range
-FAR = 3.0  # ranges beyond the data, for the side on which no stop was met
 SWINGS = 12  # times the steps that the fastest position needs for half its range
 LEAST_LOOKAHEAD, MOST_LOOKAHEAD, MOST_STRIDE = 50, 100, 10
 
@@ -66,35 +63,6 @@ def find_limits(steps: Steps, names: Sequence[str], home: np.ndarray) -> dict[st
         reach = fallen[beyond[:, k], k].min()
         limits[names[k]] = [rounded(home[columns[k]] + side * reach, 6) for side in (-1, 1)]
     return limits
-
-
-def find_stops(steps: Steps, velocities: Mapping[str, str]) -> dict[str, list[float]]:
-    """Where, near an end of its range, a position is thrown back by an unexplained force."""
-    space, stops = steps.space, {}
-    rates = [space.index(name) for name in velocities.values()]
-    inputs = np.column_stack([embed(steps.before, space.is_angle), steps.actions])
-    inputs = np.column_stack([inputs, steps.before[:, rates] ** 2])
-    for name, rate in zip(velocities, rates, strict=True):
-        index = space.index(name)
-        low, high = steps.states[:, index].min(), steps.states[:, index].max()
-        old, new = (
-            (x[:, index] - low) / (high - low + 1e-300) for x in (steps.before, steps.after)
-        )
-        edges = np.minimum(old, new), np.maximum(old, new)
-        inner = (edges[0] > NEAR_STOP) & (edges[1] < 1 - NEAR_STOP)
-        design = np.column_stack([inputs, old**0, old**2, old**3])
-        if space.is_angle[index] or inner.sum() < 4 * design.shape[1]:
-            continue
-        design, pushed = design / (np.abs(design).max(0) + 1e-300), steps.changes[:, rate]
-        missed = pushed - design @ np.linalg.lstsq(design[inner], pushed[inner])[0]
-        missed *= np.sign(steps.changes[:, index] @ steps.after[:, rate])
-        large = max(3 * np.abs(missed[inner]).max(), pushed[inner].std())
-        below = edges[0][(missed > large) & (edges[0] <= NEAR_STOP)]
-        above = edges[1][(missed < -large) & (edges[1] >= 1 - NEAR_STOP)]
-        if len(below) or len(above):
-            shares = below.max(initial=-FAR) + 0.01, above.min(initial=1 + FAR) - 0.01
-            stops[name] = [rounded(low + share * (high - low)) for share in shares]
-    return stops
 
 
 def find_lookahead(steps: Steps, positions: Sequence[str]) -> int:

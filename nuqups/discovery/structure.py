@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
-from nuqups.discovery.circles import find_ellipses, find_turn, usual_turn
+from nuqups.discovery.circles import find_ellipses, find_turn
+from nuqups.discovery.periods import find_periods
 from nuqups.discovery.sparse import Term, select
 from nuqups.discovery.steps import Steps, Table, rounded, thinned
 from nuqups.problem.episode import Episode
@@ -19,7 +19,6 @@ from nuqups.problem.space import Space
 UNEXPLAINED = 0.3  # of a position's motion, by its velocity
 FOLLOWS = 0.03  # of an observation's sd: how closely a formula of the others must give it
 LEAST_TO_FOLLOW, ROWS = 20, 600
-PERIODIC = 0.5  # the error of waves in a position, against that of powers of it, for an angle
 
 
 class Link(NamedTuple):
@@ -149,14 +148,15 @@ class Structure:
             self.settings["velocities"] = self.velocities
 
     def _find_periodic(self) -> None:
-        for name in self.velocities:
-            if (
-                not self.space.is_angle[self.space.index(name)]
-                and name not in self.space.calibration
-            ):
-                self._make_angle(
-                    name, _period(Steps(self.space, self.episodes), self.velocities, name)
-                )
+        space, steps = self.space, Steps(self.space, self.episodes)
+        settled = {*space.angles, *space.sine_cosine, *space.calibration}
+        names = [
+            n
+            for n in self.velocities
+            if n not in settled and steps.changes[:, space.index(n)].any()
+        ]
+        for name, turn in find_periods(steps, self.velocities, names).items():
+            self._make_angle(name, turn)
 
     def _ignore_followers(self) -> None:
         steps, goals = Steps(self.space, self.episodes), self.goals
@@ -219,44 +219,3 @@ def _links(steps: Steps) -> Iterator[Link]:
                 )
         if links and min(links).error < UNEXPLAINED:
             yield min(links)
-
-
-def _period(steps: Steps, velocities: Mapping[str, str], name: str) -> float | None:
-    """A whole turn of a position that never wraps, if accelerations repeat themselves with it."""
-    space, index = steps.space, steps.space.index(name)
-    place = (steps.before + steps.changes / 2)[:, index]
-    rows = thinned(np.arange(len(steps)), place, ROWS)
-    rates = [space.index(velocity) for velocity in velocities.values()]
-    place, speeds, pushes = place[rows], steps.before[rows][:, rates], steps.actions[rows]
-    own = steps.before[rows, space.index(velocities[name])]
-    factors = np.column_stack([np.ones(len(rows)), pushes, own**2])
-    if len(rows) < 8 * factors.shape[1] + len(rates) or not (span := np.ptp(place)):
-        return None
-    wanted = steps.changes[rows][:, rates]
-    wanted = wanted / (wanted.std(0) + 1e-300)
-
-    def error(*shapes: np.ndarray) -> float:
-        design = np.column_stack([speeds, factors, *(factors * s[:, None] for s in shapes)])
-        design = design / (np.abs(design).max(0) + 1e-300)
-        missed = design @ np.linalg.lstsq(design, wanted)[0] - wanted
-        return float(np.exp(np.log((missed**2).mean(0) + 1e-10).mean() / 2))
-
-    def wave_error(turn: float) -> float:
-        phase = math.tau * place / turn
-        return error(np.sin(phase), np.cos(phase), np.sin(2 * phase), np.cos(2 * phase))
-
-    def first_error(turn: float) -> float:
-        return error(np.sin(math.tau * place / turn), np.cos(math.tau * place / turn))
-
-    turns = span * np.geomspace(0.1, 6, 60)
-    best = int(np.argmin([first_error(turn) for turn in turns]))
-    if best in (0, len(turns) - 1):
-        return None
-    turn = minimize_scalar(first_error, bounds=turns[[best - 1, best + 1]], method="bounded").x
-    centred = (place - place.mean()) / span
-    turn = usual_turn(turn, 0.25 if span < turn else 0.05)
-    if turn in (math.tau, 360.0):  # a likely unit needs less evidence
-        return turn if wave_error(turn) < error(centred, centred**2) else None
-    if span < turn / 2 or wave_error(turn) > PERIODIC * error(centred, centred**2, centred**3):
-        return None
-    return rounded(minimize_scalar(wave_error, bounds=(0.9 * turn, 1.1 * turn), method="bounded").x)

@@ -5,27 +5,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from nuqups.problem.task import Task
+from nuqups.problem.space import Space
+from nuqups.problem.task import Ranges, Task
 
 Path = tuple[np.ndarray, np.ndarray]  # observations and actions
 LEAST_STEPS = 3
 
 
 def clear_of_stops(task: Task, episodes: Sequence[Path]) -> tuple[Task, list[Path]]:
-    """The task with its stops as limits, and the stretches of the episodes between contacts."""
+    """The task with its stops as limits, and the episodes without their contacts."""
     if not task.stops:
         return task, list(episodes)
-    columns = [task.space.index(name) for name in task.stops]
-    low, high = np.array(list(task.stops.values())).T
-    pieces = []
+    home = dict(zip(task.space.states, task.objective()[0].mean, strict=True))
+    ahead = {name: pair for name, pair in task.stops.items() if pair[0] < home[name] < pair[1]}
+    pieces = between_contacts(task.space, task.stops, episodes)
+    return replace(task, limits={**ahead, **task.limits}), pieces
+
+
+def between_contacts(space: Space, stops: Ranges, episodes: Sequence[Path]) -> list[Path]:
+    """The stretches that touch no stop; or the whole episodes, if there are none."""
+    columns, pieces = [space.index(name) for name in stops], []
+    low, high = np.reshape(list(stops.values()), (-1, 2)).T
     for observations, actions in episodes:
-        places = task.space.state(observations)[:, columns]
+        places = space.state(observations)[:, columns]
         free = np.r_[False, ((low < places) & (places < high)).all(1), False]
         for first, end in np.flatnonzero(np.diff(free)).reshape(-1, 2):
             if end - first > LEAST_STEPS:
                 pieces.append((observations[first:end], actions[first : end - 1]))
-    home = task.objective()[0].mean
-    ahead = {
-        n: pair for n, pair in task.stops.items() if pair[0] < home[task.space.index(n)] < pair[1]
-    }
-    return replace(task, limits={**ahead, **task.limits}), pieces or list(episodes)
+    return pieces or list(episodes)

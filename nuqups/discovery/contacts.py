@@ -1,0 +1,98 @@
+"""End stops, and the mechanics of the motion between them."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from nuqups.discovery.steps import Steps, rounded
+from nuqups.models.base import Trajectory
+from nuqups.models.mechanics.fit import fit_mechanism
+from nuqups.models.mechanics.mean import Mechanism
+from nuqups.models.mechanics.model import MAX_COORDINATES
+from nuqups.models.transitions import Transitions
+from nuqups.problem.space import Space, embed
+from nuqups.problem.stops import Path, between_contacts
+from nuqups.problem.task import Ranges, Task
+from nuqups.problem.window import Window
+
+NEAR_STOP = 0.12  # of a position's range
+FAR = 3.0  # ranges beyond the data, for the side on which no stop was met
+MOST_ROWS, LEAST_RUN = 600, 30  # for a fit of mechanics
+KNOCK = 4.0  # times the largest error of mechanics in free motion
+
+
+def find_stops(steps: Steps, velocities: Mapping[str, str]) -> dict[str, list[float]]:
+    """Those of `possible_stops` that mechanics cannot explain either."""
+    stops = possible_stops(steps, velocities)
+    mechanism = free_mechanism(steps, steps.space, velocities, stops)[0] if stops else None
+    if mechanism is None:
+        return {}
+    predicted = mechanism.flat_change(*_tensors(steps.before, steps.actions))
+    missed = np.abs(steps.changes - predicted.numpy())
+    touching = {}
+    for name, (low, high) in stops.items():
+        places = np.stack([steps.before, steps.after])[..., steps.space.index(name)]
+        touching[name] = ((places <= low) | (places >= high)).any(0)
+    free = ~np.any(list(touching.values()), 0)
+    for name, rows in touching.items():
+        own = missed[:, steps.space.index(velocities[name])]
+        if not free.any() or own[rows].max(initial=0.0) < KNOCK * np.quantile(own[free], 0.99):
+            del stops[name]
+    return stops
+
+
+def free_mechanism(
+    steps: Steps, space: Space, velocities: Mapping[str, str], stops: Ranges
+) -> tuple[Mechanism | None, float]:
+    """Fitted in `space` to the steps clear of the stops, with the mean log of its errors' sd."""
+    if len(velocities) > MAX_COORDINATES:
+        return None, math.inf
+    whole = [(np.asarray(e.observations), np.asarray(e.actions)) for e in steps.episodes]
+    pieces = between_contacts(steps.space, stops, whole)
+    data = Transitions.of(space, [_tensors(*piece) for piece in _first_steps(pieces)])
+    try:
+        mechanism, error = fit_mechanism(Task(space, 1, velocities=velocities), data, Window(space))
+    except torch.linalg.LinAlgError:
+        return None, math.inf
+    return (mechanism, error) if math.isfinite(error) else (None, math.inf)
+
+
+def _first_steps(pieces: list[Path]) -> list[Path]:
+    """A share of the rows from the start of each, since a system that is held shows little."""
+    most = max(MOST_ROWS // len(pieces), LEAST_RUN)
+    return [(x[: most + 1], u[:most]) for x, u in pieces[: MOST_ROWS // LEAST_RUN]]
+
+
+def _tensors(states: np.ndarray, actions: np.ndarray) -> Trajectory:
+    return torch.tensor(states, device="cpu"), torch.tensor(actions, device="cpu")
+
+
+def possible_stops(steps: Steps, velocities: Mapping[str, str]) -> dict[str, list[float]]:
+    """Where, near an end of its range, a position is thrown back by an unexplained force."""
+    space, stops = steps.space, {}
+    rates = [space.index(name) for name in velocities.values()]
+    inputs = np.column_stack([embed(steps.before, space.is_angle), steps.actions])
+    inputs = np.column_stack([inputs, steps.before[:, rates] ** 2])
+    for name, rate in zip(velocities, rates, strict=True):
+        index = space.index(name)
+        low, high = steps.states[:, index].min(), steps.states[:, index].max()
+        old, new = (
+            (x[:, index] - low) / (high - low + 1e-300) for x in (steps.before, steps.after)
+        )
+        edges = np.minimum(old, new), np.maximum(old, new)
+        inner = (edges[0] > NEAR_STOP) & (edges[1] < 1 - NEAR_STOP)
+        design = np.column_stack([inputs, old**0, old**2, old**3])
+        if space.is_angle[index] or inner.sum() < 4 * design.shape[1]:
+            continue
+        design, pushed = design / (np.abs(design).max(0) + 1e-300), steps.changes[:, rate]
+        missed = pushed - design @ np.linalg.lstsq(design[inner], pushed[inner])[0]
+        missed *= np.sign(steps.changes[:, index] @ steps.after[:, rate])
+        large = max(3 * np.abs(missed[inner]).max(), pushed[inner].std())
+        below = edges[0][(missed > large) & (edges[0] <= NEAR_STOP)]
+        above = edges[1][(missed < -large) & (edges[1] >= 1 - NEAR_STOP)]
+        if len(below) or len(above):
+            shares = below.max(initial=-FAR) + 0.01, above.min(initial=1 + FAR) - 0.01
+            stops[name] = [rounded(low + share * (high - low)) for share in shares]
+    return stops
