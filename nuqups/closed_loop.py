@@ -111,7 +111,13 @@ class ClosedLoop:
     def law(self, parameters: Tensor) -> Law:
         """The policy with these parameters, which may remember less than the loop does."""
         law = self.policy.bind(parameters)
-        return lambda state: law(self._part(state, self.policy.space))
+
+        def act(state: Tensor) -> Tensor:
+            action = law(self._part(state, self.policy.space))
+            # Gradients pass through the rounding, which has none of its own.
+            return action + (action.round() - action).detach() if self.task.rounded else action
+
+        return act
 
     def _part(self, state: Tensor, space: Space) -> Tensor:
         if len(space.states) == self.size:

@@ -33,7 +33,7 @@ class ChoosingAgent(Agent):
         require(not many, f"a model-based agent takes at most {MOST_CHOICES} discrete actions")
         rest = task.rest or {space.actions[0]: space.action_centre[0]}
         relaxed = replace(task, space=replace(space, discrete=False), rest=rest, memory=0, delay=0)
-        self.planner = make(relaxed)
+        self.planner = make(replace(relaxed, rounded=True))
         policy = self.planner.recommend().policy
         require(
             policy.kind in FAMILIES and policy.bias and policy.squash in ("tanh", "clip"),
@@ -49,7 +49,7 @@ class ChoosingAgent(Agent):
         trial = self.planner.ask()
         chooser = rounding(trial.controller)
         if trial.excitation is None:
-            return Trial(chooser)
+            return Trial(chooser, outlook=trial.outlook)
         # Rounding at random keeps the mean of a gentle signal.
         anywhere = np.zeros(len(chooser.space.observations))
         wanted = trial.controller(anywhere) + trial.excitation

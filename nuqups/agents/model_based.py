@@ -226,7 +226,8 @@ class ModelBasedAgent(Agent):
 
     @property
     def _makes_tables(self) -> bool:
-        return self.propagator.table and self.search.takes_tables
+        suited = self.task.hold and not self.task.rounded
+        return suited and self.propagator.table and self.search.takes_tables
 
     def _has_proven(self, controller: Controller) -> bool:
         return self.proven and np.array_equal(controller.parameters, self.recommended.parameters)

@@ -55,6 +55,8 @@ def arriving(steps: Steps, names: Sequence[str]) -> str:
     weights = minimize(loss, np.zeros(design.shape[1]), jac=True).x[1:] / spread
     scores = raw @ weights
     level = np.median(scores[steps.final])
-    factor = STEEPNESS / max(level - np.quantile(scores, 0.1), 1e-9)
+    factor = STEEPNESS / max(
+        level - scores[np.r_[0, steps.lasts[:-1] + 1]].mean(), scores.std(), 1e-9
+    )
     logit = Fit(tuple(terms), factor * np.r_[-level, weights], factor * scores)
     return f"(1 + tanh(({logit.formula()})/2))/2"

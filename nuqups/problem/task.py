@@ -49,6 +49,7 @@ class Task:
     limits: Ranges = field(default_factory=dict)  # it ends outside these
     stops: Ranges = field(default_factory=dict)  # where a position runs into something
     hold: bool = True  # false where an episode ends on arrival at a high reward
+    rounded: bool = False  # the system gets the nearest whole number to each action
     lookahead: int | None = None  # steps to predict, where fewer than the horizon will do
     alive_bonus: float = 0.0  # the reward for each step survived, left out of a black-box score
     normalize: bool | None = None  # black-box state normalisation; on if actions have limits

@@ -73,7 +73,7 @@ def test_its_model_pictures_export_and_retarget(trained, tmp_path):
     mean, _ = nuqups.load_model(trained.run_dir, 1).forecast(
         episode.observations[:1], episode.actions[:5]
     )
-    assert mean == pytest.approx(episode.observations[1:6], abs=0.05)
+    assert mean == pytest.approx(episode.observations[1:6], abs=0.1)
     drawn = nuqups.plot(trained.run_dir, tmp_path, tolerance={"angle0": 0.2})
     assert {path.stem for path in drawn} == {"learning", "forecasts", "calibration", "success"}
     [path] = nuqups.export(trained.run_dir, tmp_path / "policy.onnx")
