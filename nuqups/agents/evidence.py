@@ -24,6 +24,7 @@ PARTICLES = 192
 LATE = 0.2  # the share of an episode, at its end, that shows whether a policy worked
 # As shares of the reward's range:
 WORKED = 0.08  # how far a real episode's end may fall short of what the new policy promises
+SHORT = 0.3  # and of the best reward there is, since a poor model promises little
 SAFER = 0.02  # by how much more a new policy must hold in the end, to replace one that worked
 OWN_ACTIONS = 0.1  # of the action's radius: how far logged actions may be from the policy's
 CHECKED_STEPS = 2000
@@ -68,14 +69,20 @@ class Judge:
         )
 
     @cached_property
-    def _range(self) -> float:
-        """Of the reward, over the real states and a little beyond."""
+    def _extremes(self) -> tuple[float, float]:
+        """Of the reward: over the real states, a little beyond, and at any target."""
         loop, space = self._ranking_loop, self.loop.task.space
-        states = torch.cat([self.seen, 2 * self.seen - self.seen.mean(0)])
-        rewards = loop.reward(
-            states, space.action(states.new_zeros(len(states), len(space.actions)))
-        )
-        return (rewards.max() - rewards.min()).nan_to_num(0.0, 0.0).item()
+        states = [self.seen, 2 * self.seen - self.seen.mean(0)]
+        if loop.task.target is not None and not loop.window.setpoints:
+            states.append(self.seen.new_tensor([space.vector(loop.task.target, 0.0)]))
+        places = torch.cat(states)
+        idle = space.action(places.new_zeros(len(places), len(space.actions)))
+        rewards = loop.reward(places, idle).nan_to_num(0.0, 0.0, 0.0)
+        return rewards.min().item(), rewards.max().item()
+
+    @property
+    def _range(self) -> float:
+        return self._extremes[1] - self._extremes[0]
 
     def choose(
         self, found: Controller, proven: Controller | None, tried: Sequence[Tried]
@@ -105,7 +112,8 @@ class Judge:
         states = task.space.state(observations[1:])
         rewards = commanded_rewards(task, states, actions, controller.setpoints.default or None)
         late, best = rewards[-math.ceil(LATE * len(rewards)) :].mean(), promised.late.median()
-        return bool(late >= best - WORKED * max(self._range, abs(best.item())))
+        size = max(self._range, abs(best.item()))
+        return bool(late >= best - WORKED * size and late >= self._extremes[1] - SHORT * size)
 
     def _better_untried(self, new: Prospect, old: Prospect) -> bool:
         """Whether the model alone is evidence enough against a policy that has worked.
@@ -117,6 +125,8 @@ class Judge:
         if not gain.mean() > 2 * gain.std() / math.sqrt(len(gain)):
             return False
         wide = is_wide(self.loop, self.seen)
+        if not wide and old.late.median() < new.late.median() - SHORT * self._range:
+            return False  # a model that denies what really happened is no evidence
         return safer > (-0.25 if wide else 1.0) * SAFER * self._range
 
     def returns(self, controller: Controller) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """The interval that is printed for a policy's return, from the model and from past episodes."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,7 @@ TAILS = 0.02  # of the particles' returns, on each side
 # What no model knows of its own errors, as shares of the return: for any policy, and below the
 # returns of one that has not yet worked on the real system.
 SLACK, UNPROVEN = 0.01, 0.1
+NEW = 0.15  # a return that is further above any real one is a promise with nothing behind it
 
 
 @dataclass
@@ -22,6 +24,8 @@ class TrackRecord:
 
     # The sums of squares and products of (1, the task's reward, the environment's).
     moments: list[list[float]] = field(default_factory=lambda: np.zeros((3, 3)).tolist())
+    # The lowest and the highest return so far of an episode that lasted, as if over the horizon.
+    extremes: list[float] = field(default_factory=list)
 
     def add_rewards(self, task: Task, episode: Episode) -> None:
         assert episode.observations is not None and episode.actions is not None
@@ -31,6 +35,9 @@ class TrackRecord:
         rows = np.column_stack([np.ones_like(own), own, episode.rewards])
         rows = rows[np.isfinite(rows).all(1)]
         self.moments = (self.moments + rows.T @ rows).tolist()
+        if len(rows) >= task.steps:
+            returns = [*self.extremes, float(rows[:, 2].mean()) * task.horizon]
+            self.extremes = [min(returns), max(returns)]
 
     def _payment(self, repeat: int) -> tuple[float, float]:
         """The environment's reward for a decision, as an offset and a multiple of the task's."""
@@ -49,4 +56,7 @@ class TrackRecord:
         low, high = paid.quantile(paid.new_tensor([TAILS, 1 - TAILS])).tolist()
         size = max(abs(low), abs(high))
         lower = low - (SLACK + UNPROVEN * (not proven)) * size
-        return [max(lower, 0.0) if low >= 0 else lower, high + SLACK * size]
+        if not proven and max(self.extremes, default=-math.inf) < paid.median() - NEW * size:
+            lower = min(lower, 0.0, *self.extremes)  # nothing like it was ever seen, so it may fail
+        upper = high + (SLACK + UNPROVEN / 2 * (not proven)) * size
+        return [max(lower, 0.0) if low >= 0 else lower, upper]

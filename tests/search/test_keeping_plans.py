@@ -108,5 +108,9 @@ class TestEvidence:
         assert self.choose(fast, slow, (slow, self.episode(0.3))) == (fast, False)
 
     def test_a_lower_risk_needs_no_trial(self):
-        lucky, fast = self.law(-1.0, 0.15), self.law(-8.0)
+        lucky, fast = self.law(-1.0, 0.1), self.law(-8.0)
         assert self.choose(fast, lucky) == (fast, False)
+
+    def test_a_model_that_denies_a_real_success_is_no_evidence(self):
+        denied, fast = self.law(-1.0, 0.6), self.law(-8.0)
+        assert self.choose(fast, denied) == (denied, True)
