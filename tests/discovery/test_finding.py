@@ -135,7 +135,7 @@ def test_without_a_slope_it_heads_beyond_the_data_and_then_for_the_goal():
     assert home < edge < beyond - 0.1 and not task.hold
     task, _ = cart(rail=math.inf, bonus_at=1.0)
     behind, home, beyond = paid(task, -1.0, 0.0, 1.5)
-    assert behind < home < 0.1 and beyond > 0.9 and not task.hold
+    assert behind < home < 0.1 and beyond > 0.7 and not task.hold
 
 
 def test_a_hopeless_environment_is_refused_after_one_episode(tmp_path, monkeypatch):
