@@ -29,7 +29,7 @@ class DiscoveringAgent(Agent):
     Args:
         task: As declared, from the settings `declared`.
         make: Builds the planner for a whole task.
-        own_policy: The policy is the user's object, so the state must stay as it is.
+        own_code: The user's policy or model reads the state, so that must stay as it is.
     """
 
     needs_trajectories = True
@@ -39,10 +39,10 @@ class DiscoveringAgent(Agent):
         task: Task,
         declared: Mapping[str, Any],
         make: Callable[[Task], Agent],
-        own_policy: bool = False,
+        own_code: bool = False,
     ) -> None:
         self.declared, self.settings, self.make = task, declared, make
-        self.own_policy = own_policy
+        self.own_code = own_code
         self.found, self.task = Found(), _provisional(task)
         self.planner = make(self.task)
         self.told: list[tuple[Episode, bool]] = []  # with whether each was a trial
@@ -74,7 +74,7 @@ class DiscoveringAgent(Agent):
     def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
         told = (*self.told, (episode, trial is not None))
         episodes = [self._ended(*each) for each in told if len(_actions(each[0]))]
-        found = discover(self.declared, self.settings, episodes, self.own_policy)
+        found = discover(self.declared, self.settings, episodes, self.own_code)
         if not found.settings:
             return self.observe(trial, episode)
         old, before = self.planner, (self.task.space, self.stride)

@@ -40,29 +40,32 @@ def discover(
     task: Task,
     declared: Mapping[str, Any],
     episodes: Sequence[Episode],
-    own_policy: bool = False,
+    own_code: bool = False,
 ) -> Found:
     """What `declared`, the settings of `task`, leave out.
 
     Args:
         episodes: Each with at least one transition.
-        own_policy: The policy is the user's object, so the state must stay as it is.
+        own_code: The user's policy or model reads the state, so that must stay as it is.
     """
     if sum(len(np.asarray(episode.actions)) for episode in episodes) < LEAST_STEPS:
         return Found()
-    fixed = own_policy or task.start is not None or task.reward is not None
+    fixed = own_code or task.start is not None or task.reward is not None
     structure = Structure(task.space, episodes, declared, fixed)
     steps = Steps(structure.space, episodes)
     if not _can_be_modelled(steps):
         return Found()
     settings, notes = dict(structure.settings), _structure_notes(structure)
     moving = [n for n, moves in zip(steps.space.states, steps.changes.any(0), strict=True) if moves]
-    require(moving, "no observation has changed yet, so there is nothing to model: try agent=gibo")
+    if not moving:
+        return Found()
     positions = [*structure.velocities, *task.positions] or moving
 
     ending = ends.find_ending(steps)
     if task.start is None:
-        settings["start"] = ends.find_start(steps, structure.velocities, ending == "fall")
+        settings["start"] = ends.find_start(
+            steps, structure.velocities, ending == "fall", task.limits
+        )
         home = np.mean([list(side.values()) for side in settings["start"].values()], 0)
     else:
         home = np.array(task.start.mean)
@@ -83,7 +86,8 @@ def discover(
         notes.append(aim.note)
     if "lookahead" not in declared:
         mechanism = bool(structure.velocities) and not task.needs_memory and not task.max_change
-        timing = _timing(task, steps, positions, mechanism and "action_repeat" not in declared)
+        own_rate = own_code or task.controller or "action_repeat" in declared
+        timing = _timing(task, steps, positions, mechanism and not own_rate)
         settings |= timing
         stride = f" of {timing['action_repeat']} steps each" if "action_repeat" in timing else ""
         notes.append(f"it looks {timing['lookahead']} decisions{stride} ahead")

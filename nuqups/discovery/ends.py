@@ -7,13 +7,16 @@ from typing import Any, Literal
 import numpy as np
 
 from nuqups.discovery.steps import Steps, rounded
+from nuqups.problem.task import Ranges
 
 RESTLESS = 12.0  # a start with speeds of 1/12 of the usual may be anywhere that the system went
 SWINGS = 12  # times the steps that the fastest position needs for half its range
 LEAST_LOOKAHEAD, MOST_LOOKAHEAD, MOST_STRIDE = 50, 100, 10
 
 
-def find_start(steps: Steps, velocities: Mapping[str, str], falls: bool) -> dict[str, Any]:
+def find_start(
+    steps: Steps, velocities: Mapping[str, str], falls: bool, limits: Ranges
+) -> dict[str, Any]:
     """A box. With few episodes it leans on this: what starts in motion starts in many places."""
     space, count = steps.space, len(steps.firsts)
     offsets = space.difference(steps.firsts, steps.home)
@@ -31,6 +34,9 @@ def find_start(steps: Steps, velocities: Mapping[str, str], falls: bool) -> dict
     # A mean that the episodes cannot tell from 0 is 0.
     middle = np.where(np.abs(steps.home) < reach * min(1.2 / math.sqrt(count), 1), 0.0, steps.home)
     middle[rates] *= count > 1
+    for name, (low, high) in limits.items():
+        index = space.index(name)
+        middle[index] = middle[index] if low < middle[index] < high else (low + high) / 2
     return {
         side: {n: rounded(value, 6) for n, value in zip(space.states, values, strict=True)}
         for side, values in (("low", middle - reach), ("high", middle + reach))

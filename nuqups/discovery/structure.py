@@ -130,7 +130,7 @@ class Structure:
                 self._make_angle(name, find_turn(paths))
 
     def _find_velocities(self) -> None:
-        states, used = self.space.states, set()
+        states, used = self.space.states, set[int]()
         for link in sorted(_links(Steps(self.space, self.episodes))):
             if used & {link.position, link.velocity}:
                 continue

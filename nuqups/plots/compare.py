@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -110,7 +110,9 @@ def table(groups: Sequence[Group], view: View, suffix: str = ".md") -> str:
         return tables.latex(table_rows(groups, view, readable=True), words=2)
     renamed = {"place": view.axis, "value": f"{view.metric}_{view.statistic}"}
     header = ["task", "name", "settings", *(renamed.get(key, key) for key in Summary._fields)]
-    rows = [[group.task, group.name, group.label, *summary(group, view)] for group in groups]
+    rows: list[list[Any]] = [
+        [group.task, group.name, group.label, *summary(group, view)] for group in groups
+    ]
     return tables.comma_separated([header, *rows])
 
 

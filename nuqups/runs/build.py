@@ -18,6 +18,7 @@ from nuqups.policies.controller import make_policy
 from nuqups.problem.task import Incomplete, NeedsContinuous, Task, make_task, require_radians
 from nuqups.problem.tuning import is_tuning
 from nuqups.problem.user_code import tried
+from nuqups.runs.checkpoints import holds_code
 from nuqups.runs.objects import ENVIRONMENT, description, is_missing, require_objects
 from nuqups.runs.parts import NAMING_KEYS, address
 from nuqups.runs.settings import given
@@ -120,8 +121,10 @@ def build_agent(settings: Mapping[str, Any], task: Task) -> Agent:
     except Incomplete:
         from nuqups.agents.discovering import DiscoveringAgent
 
-        own_policy = not isinstance(settings["policy"], Mapping)
-        return DiscoveringAgent(task, given(settings["task"]), make, own_policy)
+        policy, model = settings["policy"], settings.get("model") or {}
+        named = isinstance(policy, Mapping) and isinstance(model, Mapping)
+        own_code = not named or holds_code(model)
+        return DiscoveringAgent(task, given(settings["task"]), make, own_code)
 
 
 def _named_agent(settings: Mapping[str, Any], task: Task) -> Agent:

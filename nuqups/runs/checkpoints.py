@@ -30,7 +30,7 @@ def write_checkpoint(agent: Agent, task: Task, *, traced: bool) -> bytes:
         from nuqups.models.traced import trace_dynamics  # a black-box run needs no GPyTorch
 
         try:
-            state[TRACE] = trace_dynamics(task.space, dynamics)
+            state[TRACE] = trace_dynamics(getattr(agent, "task", task).space, dynamics)
         except InputError as error:
             state[TRACE] = f"cannot be traced: {error}"
     content = io.BytesIO()

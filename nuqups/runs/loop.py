@@ -68,8 +68,13 @@ class Run:
                 ) from error
         self.traces = holds_code(journal.config.get("model"))
         self.history = journal.metrics()
+        self._show_task()  # an episode may have been withdrawn
         self.dashboard = Dashboard(journal, self.history)
         self._clock = time.process_time()
+
+    def _show_task(self) -> None:
+        if self.history and "found" in self.history[-1]:
+            write_task_file(self.journal, found_settings(self.journal))
 
     def catch_up(self, test: Callable[[int], Metrics] = lambda number: {}) -> Iterator[Line]:
         """Learn from every stored episode that is not yet learned from."""
@@ -123,8 +128,7 @@ class Run:
         kept = origin is not None or self.agent.needs_trajectories
         self.journal.add_update(Update(lines, forecasts, policy, state), reversible=kept)
         self.history += lines
-        if "found" in lines[-1]:
-            write_task_file(self.journal, found_settings(self.journal))
+        self._show_task()
         for line in lines:
             self.dashboard.add(line)
         return lines

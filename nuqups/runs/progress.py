@@ -39,7 +39,7 @@ def describe_line(metrics: Mapping[str, Any]) -> str:
 def news(history: Sequence[Mapping[str, Any]]) -> list[str]:
     """What the last episode has added to the task, a line for each finding."""
     *earlier, last = (line.get("found", "").split("; ") for line in ({}, *history))
-    known = next((notes for notes in reversed(earlier) if any(notes)), [])
+    known: list[str] = next((notes for notes in reversed(earlier) if any(notes)), [])
     return [f"  found: {note}" for note in last if note and note not in known]
 
 

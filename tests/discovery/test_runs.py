@@ -150,3 +150,9 @@ def test_a_formula_is_arithmetic_on_known_names(formula):
     assert reward.reward(torch.tensor([2.0, 3.0]), torch.tensor([0.5])) == -3.5
     with pytest.raises(nuqups.InputError, match="formula"):
         nuqups.make_task(**task, reward={"kind": "formula", "formula": formula})
+
+
+def test_the_state_stays_as_it_is_for_a_model_of_your_own(tmp_path):
+    model = nuqups.GPModel(prior=lambda state, action: state)
+    nuqups.train(*CHEAP, env=slider(), model=model, episodes=1, run_dir=tmp_path, quiet=True)
+    assert nuqups.load_model(tmp_path).task.space.states == ["rim_0", "rim_1", "speed"]
