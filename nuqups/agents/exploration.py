@@ -108,9 +108,9 @@ def first_excitation(task: Task, idle: Controller, rng: np.random.Generator) -> 
     space, signal = task.space, WITH_LIMITS if task.limits else FREE
     low, high, radius = map(np.array, (space.low, space.high, space.action_radius))
     least = SETPOINT_REACH if task.setpoints else LEAST_REACH
-    room = np.maximum(np.minimum(idle.rest - low, high - idle.rest), least * radius)
+    span = np.maximum(np.minimum(idle.rest - low, high - idle.rest), least * radius)
     times = np.arange(task.horizon)[:, None] / (signal.growth * task.steps)
-    reach = room * np.interp(times, [0, 1], [signal.first, signal.last])
+    reach = span * np.interp(times, [0, 1], [signal.first, signal.last])
     centre = np.clip(idle.rest, low + reach, high - reach)
     return centre + reach * _shape(task, signal, rng) - _held(idle)
 

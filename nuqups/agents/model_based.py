@@ -190,7 +190,7 @@ class ModelBasedAgent(Agent):
         warn_of_missing_memory(task, self.model, dynamics, episodes)
         loop = self._loop(task, dynamics)
         seen = seen_states(loop, episodes)
-        found, hopeful = (self._controller(loop, *one) for one in self._found(loop, seen, rng))
+        found, optimistic = (self._controller(loop, *one) for one in self._found(loop, seen, rng))
         judge = Judge(loop, seen, draw_seed(rng))
         best, proven, inherited = self._choose(judge, found)
         best = best.with_setpoint(task.commands.default)  # a trial had its own
@@ -214,8 +214,8 @@ class ModelBasedAgent(Agent):
             )
         low, high = self.track_record.interval(judge.returns(best), task, proven)
         # Where the model knows nothing better than to rest, a trial of that would teach nothing.
-        idle = np.array_equal(hopeful.parameters, loop.policy.resting(self.rest))
-        self.planned = None if idle else Planner(loop, episodes, rng).trial([hopeful, best])
+        idle = np.array_equal(optimistic.parameters, loop.policy.resting(self.rest))
+        self.planned = None if idle else Planner(loop, episodes, rng).trial([optimistic, best])
         self.dynamics, self.recommended = dynamics, best
         self.proven, self.inherited = proven, inherited
         return metrics | {"predicted_return_low": low, "predicted_return_high": high}
@@ -348,8 +348,8 @@ class ModelBasedAgent(Agent):
             self.planned = Trial.from_dict(state["planned"]) if state.get("planned") else None
         else:  # format 1
             self.recommended = self._resting().with_parameters(state["parameters"].numpy())
-            bold = self.recommended.with_parameters(state["bold"].numpy())
-            self.planned = Trial(bold) if state["dynamics"] else None
+            exploratory = self.recommended.with_parameters(state["bold"].numpy())
+            self.planned = Trial(exploratory) if state["dynamics"] else None
         self.dynamics = None
         if state["dynamics"]:
             self.dynamics = self.model.load(self.task, state["dynamics"], self.device)

@@ -72,7 +72,7 @@ def _fresh(task: Task) -> Callable[..., Any]:
     assert task.controller
     try:
         own = task.controller
-        controller = own() if inspect.isclass(own) else copy.deepcopy(own)
+        controller: Any = own() if inspect.isclass(own) else copy.deepcopy(own)
         getattr(getattr(controller, "__self__", controller), "reset", lambda: None)()
     except Exception as error:
         raise _failed("made, copied and reset", error) from error

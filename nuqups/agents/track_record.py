@@ -29,6 +29,7 @@ class TrackRecord:
 
     def add_rewards(self, task: Task, episode: Episode) -> None:
         assert episode.observations is not None and episode.actions is not None
+        assert episode.rewards is not None
         states = torch.tensor(task.space.state(episode.observations[1:]), device="cpu")
         actions = states.new_tensor(episode.actions)
         own = commanded_rewards(task, states, actions, episode.setpoints).numpy()

@@ -65,7 +65,7 @@ def find_limits(steps: Steps, names: Sequence[str], home: np.ndarray) -> dict[st
     fallen, limits = np.abs(gaps[steps.final]), {}
     beyond = fallen > np.abs(safe).max(0)
     alone = beyond & (beyond.sum(1, keepdims=True) == 1)
-    for k in np.flatnonzero(alone.any(0)):
+    for k in np.flatnonzero(alone.any(0)).tolist():
         reach = fallen[beyond[:, k], k].min()
         limits[names[k]] = [rounded(home[columns[k]] + side * reach, 6) for side in (-1, 1)]
     return limits

@@ -110,7 +110,7 @@ def fit_dynamics(
         sensor_sd,
         prior,
         window,
-        unexplained=alone and alone.process_variance,
+        unexplained=None if alone is None else alone.process_variance,
         slight=slight,
     )
 

@@ -74,10 +74,10 @@ class FittedModel:
         dynamics = dynamics.drawn(lambda count: noise(seen.new_ones(count)))
         means, sds = [], []
         for action in applied[past:]:
-            actions = action.expand(PARTICLES, -1)
-            mean, variance = dynamics(state, actions)
+            each = action.expand(PARTICLES, -1)
+            mean, variance = dynamics(state, each)
             following = mean + noise(variance.sqrt())
-            state = window.advance(state, actions, following)
+            state = window.advance(state, each, following)
             shown = _observed(space, following + noise(dynamics.sensor_sd))
             means.append(shown.mean(0))
             sds.append(shown.std(0))

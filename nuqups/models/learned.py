@@ -118,7 +118,9 @@ class LearnedDynamics(Dynamics):
             kernels = KernelForEach(kernel, len(parts["noise"])).to(parts["noise"])
             kernels.load_state_dict(state["kernel"])
             gp = KernelPredictor(kernels.requires_grad_(False).eval(), **parts)
-        tensors = {k: value.to(device) for k, value in state.items() if isinstance(value, Tensor)}
+        tensors: dict[str, Any] = {
+            k: value.to(device) for k, value in state.items() if isinstance(value, Tensor)
+        }
         facts = {name: state[name] for name in ("summary", "slight") if name in state}
         return cls(space, gp=gp, prior=prior, **tensors, **facts)
 

@@ -83,7 +83,7 @@ def mechanical_structure(task: Task, episodes: Sequence[Trajectory]) -> Structur
         return own.mean(task, own.data(episodes))[1] + TAP_PRICE * (any(choice) + choice[1])
 
     if len(delays) == 1:
-        return structure(*delays, 0)
+        return structure(min(delays), 0)
     found = {(delay, 0): surprise((delay, 0)) for delay in sorted(delays)}
     # A delay that is no whole number of steps lies between the best two.
     first, second = sorted(delay for delay, _ in sorted(found, key=found.__getitem__)[:2])

@@ -75,7 +75,7 @@ class TorchPolicy(Policy):
             ) from error
         shapes = {name: list(parameter.shape) for name, parameter in free.items()}
         initial = torch.cat([weight.flatten() for weight in weights]).tolist()
-        traced = {"steps": program.steps, "reads": len(space.states)}
+        traced: dict[str, Any] = {"steps": program.steps, "reads": len(space.states)}
         return cls(space, tensors=shapes, initial=initial, **traced, **options)
 
     @property

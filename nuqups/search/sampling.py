@@ -49,7 +49,7 @@ def sampled_plans(
 
 def _scores(cost: PlanCost, start: Tensor, drives: Tensor) -> Tensor:
     """(T, S, B): what each sample costs if it ends after each step."""
-    loop, states, variances = cost.loop, [start.expand(*drives.shape[1:-1], -1)], []
+    loop, states, variances = cost.loop, [start.expand(*drives.shape[1:-1], -1)], list[Tensor]()
     for time, own in enumerate(drives):
         if time % STRIDE:
             states.append(following(loop, states[-1], own))

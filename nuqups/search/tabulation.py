@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
+from nuqups.policies.base import Policy
 from nuqups.policies.local_linear import LocalLinear
 from nuqups.policies.table import DIGITS, Table
 from nuqups.problem.arrays import draw_seed
@@ -115,7 +116,7 @@ class Tabulation:
         return best if gains else None
 
     @torch.no_grad()
-    def score(self, policy: LocalLinear, parameters: Tensor) -> float:
+    def score(self, policy: Policy, parameters: Tensor) -> float:
         """From the task's own starts."""
         particles = self._particles(replace(self.loop, policy=policy), FINAL)
         return score(particles, parameters[None]).item()
