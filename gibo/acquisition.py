@@ -76,17 +76,17 @@ class GradientInformation(AcquisitionFunction):
             self._freeze()
         frozen = self._formula.model
         points = frozen.to_unit(frozen.checked(X, "X"))
-        value, gradient = self._formula(points.detach())
+        value, gradient = self._formula(points.detach(), apart=False)
         # Zero, but it hands the closed-form gradient to autograd.
         linear = (gradient * (points - points.detach())).sum((-2, -1))
-        return (frozen.amplitude**2 * (value + linear)).to(X.dtype)
+        return (frozen.amplitude**2 * (value.sum((-2, -1)) + linear)).to(X.dtype)
 
     def logarithm(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """An `Objective` for `ascend`: the log, up to a constant, for single unwarped points."""
         frozen = self._formula.model
-        value, gradient = self._formula(frozen.to_unit(x)[:, None])
-        value = value[:, None] + TINY
-        return value.log(), gradient[:, 0] * frozen.slope / value
+        value, gradient = self._formula(frozen.to_unit(x), apart=True)
+        value = value + TINY
+        return value.log(), gradient * (frozen.slope / value)
 
 
 class _TraceDrop:
@@ -108,33 +108,35 @@ class _TraceDrop:
             jacobian = model.jacobian(center)
             self.metric = (jacobian * weights) @ jacobian.T
 
-    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, x: Tensor, *, apart: bool) -> tuple[Tensor, Tensor]:
+        """Each point's share (..., q, 1) and the gradient. `apart` keeps only J's diagonal."""
         gp, offsets = self.model.gp, x - self.center
         _, slope, curvature = gp.profile(offsets.square().sum(-1, keepdim=True))
         k, slopes = gp.kernel(x)
         rows = gp.whiten(k)
         cross = -2 * slope * offsets - rows @ self.gradient_rows.T
-        solved, gaps, gap_slopes = self._solve(x, rows, cross)
-        weighted = solved * self.metric if self.metric.ndim == 1 else solved @ self.metric
-        shared = weighted @ solved.mT
-        pulls = gp.unwhiten(shared @ rows - weighted @ self.gradient_rows)
-        along = (offsets * weighted).sum(-1, keepdim=True)
-        gradient = 2 * gp.pull(x, slopes * pulls) - 4 * slope * weighted
-        gradient -= 8 * curvature * along * offsets
-        if gaps is not None:
-            gradient -= 4 * ((shared * gap_slopes)[..., None] * gaps).sum(-2)
-        return (cross * weighted).sum((-2, -1)), gradient
-
-    def _solve(self, x: Tensor, rows: Tensor, cross: Tensor) -> tuple[Tensor, Any, Any]:
-        """J⁻¹ C, and for several points their differences and the kernel's slopes at those."""
-        if x.shape[-2] == 1:
+        if apart:
             variance = 1 + self.noise - rows.square().sum(-1, keepdim=True)
-            return cross / variance.clamp_min(0.5 * self.noise), None, None
-        gaps = x[..., None, :] - x[..., None, :, :]
-        prior, gap_slopes, _ = self.model.gp.profile(gaps.square().sum(-1))
-        joint = prior - rows @ rows.mT
-        joint.diagonal(dim1=-2, dim2=-1).add_(self.noise)
-        return torch.cholesky_solve(cross, psd_safe_cholesky(joint)), gaps, gap_slopes
+            variance = variance.clamp_min(0.5 * self.noise)
+            solved = cross / variance
+        else:
+            gaps = x[..., None, :] - x[..., None, :, :]
+            prior, gap_slopes, _ = gp.profile(gaps.square().sum(-1))
+            joint = prior - rows @ rows.mT
+            joint.diagonal(dim1=-2, dim2=-1).add_(self.noise)
+            solved = torch.cholesky_solve(cross, psd_safe_cholesky(joint))
+        weighted = solved * self.metric if self.metric.ndim == 1 else solved @ self.metric
+        shares = (cross * weighted).sum(-1, keepdim=True)
+        along = (offsets * weighted).sum(-1, keepdim=True)
+        direct = slope * weighted + 2 * curvature * along * offsets
+        if apart:
+            mixed = shares / variance * rows
+        else:
+            coupling = weighted @ solved.mT
+            mixed = coupling @ rows
+            direct = direct + ((coupling * gap_slopes)[..., None] * gaps).sum(-2)
+        through_data = gp.pull(x, slopes * gp.unwhiten(mixed - weighted @ self.gradient_rows))
+        return shares, 2 * through_data - 4 * direct
 
 
 def ascend(objective: Objective, candidates: Tensor, project: Projection) -> Tensor:

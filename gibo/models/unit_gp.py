@@ -65,9 +65,8 @@ class UnitGP:
     def unwhiten(self, rows: Tensor) -> Tensor:
         """Rows (..., n) times L⁻¹, so that `unwhiten(whiten(rows))` is rows times K⁻¹."""
         flat = rows.reshape(rows.shape[:-1].numel(), len(self.points))
-        return torch.linalg.solve_triangular(self.factor, flat, upper=False, left=False).reshape(
-            rows.shape
-        )
+        solved = torch.linalg.solve_triangular(self.factor.T, flat.T, upper=True)
+        return solved.T.reshape(rows.shape)
 
     def trend(self, x: Tensor) -> Tensor:
         return self.bowl * x.square().sum(-1)
