@@ -43,7 +43,8 @@ class UnitGP:
     ) -> None:
         self.points, self.values, self.noise = points, values, noise
         self.profile, self.bowl = profile, bowl
-        self._origin = points.median(0).values if len(points) else points.sum(0)
+        # Distances are most accurate near the origin, so take the innermost point as that.
+        self._origin = points[points.norm(dim=-1).argmin()] if len(points) else points.sum(0)
         self._centred = points - self._origin
         self._half_norms = 0.5 * self._centred.square().sum(-1)
         gram = profile(squared_distances(self._centred, self._centred))[0]
