@@ -47,6 +47,9 @@ def hand_out(journal: Journal) -> Path:
 def describe_trial(record: Mapping[str, Any]) -> str:
     """What the trial in a trial.json is expected to do."""
     commands, outlook, guard = (record.get(key) for key in ("setpoints", "outlook", "guard"))
+    if record.get("kind") == "parameters":
+        values = ", ".join(f"{name}={value:.6g}" for name, value in record["parameters"].items())
+        return f"Trial {record['trial']} has {values}."
     text = f"Trial {record['trial']} lasts {record['steps']} steps"
     if commands and record.get("window", {}).get("setpoints"):
         pairs = zip(commands["names"], commands["default"], strict=True)
