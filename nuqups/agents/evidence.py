@@ -78,7 +78,8 @@ class Judge:
         places = torch.cat(states)
         idle = space.action(places.new_zeros(len(places), len(space.actions)))
         rewards = loop.reward(places, idle).nan_to_num(0.0, 0.0, 0.0)
-        return rewards.min().item(), rewards.max().item()
+        ended = 0.0 if loop.task.limits else math.inf  # what a step earns after the end
+        return min(rewards.min().item(), ended), rewards.max().item()
 
     @property
     def _range(self) -> float:
@@ -119,12 +120,13 @@ class Judge:
         """Whether the model alone is evidence enough against a policy that has worked.
 
         From one start, that takes a lower risk: a gain in speed can wait for its trial. From a
-        wide start one real episode says little, so any clear gain at no more risk will do.
+        wide start one real episode says little, so any clear gain at no more risk will do,
+        unless the episode can end early.
         """
         gain, safer = new.worth - old.worth, (new.late - old.late).mean().item()
         if not gain.mean() > 2 * gain.std() / math.sqrt(len(gain)):
             return False
-        wide = is_wide(self.loop, self.seen)
+        wide = is_wide(self.loop, self.seen) and not self.loop.task.limits
         if not wide and old.late.median() < new.late.median() - SHORT * self._range:
             return False  # a model that denies what really happened is no evidence
         return safer > (-0.25 if wide else 1.0) * SAFER * self._range

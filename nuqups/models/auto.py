@@ -98,35 +98,40 @@ class _Contest:
 
     def winner(self, mechanism: Structure | None) -> tuple[Structure | None, bool]:
         """The structure, or None for a plain GP, and whether GPs improve on its mean."""
-        task, known = self.task, self.known
-        alone: dict[Structure, Dynamics] = {}
-        if mechanism is not None:
-            alone[mechanism] = mechanism.alone(task, known)
-            if self.error(alone[mechanism]) < GOOD:
-                return mechanism, True
-        linear = {linear_structure(task, self.episodes)}
+        task = self.task
+        if mechanism is not None and self.error(self.alone(mechanism)) < GOOD:
+            return mechanism, True
+        linear, still = linear_structure(task, self.episodes), self.plain_linear
+        structures = [mechanism] if mechanism else []
         # Set-points call for a model that holds beyond its data, where a plain GP knows nothing.
-        rivals = [] if task.needs_memory or task.setpoints else [GPModel().fit(task, known)]
-        if rivals:
-            linear.add(Structure(LinearMean.kind, Window(task.space)))
-        alone |= {structure: structure.alone(task, known) for structure in linear}
-        errors = {structure: self.error(dynamics) for structure, dynamics in alone.items()}
-        for structure in linear if rivals else ():
-            # Memory also makes up for a nonlinearity, and filters noise. But then a GP explains
-            # the steps that it has seen, or a model without memory is not far behind.
-            without = [error for other, error in errors.items() if other.window.plain]
-            clear = errors[structure] < CLEAR * min(self.error(rivals[0]), *without)
-            if structure.window.plain or clear:
-                continue
-            if not self._explains_more(alone[structure], rivals[0]):
-                del errors[structure]
-        best = min(errors, key=lambda structure: errors[structure] * self._handicap(structure))
-        with_gp = self.error(best.fit(task, known))
-        lowest = min(errors[best], with_gp) * self._handicap(best)
+        gp = None if task.needs_memory or task.setpoints else GPModel().fit(task, self.known)
+        structures += [still] if gp else []
+        if gp is None or (linear != still and self._needs_memory(linear, structures, gp)):
+            structures.append(linear)
+        best = min(structures, key=lambda s: self.error(self.alone(s)) * self._handicap(s))
+        if linear in structures and best == still:  # memory may show its worth only with GPs
+            best = min(still, linear, key=lambda s: self.least_error(s) * self._handicap(s))
+        lowest = self.least_error(best) * self._handicap(best)
         # Where nothing forecasts well, a memory that explains the seen steps is the better guess.
-        if rivals and self.error(rivals[0]) < min(lowest, math.inf if best.window.plain else POOR):
+        if gp and self.error(gp) < min(lowest, math.inf if best.window.plain else POOR):
             return None, True
-        return best, with_gp < errors[best]
+        return best, self.error(self.with_gp(best)) < RESIDUAL * self.error(self.alone(best))
+
+    def least_error(self, structure: Structure) -> float:
+        return min(self.error(self.alone(structure)), self.error(self.with_gp(structure)))
+
+    def _needs_memory(self, linear: Structure, others: list[Structure], gp: Dynamics) -> bool:
+        """Memory also makes up for a nonlinearity, and filters noise.
+
+        But then a GP explains the steps that it has seen, and a model without is not far behind.
+        """
+        rivals = [gp, *(self.alone(other) for other in others if other.window.plain)]
+        if self._explains_more(self.alone(linear), gp):
+            return True
+        least = min(map(self.error, rivals))
+        if self.task.velocities:  # only a delay is in question, which needs no GP to show
+            return self.error(self.alone(linear)) < CLEAR * least
+        return self.least_error(linear) < CLEAR * least
 
     def _explains_more(self, dynamics: Dynamics, rival: Dynamics) -> bool:
         ours, theirs = (

@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nuqups.closed_loop import ClosedLoop
+from nuqups.closed_loop import ClosedLoop, Law
+from nuqups.problem.arrays import constant
 from nuqups.search.equilibrium import Equilibrium
-from nuqups.search.linearisation import secant
+from nuqups.search.linearisation import holding, secant
 from nuqups.search.lqr import Regulators, random_weights, regulators
 from nuqups.search.screening import Robust, score
 
 PARTICLES, KNOCKS = 24, (0.003, 0.15)  # the range of their distances, in the states' scales
+UPRIGHT = 0.4  # radians
 SHARE = 0.4  # of the horizon, to see whether they return
 
 
@@ -47,6 +49,22 @@ def spectral_radius(
     loop: ClosedLoop, parameters: Tensor, goal: Equilibrium, scale: Tensor
 ) -> Tensor:
     """Of the closed loop about the equilibrium, for each policy. Above 1 it is unstable."""
-    law = loop.law(parameters)
+    return _radius(loop, loop.law(parameters), goal, scale)
+
+
+def _radius(loop: ClosedLoop, law: Law, goal: Equilibrium, scale: Tensor) -> Tensor:
     jacobian = secant(lambda states: loop.mean_step(law, states), goal.state, 0.01 * scale)
     return torch.linalg.eigvals(jacobian.nan_to_num(9.0, 9.0, 9.0).cpu()).abs().amax(-1).to(scale)
+
+
+@torch.no_grad()
+def balances(loop: ClosedLoop, goal: Equilibrium, scale: Tensor) -> bool:
+    """Whether the task is to keep up something that starts nearly upright and would fall."""
+    space, start = loop.task.space, loop.start
+    gaps = space.difference(goal.state, scale.new_tensor(start.mean)).abs()
+    tilts = (gaps + 2 * scale.new_tensor(start.sd))[constant(space.is_angle, scale) > 0]
+    if not len(tilts) or tilts.max() > UPRIGHT:
+        return False
+    return bool(
+        _radius(loop, holding(loop, goal.drive.expand(2 * loop.size, -1)), goal, scale) > 1.01
+    )

@@ -18,7 +18,7 @@ from nuqups.search.conditioning import conditioned
 from nuqups.search.equilibrium import Equilibrium, find_equilibrium
 from nuqups.search.evolution import evolve
 from nuqups.search.guesses import balancing_guesses, planned_guesses
-from nuqups.search.holding import best_regulators, spectral_radius
+from nuqups.search.holding import balances, best_regulators, spectral_radius
 from nuqups.search.ilqr import optimise
 from nuqups.search.linearisation import drive_action
 from nuqups.search.plan_cost import PlanCost
@@ -148,7 +148,8 @@ class _Round:
         held = loop.reward(goal.state, drive_action(loop, goal.drive))
         start = self.seen.new_tensor(loop.start.mean)
         cost = PlanCost.varied(loop, self.scale, goal.state, search.plans, rng)
-        if (not self.wide and cost.distance(start) < 0.1) or self._loses_little(holding, goal):
+        near = (not self.wide and cost.distance(start) < 0.1) or balances(loop, goal, self.scale)
+        if near or self._loses_little(holding, goal):
             self.ideal = (1 + AFTERWARDS) * loop.task.steps * held.item()
             self.tracking = loop.policy.keeps_plans
             return holding
