@@ -72,6 +72,8 @@ def test_installed_it_trains_beside_the_users_own_envs_and_configs(way, source, 
     [
         ("simulator", '"eval_success": 1.0'),
         ("rig", "The last trial ended"),
+        ("encoder", "The pendulum stands"),
+        ("pid", "The mean error"),
         ("gains", "The tuned loop"),
     ],
 )
