@@ -46,7 +46,8 @@ def train(
         settings: Any setting of a run, as a value. `task` is a name, a file, an environment's id
             or a dict. `agent`, `policy`, `rule` and `model` are names or objects. `env` is an
             instance, which stays open, or a class. `reward` is a torch function
-            `(state, action) -> reward`, and `search` a name or a `Search`.
+            `(state, action) -> reward`, `controller` your working one,
+            and `search` a name or a `Search`.
 
     Returns:
         A `Result`, with `run_dir`, `policy` and `metrics`, the lines of metrics.jsonl.

@@ -16,7 +16,7 @@ FORECAST_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 @dataclass(frozen=True)
 class Outlook:
-    """What a model expects of a trial. Each range holds nine in ten of its predictions."""
+    """What a model expects of a trial. Each end of a range leaves 5% of the predictions out."""
 
     expected_return: float
     limit_chance: float | None  # None for a task without limits

@@ -1,6 +1,6 @@
 """What a trial adds to its policy's actions, and the first trial, which has no model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,28 +40,46 @@ WITH_LIMITS = Signal(first=0.2, last=0.8, growth=0.6, lengths=(1 / 30, 1 / 8), j
 
 def first_trial(task: Task, idle: Controller, rng: np.random.Generator) -> Trial:
     """Open loop, but for its guard."""
-    return Trial(idle, first_excitation(task, idle, rng), first_guard(task))
+    return Trial(idle, first_excitation(task, idle, rng), first_guard(task, idle.rest))
 
 
 def inherited_trial(task: Task, controller: Controller, rng: np.random.Generator) -> Trial:
     """The user's own controller, gently disturbed."""
     excitation = gentle_excitation(task, controller, INHERITED, rng)
-    guard = replace(first_guard(task), calm=bands_beyond_task(task, CALM), stop={})
+    guard = replace(first_guard(task, controller.rest), calm=bands_beyond_task(task, CALM), stop={})
     return Trial(controller, excitation, guard)
 
 
-def first_guard(task: Task) -> Guard:
+def first_guard(task: Task, rest: np.ndarray) -> Guard:
     space, start = task.space, dict(zip(task.space.states, task.objective()[0].mean, strict=True))
     calm, stop = (
         {name: _band(limits, [start[name]], share) for name, limits in task.limits.items()}
         for share in (CALM, STOP)
     )
+    for name, side in _drifting_sides(task, rest):
+        low, high = task.limits[name]
+        calm[name][side] = stop[name][side] = (2 * low - high, 2 * high - low)[side]
     for name, (low, high) in task.setpoints.items():
         past = PAST_SETPOINTS * (high - low)
         calm.setdefault(name, [min(low, start[name]) - past, max(high, start[name]) + past])
     angles = [name for name, angle in zip(space.states, space.is_angle, strict=True) if angle]
     lookahead = max(LEAST_LOOKAHEAD, LOOKAHEAD * task.steps * bool(task.limits))
     return Guard(lookahead, calm, dict.fromkeys(angles, FASTEST), stop)
+
+
+def _drifting_sides(task: Task, rest: np.ndarray) -> Iterator[tuple[str, int]]:
+    """Limits that no push leads to, so that to stop pushing would be the wrong cure.
+
+    A pump at rest can only be turned up, and that raises the level: if it falls, it drains.
+    """
+    space, start = task.space, task.objective()[0].mean
+    if not ((rest == space.low) | (rest == space.high)).all():
+        return
+    for name in task.limits.keys() & (task.target or {}).keys():
+        index = space.index(name)
+        gaps = np.array(task.setpoints.get(name, (task.target or {})[name])) - start[index]
+        if not space.is_angle[index] and ((gaps > 0).all() or (gaps < 0).all()):
+            yield name, int((gaps < 0).all())
 
 
 def bands_beyond_task(task: Task, share: float) -> Bands:
@@ -71,7 +89,7 @@ def bands_beyond_task(task: Task, share: float) -> Bands:
     for name, limits in task.limits.items():
         home = start[task.space.index(name)]
         wanted = [home, target.get(name, home), *task.setpoints.get(name, ())]
-        bands[name] = _band(limits, np.clip(wanted, *limits).tolist(), share)
+        bands[name] = _band(limits, np.clip(wanted, limits[0], limits[1]).tolist(), share)
     return bands
 
 
@@ -123,7 +141,8 @@ def _held(idle: Controller) -> np.ndarray:
 def _shape(task: Task, signal: Signal, rng: np.random.Generator) -> np.ndarray:
     """Values in [-1, 1]. Each push is answered by one as long, so that nothing drifts."""
     shape = (task.horizon, len(task.space.actions))
-    halves = 0.5 + task.steps / 2 * np.exp(rng.uniform(*np.log(signal.lengths), shape))
+    shortest, longest = np.log(signal.lengths)
+    halves = 0.5 + task.steps / 2 * np.exp(rng.uniform(shortest, longest, shape))
     halves = halves.repeat(2, 0)[: task.horizon]
     lengths = halves + np.vstack([np.zeros(shape[1]), halves[:-1]])
     turns = [np.searchsorted(ends, np.arange(task.horizon) + 0.5) for ends in lengths.cumsum(0).T]

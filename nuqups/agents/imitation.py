@@ -104,7 +104,7 @@ class _Imitator:
         return np.array(windows)
 
     def free(self, actions: np.ndarray) -> np.ndarray:
-        return ((actions > self.space.low) & (actions < self.space.high)).all(-1)
+        return np.asarray(((actions > self.space.low) & (actions < self.space.high)).all(-1))
 
     def size(self, actions: np.ndarray) -> float:
         return float(np.sqrt(np.square(actions / self.space.action_radius).mean()))

@@ -65,7 +65,7 @@ def trial_header(trial: Trial, steps: int) -> str:
         names,
         steps=steps,
         rows=len(added),
-        watch=1 + len(space.states) + len(space.actions),
+        watch=1 + len(space.states) + len(space.actions) + 1,
         guard=_body(trace_guard(trial.guard or Guard(), controller), names),
         table=_indent([_table("nuqups_real", "excitation", table)]),
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from nuqups.policies.controller import Controller, require_known
 from nuqups.policies.graph import Graph, Step, Value
-from nuqups.policies.guard import Bands, Guard, measures
+from nuqups.policies.guard import SHYEST, Bands, Guard, measures
 from nuqups.problem.space import Space
 from nuqups.problem.window import Window
 
@@ -137,15 +137,15 @@ def _remember(graph: Graph, window: Window, seen: Value, action: Value, fault: V
 def trace_guard(guard: Guard, controller: Controller) -> Program:
     """`Guard.leeway`, from `observation` and `excitation` to `added`, `least` and `most`.
 
-    `watch` goes in and out: a flag that there was a reading, the state, and the recent pushes.
+    `watch` goes in and out: a flag that there was a reading, then the fields of `Watch`.
     """
     graph, space = Graph(), controller.space
     observation = Value("observation", len(space.observations))
     excitation, size = Value("excitation", len(space.actions)), len(space.states)
-    watch = Value("watch", 1 + size + excitation.size)
-    read, last, pushed = (
+    watch = Value("watch", 1 + size + excitation.size + 1)
+    read, last, pushed, shyness = (
         graph.take(watch, _indices(watch, part))
-        for part in (slice(1), slice(1, 1 + size), slice(1 + size, None))
+        for part in (slice(1), slice(1, 1 + size), slice(1 + size, -1), slice(-1, None))
     )
     fault = graph.add("nonfinite", observation, size=1)
     state = _state(graph, space, _unless(graph, fault, observation, 0.0))
@@ -175,13 +175,18 @@ def trace_guard(guard: Guard, controller: Controller) -> Program:
     least, most = (_constant(graph, fault, side) for side in guard.bounds(space))
     none = _constant(graph, fault, np.zeros(excitation.size))
     brakes = graph.add("less", graph.add("mul", excitation, pushed), none)
-    added = _where(graph, wild, graph.add("mul", excitation, brakes), excitation)
+    bold = graph.take(graph.rescale(shyness, -1.0, 1.0), [0] * excitation.size)
+    added = graph.add("mul", bold, excitation)
+    added = _where(graph, wild, graph.add("mul", added, brakes), added)
+    shyer = graph.rescale(shyness, 1 - guard.fading, guard.fading * SHYEST)
     pushed = graph.add("add", pushed, graph.rescale(graph.add("sub", added, pushed), guard.fading))
     outputs = {
         "added": added,
         "least": _unless(graph, stopped, least, controller.rest),
         "most": _unless(graph, stopped, most, controller.rest),
-        "watch": graph.join(graph.rescale(fault, -1.0, 1.0), state, pushed),
+        "watch": graph.join(
+            graph.rescale(fault, -1.0, 1.0), state, pushed, _where(graph, stopped, shyer, shyness)
+        ),
     }
     return Program(graph.needed(*outputs.values()), outputs)
 

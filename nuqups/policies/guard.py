@@ -9,6 +9,7 @@ from nuqups.problem.arrays import Array, constant, library
 from nuqups.problem.space import Space
 
 Bands = Mapping[str, Sequence[float]]  # [low, high] by name
+SHYEST = 0.75  # the most of the excitation that stops take away for good
 
 
 class Leeway(NamedTuple):
@@ -24,6 +25,7 @@ class Watch(NamedTuple):
 
     state: Array
     pushed: Array  # a running mean of the excitation that it let through
+    shyness: Array  # the share of the excitation that it has given up, after stops
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,18 @@ class Guard:
         self, space: Space, rest: Array, state: Array, added: Array, watch: Watch | None
     ) -> tuple[Leeway, Watch]:
         """For (..., D) states and this step's excitation. The first step has no `watch`."""
-        before, pushed = watch or (state, 0 * added)
+        before, pushed, shyness = watch or (state, 0 * added, 0 * state[..., :1])
         xp, change = library(state), space.difference(state, before)
         wild = self._outside(space, self.calm, state, change, moving=True)
         for name, most in self.fastest.items():
             wild = wild | (abs(change[..., [space.index(name)]]) > most)
         # Whatever the sign of the system's gain, a push against the recent ones brakes it.
-        added = added * (~wild | (added * pushed < 0))
+        added = (1 - shyness) * added * (~wild | (added * pushed < 0))
         stopped = self._outside(space, self.stop, state, change)
         low, high = (xp.where(stopped, rest, constant(side, state)) for side in self.bounds(space))
-        return Leeway(added, low, high), Watch(state, pushed + self.fading * (added - pushed))
+        pushed = pushed + self.fading * (added - pushed)
+        shyness = shyness + self.fading * (SHYEST - shyness) * stopped
+        return Leeway(added, low, high), Watch(state, pushed, shyness)
 
     def bounds(self, space: Space) -> tuple[tuple[float, ...], tuple[float, ...]]:
         limits = zip(space.actions, space.low, space.high, strict=True)

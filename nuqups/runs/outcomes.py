@@ -177,8 +177,8 @@ class Outcome:
         """(T, S) for each piece: the log's own, else the waiting trial's, else the default."""
         trials = np.cumsum([piece.begins for piece in reading.pieces])
         own = default = self.task.commands
-        if asked and self.waiting is not None:
-            own = Setpoints.from_dict(self.waiting.get("setpoints", {}))
+        if asked and self.waiting and "setpoints" in self.waiting:
+            own = Setpoints.from_dict(self.waiting["setpoints"])
         return [
             reading.setpoints(piece, (own if trial == 1 else default).command)
             for piece, trial in zip(reading.pieces, trials, strict=True)

@@ -52,15 +52,13 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
         same_commands = list(task.setpoints) == list(old.config["task"].get("setpoints") or ())
         for number, episode in enumerate(old.episodes(), 1):
             if episode.observations is not None and episode.actions is not None:
-                episode = episode if same_commands else replace(episode, setpoints=None)
-                rewards = task_rewards(
-                    task, episode.observations[1:], episode.actions, episode.setpoints
-                )
+                commanded = episode.setpoints if same_commands else None
+                rewards = task_rewards(task, episode.observations[1:], episode.actions, commanded)
                 mark = digest(episode.observations, episode.actions)
                 told, source_name = origins.get(number), f"episode {number} of {old.folder.name}"
                 origin = Origin(source_name, mark, period=told.period if told else None)
                 paid = replace(episode, total_reward=float(rewards.sum()), rewards=rewards)
-                batch.append((replace(paid, success=None), origin))
+                batch.append((replace(paid, success=None, setpoints=commanded), origin))
         require(batch, f"{source} has no episodes to learn from")
         if not _is_new_function(old.config["task"].get("reward"), goal.get("task.reward")):
             _require_read(settings["task"], stored_task(old.config["task"]).target or {}, batch)

@@ -73,7 +73,7 @@ def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
 def _about_setpoint(episode: Episode, task: Task, controller: Controller) -> Episode:
     """The environment knows nothing of the command, so the task's reward stands in for its own."""
     assert episode.observations is not None and episode.actions is not None
-    setpoints = controller.setpoints.values(None, (len(episode.actions),))
+    setpoints = task.commands.values(controller.setpoints.command, (len(episode.actions),))
     rewards = task_rewards(task, episode.observations[1:], episode.actions, setpoints)
     rewards = task.action_repeat * rewards
     total = float(rewards.sum())

@@ -129,3 +129,19 @@ def test_a_black_box_search_starts_at_the_controller(tmp_path):
     np.testing.assert_allclose(actions, heat(PID(), trial.setpoint["temp"])[1], atol=1e-5)
     nuqups.tell(run, {"observations": seen, "actions": actions})
     np.testing.assert_allclose(heat(nuqups.load_policy(run), 55)[1], heat(PID(), 55)[1], atol=1e-5)
+
+
+def test_a_black_box_agent_tunes_a_pid_for_every_setpoint(tmp_path):
+    settings = {"task": "servo", "agent": "gibo", "episodes": 40, "eval_episodes": 6}
+    words = "task.target.angle=0", "task.max_change={voltage:8}"
+    result = nuqups.train(*words, run_dir=tmp_path / "run", quiet=True, **settings)
+    assert result.metrics[-1]["eval_return"] > 45 and result.policy.window.sums
+
+
+def test_a_black_box_network_remembers_what_the_task_declares(tmp_path):
+    settings = {"task": "furuta", "agent": "ars", "policy": "mlp", "eval_episodes": 0}
+    words = "task.delay=1", "task.horizon=10"
+    result = nuqups.train(*words, episodes=20, run_dir=tmp_path / "run", quiet=True, **settings)
+    window = result.policy.window
+    assert (window.changes, window.actions) == (1, 1)
+    assert [path.name for path in nuqups.plot(result.run_dir)] == ["learning.png", "search.png"]

@@ -156,7 +156,7 @@ def test_the_guard_drops_the_excitation_and_then_the_action():
     trial = Trial(steady, np.ones((9, 1)), guard)
     path = [(0, 3), (0.3, -3), (0.6, -3), (0.6, -3), (0.6, -2), (1.2, -2), (1.3, -2), (1.1, -2)]
     actions = [trial.act(np.array(x, float), step)[0] for step, x in enumerate(path)]
-    assert actions == pytest.approx([4, 4, 3, 4, 3, -1, 3, 4])
+    assert actions == pytest.approx([4, 4, 3, 4, 3, -1, 3, 3 + (1 - 0.75 / 2)])
     braking = Trial(steady, np.array([[1.0], [1.0], [-2.0], [-2.0]]), guard)
     actions = [braking.act(np.array([0.3 * step, 0.0]), step)[0] for step in range(4)]
     assert actions == pytest.approx([4, 4, 1, 3])  # it never pushes more than it takes to brake
