@@ -64,7 +64,9 @@ def _observed(space: Space, states: np.ndarray) -> np.ndarray:
     columns = dict(zip(space.states, np.moveaxis(states, -1, 0), strict=True))
     for angle, (sine, cosine) in space.sine_cosine.items():
         columns |= {sine: np.sin(columns[angle]), cosine: np.cos(columns[angle])}
-    return np.stack([columns.get(name, 0 * states[..., 0]) for name in space.observations], -1)
+    values = np.stack([columns.get(name, 0 * states[..., 0]) for name in space.observations], -1)
+    zeros, units = space.zeros_and_units
+    return values * units + zeros
 
 
 def _fresh(task: Task) -> Callable[..., Any]:
