@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -27,7 +28,8 @@ log = logging.getLogger(__name__)
 LEAST_STEPS = 20  # with fewer, none can be spared for a test
 GOOD = 0.04  # a mechanism with a relative forecast error this small needs no rival
 POOR = 0.8  # an error that is hardly better than taking the state as still
-CLEAR = 0.3  # a memory that cuts the error to this share is clearly needed
+RESIDUAL = 0.85  # GPs on a learned mean must cut its error to this share, as they stray far away
+CLEAR = 0.55  # a memory that cuts the error to this share is clearly needed
 # Errors are multiplied by these. Mechanics holds far from its data, which held-out steps are not;
 # a linear mean and a memory must each earn their place.
 MECHANICS, LINEAR, MEMORY = 0.6, 1.3, 1.3
@@ -92,6 +94,9 @@ def warn_of_missing_memory(
 class _Contest:
     def __init__(self, task: Task, episodes: Sequence[Trajectory]) -> None:
         self.task, self.episodes, self.known = task, episodes, shortened(episodes)
+        self.plain_linear = Structure(LinearMean.kind, Window(task.space))
+        self.alone = cache(lambda structure: structure.alone(task, self.known))
+        self.with_gp = cache(lambda structure: structure.fit(task, self.known))
 
     def error(self, dynamics: Dynamics) -> float:
         return forecast_error(self.task.space, dynamics, self.episodes)
