@@ -15,7 +15,7 @@ SETPOINT_REACH = 1.0  # the same where there are set-points, which need more tha
 CALM, STOP = 0.4, 0.85  # of the way from the start to a limit
 LOOKAHEAD, LEAST_LOOKAHEAD = 0.08, 3.0  # as a share of the steps, and in steps
 PAST_SETPOINTS = 0.25  # of their range: how far a state without limits may stray
-FASTEST = 0.8  # radians in a step: a model learns little from a faster angle
+FASTEST = 1.5  # radians in a step: at twice this, a sensor that wraps hides the direction
 INHERITED = 0.1  # of the action's radius: the load on the user's controller in its first trial
 
 
