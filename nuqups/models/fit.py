@@ -22,6 +22,7 @@ from nuqups.problem.window import Window
 NEGLIGIBLE = 0.01  # of a position's change: an error so small counts as noise
 MAX_NOISE = 0.3  # of the targets' variance, for a position to keep a GP of its own
 SLIGHT = 0.02  # of the changes: a search ignores GPs that have no more than this left to learn
+WILD = 8.0  # times the size that nine in ten residuals keep within
 SLIGHT_ROWS = 40  # enough for the hyperparameters of such GPs
 MAX_SENSOR_SHARE = 0.9  # of the noise; the rest also stands in for what the model gets wrong
 
@@ -122,7 +123,10 @@ def prior_alone(prior: BayesianPrior, data: Transitions) -> PriorDynamics:
 def _alone(prior: BayesianPrior, residuals: Transitions) -> tuple[PriorDynamics, Tensor]:
     """The prior with all its residuals as noise, and those residuals without the sensor's part."""
     spectrum = Spectrum(residuals.runs, prior.noise_order, residuals.states.device)
-    cleaned, sensor_variance = spectrum.without_sensor(residuals.changes)
+    # A knock against an end stop is no noise of every step.
+    sample = residuals.changes[:: 1 + len(residuals) // 10_000]
+    most = WILD * sample.abs().quantile(0.9, dim=0)
+    cleaned, sensor_variance = spectrum.without_sensor(residuals.changes.clamp(-most, most))
     sensor_sd = sensor_variance.sqrt()
     variance = cleaned.square().mean(0) + _least_noise(sensor_sd)
     return PriorDynamics(prior, variance, sensor_sd, prior.window), cleaned

@@ -128,3 +128,11 @@ def test_memory_is_chosen_only_where_a_state_is_hidden(hidden, seed):
     model = AutoModel().fit(task_of(1), [heater(120, hidden, seed)])
     assert ("memory" in model.summary) == hidden
     assert not hidden or model.prior.delay == 2
+
+
+def test_one_knock_against_an_end_stop_spoils_neither_the_fit_nor_the_noise():
+    observations, actions = pendulum(40, noise=(1e-4, 1e-3))
+    observations[-1, 1] -= 30
+    model = MechanicsModel().fit(task_of(2, **ANGLE), [(observations, actions)])
+    mean, variance = model(tensor([np.pi, 0]), tensor([1.0]))
+    assert mean[1] == pytest.approx(0.15, rel=0.03) and variance[1].sqrt() < 0.01

@@ -156,7 +156,7 @@ class _Fit:
         """One Gauss-Newton step, and what it gained in log posterior."""
         system, transform = self._system(self.values), self.spectrum.transform
         errors, stages = self._errors(system)
-        usual = 1.25 * errors.abs().mean(0) + 1e-100
+        usual = errors.abs().quantile(0.8, dim=0) + EXACT
         trust = 1 / (errors / (TUNING.outlier * usual)).square().amax(-1, True).clamp_min(1)
         waves = transform(trust * errors)
         self.levels = self.spectrum.levels(waves.square() + self.posterior_power, self.levels, 8)
