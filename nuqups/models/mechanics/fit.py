@@ -24,7 +24,7 @@ class Tuning:
     unpruned: int = 30  # Gauss-Newton steps at most, before any term is pruned.
     iterations: int = 30  # And while terms are pruned.
     # Each pair is for hardly any data, and for as many values as there are terms.
-    decay: tuple[float, float] = 0.07, 0.3  # A prior sd's factor for each order of its function.
+    decay: tuple[float, float] = 0.07, 0.5  # A prior sd's factor for each order of its function.
     price: tuple[float, float] = 1.2, 5.0  # A term must explain this many times what chance would.
     widening: float = 2.5  # Of the posterior, which pruning leaves too narrow far from the data.
     rank: int = 20  # The most axes of the posterior that predictions keep.
