@@ -18,7 +18,7 @@ from nuqups.problem.episode import Episode
 from nuqups.problem.windowed import commanded_rewards, unwindowed
 from nuqups.search.conditioning import conditioned
 from nuqups.search.scales import is_wide
-from nuqups.search.screening import Robust
+from nuqups.search.screening import AFTERWARDS, Robust
 
 PARTICLES = 192
 LATE = 0.2  # the share of an episode, at its end, that shows whether a policy worked
@@ -45,7 +45,7 @@ class Prospect:
 
     @property
     def worth(self) -> Tensor:
-        return self.rewards[: self.steps].mean(0) + self.late
+        return self.rewards[: self.steps].mean(0) + AFTERWARDS * self.late
 
 
 @dataclass(frozen=True)

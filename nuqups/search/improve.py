@@ -65,7 +65,7 @@ class Search:
     robust_steps: int = 10
     steps: int = 10
     promise: float = 0.05
-    enough: float = 0.02
+    enough: float = 0.01
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -14,7 +14,7 @@ from nuqups.propagation.particles import ParticleObjective
 BATCH = 4096  # trajectories at a time, to bound the memory
 FINAL_PARTICLES, CUT = 64, 4
 PERSISTENCE = 0.9  # of a model's errors from step to step
-OVERTIME, AFTERWARDS = 0.3, 1.0  # horizons: how long paths go on past the end, and what that counts
+OVERTIME, AFTERWARDS = 0.3, 3.0  # horizons: how long paths go on past the end, and what that counts
 
 
 class Robust(ParticleObjective):
