@@ -16,6 +16,7 @@ from nuqups.propagation.quadrature.thinning import allot
 NODES = 1024
 PILOTS, AHEAD = 128, 100  # plain paths that show which states lead to a limit, within so many steps
 TEMPER, FLOOR = 0.7, 0.1  # a power on that rough chance, and the importance that every node has
+UNUSUAL, FARTHEST = 1.0, 50.0  # the weight on a state's squared Mahalanobis distance, and its cap
 PAUSE = 2  # steps between resamplings
 
 
@@ -85,4 +86,12 @@ def _importance(states: Tensor, mass: Tensor, pilots: Tensor, later: Tensor) -> 
     scores = torch.addmm(usual / sd, states - centre, slopes / sd).nan_to_num(0.0).clamp(-1e6, 0)
     logs = -0.5 * TEMPER * scores.amax(-1).square()
     chances = (logs - logs.max()).exp()
-    return chances * mass.sum() / (chances @ mass) + FLOOR
+    # A fall that no pilot took begins with a state unlike theirs.
+    gaps = states - centre
+    distances = len(pilots) * (torch.linalg.solve_ex(gram, gaps.T).result.T * gaps).sum(-1)
+    unusual = (1 + distances.nan_to_num(0.0)).clamp_max(FARTHEST) ** 3
+    return (
+        chances * mass.sum() / (chances @ mass)
+        + UNUSUAL * unusual * mass.sum() / (unusual @ mass)
+        + FLOOR
+    )
