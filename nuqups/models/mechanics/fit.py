@@ -24,8 +24,8 @@ class Tuning:
     unpruned: int = 30  # Gauss-Newton steps at most, before any term is pruned.
     iterations: int = 30  # And while terms are pruned.
     # Each pair is for hardly any data, and for as many values as there are terms.
-    decay: tuple[float, float] = 0.07, 0.5  # A prior sd's factor for each order of its function.
-    price: tuple[float, float] = 1.2, 5.0  # A term must explain this many times what chance would.
+    decay: tuple[float, float] = 0.15, 0.5  # A prior sd's factor for each order of its function.
+    price: tuple[float, float] = 1.0, 5.0  # A term must explain this many times what chance would.
     widening: float = 2.5  # Of the posterior, which pruning leaves too narrow far from the data.
     rank: int = 20  # The most axes of the posterior that predictions keep.
     dead: float = 1e-3  # A term is dropped once its prior sd is this share of its first one.
@@ -85,7 +85,7 @@ class _Fit:
         self.substeps = (
             max(self.substeps, 1 + (force > TUNING.force)) if coordinates.measured else 1
         )
-        plenty = min(1.0, size * len(data) / len(self.dictionary.terms)) ** 2
+        plenty = min(1.0, size * len(data) / len(self.dictionary.terms)) ** 3
         self.decay, self.price = (a + plenty * (b - a) for a, b in (TUNING.decay, TUNING.price))
         priors = [self._prior(term, force) for term in self.dictionary.terms]
         priors += [(math.log(TUNING.friction_width), 1.0, False)] * size
