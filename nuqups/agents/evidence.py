@@ -18,7 +18,7 @@ from nuqups.problem.episode import Episode
 from nuqups.problem.windowed import commanded_rewards, unwindowed
 from nuqups.search.conditioning import conditioned
 from nuqups.search.scales import is_wide
-from nuqups.search.screening import AFTERWARDS, Robust
+from nuqups.search.screening import Robust, afterwards
 
 PARTICLES = 192
 LATE = 0.2  # the share of an episode, at its end, that shows whether a policy worked
@@ -38,6 +38,7 @@ class Prospect:
 
     steps: int
     rewards: Tensor
+    afterwards: float  # the weight of that while
 
     @property
     def late(self) -> Tensor:
@@ -45,7 +46,7 @@ class Prospect:
 
     @property
     def worth(self) -> Tensor:
-        return self.rewards[: self.steps].mean(0) + AFTERWARDS * self.late
+        return self.rewards[: self.steps].mean(0) + self.afterwards * self.late
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,8 @@ class Judge:
     def prospect(self, controller: Controller) -> Prospect:
         loop = self._ranking_loop.with_controller(controller)
         particles = Robust(loop, PARTICLES, np.random.default_rng(self.seed))
-        return Prospect(
-            particles.steps, particles.rewards(self.seen.new_tensor(controller.parameters))
-        )
+        rewards = particles.rewards(self.seen.new_tensor(controller.parameters))
+        return Prospect(particles.steps, rewards, afterwards(loop.task))
 
     @cached_property
     def _extremes(self) -> tuple[float, float]:

@@ -26,7 +26,7 @@ from nuqups.search.reaching import reach
 from nuqups.search.regulation import regulate
 from nuqups.search.sampling import sampled_plans
 from nuqups.search.scales import is_wide, state_scale
-from nuqups.search.screening import AFTERWARDS, Robust, score, screen
+from nuqups.search.screening import Robust, afterwards, score, screen
 from nuqups.search.tracking import routes
 
 
@@ -146,11 +146,12 @@ class _Round:
             ]
         )
         held = loop.reward(goal.state, drive_action(loop, goal.drive))
+        counted = (1 + afterwards(loop.task)) * loop.task.steps
         start = self.seen.new_tensor(loop.start.mean)
         cost = PlanCost.varied(loop, self.scale, goal.state, search.plans, rng)
         near = (not self.wide and cost.distance(start) < 0.1) or balances(loop, goal, self.scale)
         if near or self._loses_little(holding, goal):
-            self.ideal = (1 + AFTERWARDS) * loop.task.steps * held.item()
+            self.ideal = counted * held.item()
             self.tracking = loop.policy.keeps_plans
             return holding
         iterations = search.scaled(search.iterations)
@@ -165,7 +166,7 @@ class _Round:
         missed = ((held - earned) * cost.running(len(earned))).sum(0)
         arrived = cost.distance(plans.states[-1]) < 0.01
         if arrived.any():
-            self.ideal = ((1 + AFTERWARDS) * loop.task.steps * held - missed[arrived].min()).item()
+            self.ideal = (counted * held - missed[arrived].min()).item()
         self.tracking = loop.policy.keeps_plans and bool(arrived.any())
         found = routes(loop, plans, cost.ends, goal, holders, self.scale)
         return torch.cat([holding, *(loop.policy.track(route, rng) for route in found)])

@@ -9,12 +9,18 @@ from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import draw_seed
+from nuqups.problem.task import Task
 from nuqups.propagation.particles import ParticleObjective
 
 BATCH = 4096  # trajectories at a time, to bound the memory
 FINAL_PARTICLES, CUT = 64, 4
 PERSISTENCE = 0.9  # of a model's errors from step to step
-OVERTIME, AFTERWARDS = 0.3, 3.0  # horizons: how long paths go on past the end, and what that counts
+OVERTIME = 0.3  # horizons that paths go on for, past the end
+
+
+def afterwards(task: Task) -> float:
+    """How many horizons the overtime counts for: more where the task names a state to hold."""
+    return 1.0 if task.target is None else 3.0
 
 
 class Robust(ParticleObjective):
@@ -37,9 +43,8 @@ class Robust(ParticleObjective):
 
     def __call__(self, parameters: Tensor) -> Tensor:
         rewards = self.rewards(parameters).mean(-1)
-        return rewards[: self.steps].sum(0) + AFTERWARDS * self.steps * rewards[self.steps :].mean(
-            0
-        )
+        later = afterwards(self.loop.task) * self.steps * rewards[self.steps :].mean(0)
+        return rewards[: self.steps].sum(0) + later
 
 
 @torch.no_grad()
