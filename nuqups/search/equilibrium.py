@@ -1,6 +1,6 @@
 """The state to hold and the drive that holds it, found on the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -32,6 +32,8 @@ def find_equilibrium(
     loop: ClosedLoop, seen: Tensor, scale: Tensor, rng: np.random.Generator
 ) -> Equilibrium:
     """The one at the task's target; without a target, the one that the reward likes best."""
+    # A rate limit never binds at rest, and on the way there it would hide the drive's slope.
+    loop = replace(loop, window=replace(loop.window, max_change=()))
     space, target = loop.task.space, loop.task.target
     if target is not None:
         first = seen.new_tensor([space.vector(target, 0.0)])

@@ -7,6 +7,7 @@ from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.base import Route
 from nuqups.policies.controller import Controller, make_policy
 from nuqups.problem.window import Window
+from nuqups.problem.windowed import rate_limited
 from nuqups.propagation.particles import ParticleObjective, Particles
 from nuqups.search.equilibrium import Equilibrium, find_equilibrium
 from nuqups.search.holding import spectral_radius
@@ -46,6 +47,15 @@ def test_the_target_is_the_best_state_that_can_be_held():
     )
     assert found.state[0].sin() == pytest.approx(0.5, abs=0.04) and found.state[0].cos() > 0
     assert abs(found.state[1]) < 0.05
+
+
+def test_a_rate_limit_does_not_move_the_equilibrium():
+    task = task_of(1, low=[0], high=[100], target={"x0": 25}, max_change={"u0": 8})
+    window = rate_limited(task)
+    loop = ClosedLoop(task, LEAKY, make_policy(window.space, "linear"), window=window)
+    found = find_equilibrium(loop, tensor([[0.0, 0.0]]), tensor([10, 50]), RNG(0))
+    assert found.state.tolist() == pytest.approx([25, 25], abs=0.1)
+    assert task.space.action(found.drive.tanh()).item() == pytest.approx(25, abs=0.1)
 
 
 def test_the_spectral_radius_is_the_closed_loops():
