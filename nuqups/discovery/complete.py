@@ -85,7 +85,9 @@ def discover(
             settings["hold"] = False
         notes.append(aim.note)
     if "lookahead" not in declared:
-        mechanism = bool(structure.velocities) and not task.needs_memory and not task.max_change
+        # A policy that remembers must run at the rate that it was made for.
+        remembers = task.needs_memory or task.max_change or task.setpoints
+        mechanism = bool(structure.velocities) and not remembers
         own_rate = own_code or task.controller or "action_repeat" in declared
         timing = _timing(task, steps, positions, mechanism and not own_rate)
         settings |= timing

@@ -138,6 +138,21 @@ def test_without_a_slope_it_heads_beyond_the_data_and_then_for_the_goal():
     assert behind < home < 0.1 and beyond > 0.7 and not task.hold
 
 
+def test_a_set_point_policy_is_made_at_the_rate_at_which_it_runs():
+    times = np.arange(601) / 100
+    states = np.c_[np.sin(times), np.cos(times)]
+    episode = Episode(0.0, 600, states, 0.5 * np.sin(3 * times[1:, None]))
+    declared = {"observations": ["a", "b"], "actions": ["u"], "low": [-1], "high": [1]}
+    declared |= {"horizon": 600, "velocities": {"a": "b"}, "widths": {"a": 0.1}}
+
+    def stride(**settings):
+        found = discover(nuqups.make_task(**settings), settings, [episode])
+        return completed(settings, found.settings).action_repeat
+
+    assert stride(**declared) > 1
+    assert stride(**declared, setpoints={"a": [-1, 1]}) == 1
+
+
 def test_a_hopeless_environment_is_refused_after_one_episode(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(nuqups.InputError, match=r"17 states.*agent=gibo"):
