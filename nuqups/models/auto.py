@@ -49,8 +49,10 @@ class AutoModel(Model):
 
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
         mechanism = mechanical_structure(task, episodes) if is_mechanism(task) else None
-        paired = {*task.velocities, *task.velocities.values(), *task.positions}
-        structure, with_gp = mechanism, len(paired) < len(task.space.states)
+        # Beside positions without a velocity, a mechanism leaves the measured ones to the GPs.
+        rates = () if task.positions else task.velocities.values()
+        predicted = {*task.velocities, *task.positions, *rates}
+        structure, with_gp = mechanism, len(predicted) < len(task.space.states)
         if sum(len(actions) for _, actions in episodes) >= LEAST_STEPS:
             structure, with_gp = _Contest(task, episodes).winner(mechanism)
         if structure is None:

@@ -136,3 +136,14 @@ def test_one_knock_against_an_end_stop_spoils_neither_the_fit_nor_the_noise():
     model = MechanicsModel().fit(task_of(2, **ANGLE), [(observations, actions)])
     mean, variance = model(tensor([np.pi, 0]), tensor([1.0]))
     assert mean[1] == pytest.approx(0.15, rel=0.03) and variance[1].sqrt() < 0.01
+
+
+def test_a_velocity_beside_unmeasured_ones_is_learned_from_a_short_episode():
+    task = task_of(3, positions=["x0"], velocities={"x1": "x2"})
+    actions = tensor(np.random.default_rng(0).uniform(-1, 1, (18, 1)))
+    speeds = torch.cat([tensor([[0.0]]), 0.1 * actions.cumsum(0)])
+    places = 0.1 * speeds.cumsum(0)
+    states = torch.cat([2 * places, places, speeds], -1)
+    dynamics = AutoModel().fit(task, [(states, actions)])
+    predicted = dynamics.mean(dynamics.window.along(states, actions)[:-1], actions)
+    assert (predicted - states[1:])[1:, 2].norm() < 0.5 * speeds.diff(dim=0)[1:].norm()
