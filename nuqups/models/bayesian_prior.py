@@ -35,6 +35,11 @@ class BayesianPrior(Prior):
     def rank(self) -> int:
         """R: how many weights are uncertain."""
 
+    @property
+    def left_out(self) -> list[int]:
+        """The system's states of which it says nothing."""
+        return []
+
     @abstractmethod
     def flat_change(self, state: Tensor, action: Tensor) -> Tensor: ...
 

@@ -61,11 +61,16 @@ def fit_dynamics(
         prior = prior.fitted(data.select(rows), inputs[rows], kernel)
         data = replace(data, changes=prior.residuals(data))
     alone, slight = None, False
+    whole_changes: list[int] = []  # moving states that a learned prior leaves to the GPs
     if isinstance(prior, BayesianPrior):
         # A GP would take the sensor's errors for dynamics, wherever a controller fed them back.
         alone, residuals = _alone(prior, data)
+        # A whole change is as quick as the action that drives it, which is no sensor's error.
+        whole_changes = [index for index in prior.left_out if data.changes[:, index].any()]
+        residuals[:, whole_changes] = data.changes[:, whole_changes]
         data, left = replace(data, changes=residuals), residuals.square().mean(0)
         slight = bool((left <= (SLIGHT**2 * usual).maximum(2 * alone.sensor_sd**2)).all())
+        slight = slight and not whole_changes
         rows = rows[:: math.ceil(len(rows) / SLIGHT_ROWS)] if slight else rows
 
     # changes = states @ (carry - I) + inputs @ linear + offset + surprises @ blending
@@ -92,10 +97,11 @@ def fit_dynamics(
     mixing, residuals = units @ blending, surprises - gp.mean(inputs) @ units
     noise[modelled] = gp.noise * magnitude[modelled].square()
 
-    if alone is None:
-        process_variance, sensor_sd = _split(noise, residuals)
-    else:
-        process_variance, sensor_sd = noise + _least_noise(alone.sensor_sd), alone.sensor_sd
+    process_variance, sensor_sd = _split(noise, residuals)
+    if alone is not None:
+        by_prior = [index for index in range(size) if index not in whole_changes]
+        process_variance[by_prior] = (noise + _least_noise(alone.sensor_sd))[by_prior]
+        sensor_sd[by_prior] = alone.sensor_sd[by_prior]
     return LearnedDynamics(
         space,
         midway,

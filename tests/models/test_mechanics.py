@@ -146,4 +146,17 @@ def test_a_velocity_beside_unmeasured_ones_is_learned_from_a_short_episode():
     states = torch.cat([2 * places, places, speeds], -1)
     dynamics = AutoModel().fit(task, [(states, actions)])
     predicted = dynamics.mean(dynamics.window.along(states, actions)[:-1], actions)
-    assert (predicted - states[1:])[1:, 2].norm() < 0.5 * speeds.diff(dim=0)[1:].norm()
+    assert (predicted - states[1:])[1:, 2].abs().max() < 0.005
+
+
+def test_a_quick_state_that_is_no_coordinate_is_not_taken_for_sensor_noise():
+    states, actions = pendulum(80)
+    actions = actions + tensor(np.random.default_rng(1).uniform(-0.1, 0.1, actions.shape))
+    currents = [0.0]
+    for action in actions[:, 0].tolist():
+        currents.append(0.4 * currents[-1] + 0.6 * action)
+    states = torch.cat([states, tensor(currents)[:, None]], -1)
+    dynamics = MechanicsModel().fit(task_of(3, **ANGLE), [(states, actions)])
+    missed = dynamics.pruned().mean(states[:-1], actions) - states[1:]
+    assert missed[:, 2].norm() < 0.02 * states[:, 2].diff().norm()
+    assert dynamics.sensor_sd[2] < 0.005

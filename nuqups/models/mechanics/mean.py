@@ -38,6 +38,11 @@ class Mechanism(BayesianPrior):
     def noise_order(self) -> int:
         return 1 if self.coordinates.measured else 2
 
+    @property
+    def left_out(self) -> list[int]:
+        states = range(len(self.window.system.states))
+        return [index for index in states if index not in self.coordinates.predicted_columns]
+
     @cached_property
     def _maps(self) -> tuple[Tensor, Tensor]:
         """To the system's state: from the predicted changes, and from an acceleration."""
