@@ -118,6 +118,8 @@ class _Contest:
         best = min(structures, key=lambda s: self.error(self.alone(s)) * self._handicap(s))
         if linear in structures and best == still:  # memory may show its worth only with GPs
             best = min(still, linear, key=lambda s: self.least_error(s) * self._handicap(s))
+        if mechanism and best != mechanism and self._fits_far_better(mechanism, best):
+            return mechanism, False
         lowest = self.least_error(best) * self._handicap(best)
         # Where nothing forecasts well, a memory that explains the seen steps is the better guess.
         if gp and self.error(gp) < min(lowest, math.inf if best.window.plain else POOR):
@@ -126,6 +128,15 @@ class _Contest:
 
     def least_error(self, structure: Structure) -> float:
         return min(self.error(self.alone(structure)), self.error(self.with_gp(structure)))
+
+    def _fits_far_better(self, mechanism: Structure, linear: Structure) -> bool:
+        """On all the steps. A trial's only large swing may lie in the part that is held out."""
+        task, episodes = self.task, self.episodes
+        if not any(task.space.is_angle):
+            return False
+        fits = (structure.alone(task, episodes) for structure in (mechanism, linear))
+        ours, theirs = (forecast_error(task.space, fit, episodes, 0.9) for fit in fits)
+        return ours < CLEAR * theirs
 
     def _needs_memory(self, linear: Structure, others: list[Structure], gp: Dynamics) -> bool:
         """Memory also makes up for a nonlinearity, and filters noise.

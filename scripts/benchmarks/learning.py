@@ -63,7 +63,7 @@ def score_policy(run_dir: Path, episode: int, tests: int) -> dict[str, float]:
             return swing_up_test(
                 env, policy, tests, settings["seed"], task.get("action_repeat") or 1
             )
-    return nuqups.evaluate(run_dir, episode=episode, eval_episodes=tests)
+    return nuqups.evaluate(run_dir, episode=episode, eval_episodes=tests, trust=True)
 
 
 def follow_seed(
