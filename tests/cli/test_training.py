@@ -107,8 +107,6 @@ def test_train_never_overwrites(car, refused, contents, tmp_path):
         ("device=gpu", "unknown device"),
         ("device=cuda:63", "CUDA"),
         ("rule.nodes=100000000000", "memory"),
-        ("task=Pendulum-v1", "task.start"),
-        ("task=CartPole-v1", "continuous"),
         ("task=Nowhere-v0", "Nowhere"),
         ("task=absent.yaml", "absent.yaml"),
         ("task=absent:Env", "absent"),

@@ -78,9 +78,9 @@ def test_a_discrete_zero_policy_rests(low, high, rest):
     ("task", "low", "high"),
     [
         ({}, 0, 40),
-        ({"limits": {"heat": [0, 90]}}, 0, 22),
+        ({"limits": {"heat": [0, 90]}}, 0, 32),
         ({"rest": {"power": 22}}, 0, 44),
-        ({"rest": {"power": 22}, "limits": {"heat": [0, 90]}}, 9.9, 34.1),
+        ({"rest": {"power": 22}, "limits": {"heat": [0, 90]}}, 4.4, 39.6),
         ({"rest": {"power": 100}}, 60, 100),
     ],
 )

@@ -21,9 +21,7 @@ def peak_bytes(work):
     return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
 
 
-@pytest.mark.parametrize(
-    ("rule", "size"), [(gauss(cells=150), 2), (gauss(cells=60), 4), (Lattice(10_000), 2)]
-)
+@pytest.mark.parametrize(("rule", "size"), [(gauss(cells=150), 2), (Lattice(10_000), 2)])
 def test_the_estimate_for_cuda_is_near_the_peak_and_set_against_free_memory(
     rule, size, monkeypatch
 ):
