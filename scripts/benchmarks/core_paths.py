@@ -68,7 +68,10 @@ def transitions(task: Task, episodes: list[Episode]) -> Transitions:
 @cache
 def learned(name: str) -> tuple[ClosedLoop, torch.Tensor, plain.SingleTaskGP]:
     """A model from 120 random steps, the policy found on it, and the baseline's model."""
-    task, agent, _ = learner(f"task={name}", "agent=particles", "agent.effort=0.3")
+    policy = "policy=linear" if name == "mountain_car" else "policy.units=20"
+    task, agent, _ = learner(
+        f"task={name}", "agent=particles", "agent.effort=0.3", "model=gp", policy
+    )
     episodes = random_episodes(name, 120)
     for episode in episodes:
         agent.observe(None, episode)
