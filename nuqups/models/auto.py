@@ -98,7 +98,8 @@ class _Contest:
         self.task, self.episodes, self.known = task, episodes, shortened(episodes)
         self.plain_linear = Structure(LinearMean.kind, Window(task.space))
         self.alone = cache(lambda structure: structure.alone(task, self.known))
-        self.with_gp = cache(lambda structure: structure.fit(task, self.known))
+        self.error_alone = cache(lambda structure: self.error(self.alone(structure)))
+        self.error_with_gp = cache(lambda structure: self.error(structure.fit(task, self.known)))
 
     def error(self, dynamics: Dynamics) -> float:
         return forecast_error(self.task.space, dynamics, self.episodes)
@@ -106,7 +107,7 @@ class _Contest:
     def winner(self, mechanism: Structure | None) -> tuple[Structure | None, bool]:
         """The structure, or None for a plain GP, and whether GPs improve on its mean."""
         task = self.task
-        if mechanism is not None and self.error(self.alone(mechanism)) < GOOD:
+        if mechanism is not None and self.error_alone(mechanism) < GOOD:
             return mechanism, True
         linear, still = linear_structure(task, self.episodes), self.plain_linear
         structures = [mechanism] if mechanism else []
@@ -115,7 +116,7 @@ class _Contest:
         structures += [still] if gp else []
         if gp is None or (linear != still and self._needs_memory(linear, structures, gp)):
             structures.append(linear)
-        best = min(structures, key=lambda s: self.error(self.alone(s)) * self._handicap(s))
+        best = min(structures, key=lambda s: self.error_alone(s) * self._handicap(s))
         if linear in structures and best == still:  # memory may show its worth only with GPs
             best = min(still, linear, key=lambda s: self.least_error(s) * self._handicap(s))
         if mechanism and best != mechanism and self._fits_far_better(mechanism, best):
@@ -124,10 +125,10 @@ class _Contest:
         # Where nothing forecasts well, a memory that explains the seen steps is the better guess.
         if gp and self.error(gp) < min(lowest, math.inf if best.window.plain else POOR):
             return None, True
-        return best, self.error(self.with_gp(best)) < RESIDUAL * self.error(self.alone(best))
+        return best, self.error_with_gp(best) < RESIDUAL * self.error_alone(best)
 
     def least_error(self, structure: Structure) -> float:
-        return min(self.error(self.alone(structure)), self.error(self.with_gp(structure)))
+        return min(self.error_alone(structure), self.error_with_gp(structure))
 
     def _fits_far_better(self, mechanism: Structure, linear: Structure) -> bool:
         """On all the steps. A trial's only large swing may lie in the part that is held out."""
@@ -143,12 +144,11 @@ class _Contest:
 
         But then a GP explains the steps that it has seen, and a model without is not far behind.
         """
-        rivals = [gp, *(self.alone(other) for other in others if other.window.plain)]
         if self._explains_more(self.alone(linear), gp):
             return True
-        least = min(map(self.error, rivals))
+        least = min([self.error(gp), *(self.error_alone(s) for s in others if s.window.plain)])
         if self.task.velocities:  # only a delay is in question, which needs no GP to show
-            return self.error(self.alone(linear)) < CLEAR * least
+            return self.error_alone(linear) < CLEAR * least
         return self.least_error(linear) < CLEAR * least
 
     def _explains_more(self, dynamics: Dynamics, rival: Dynamics) -> bool:

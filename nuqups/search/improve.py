@@ -150,7 +150,7 @@ class _Round:
         start = self.seen.new_tensor(loop.start.mean)
         cost = PlanCost.varied(loop, self.scale, goal.state, search.plans, rng)
         near = (not self.wide and cost.distance(start) < 0.1) or balances(loop, goal, self.scale)
-        if near or self._loses_little(holding, goal):
+        if near or self._loses_little(holding, goal, held):
             self.ideal = counted * held.item()
             self.tracking = loop.policy.keeps_plans
             return holding
@@ -171,10 +171,9 @@ class _Round:
         found = routes(loop, plans, cost.ends, goal, holders, self.scale)
         return torch.cat([holding, *(loop.policy.track(route, rng) for route in found)])
 
-    def _loses_little(self, policies: Tensor, goal: Equilibrium) -> bool:
+    def _loses_little(self, policies: Tensor, goal: Equilibrium, held: Tensor) -> bool:
         """Whether one of them earns nearly what the target does: then there is nothing to plan."""
         loop, action = self.loop, drive_action(self.loop, goal.drive)
-        held = loop.reward(goal.state, action)
         rewards = loop.reward(self.seen, action.expand(len(self.seen), -1))
         earned = score(self._optimistic(), policies).max() / loop.task.steps
         worst = rewards.min().clamp_max(0) if loop.task.limits else rewards.min()

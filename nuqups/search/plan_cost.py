@@ -58,11 +58,11 @@ class PlanCost:
 
     def steps(self, following: Tensor, drives: Tensor) -> Tensor:
         """Each step's cost, but for the model's uncertainty."""
-        running = self.running(len(drives) + 1, drives.ndim - 1).to(drives)
-        running = running if self.ends is not None else torch.cat([running[:-1], 0 * running[:1]])
-        last, cost = running[:-1] - running[1:], self.on_the_way(following, drives)
+        running = self.running(len(drives), drives.ndim - 1).to(drives)
+        last = -running.diff(dim=0, append=torch.zeros_like(running[:1]))
+        cost = self.on_the_way(following, drives)
         ending = (FINAL_WEIGHT - 1) * cost + self.pull * self.distance(following)
-        return running[:-1] * (cost + self.effort * drives.square().sum(-1)) + last * ending
+        return running * (cost + self.effort * drives.square().sum(-1)) + last * ending
 
     def price_of(self, variance: Tensor) -> Tensor:
         return self.caution * ((variance / self.scale**2).sum(-1) + 1e-12).sqrt()
