@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,9 +16,10 @@ from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
 from nuqups.problem.episode import Episode
 from nuqups.problem.windowed import commanded_rewards, unwindowed
+from nuqups.propagation.particles import Paths
 from nuqups.search.conditioning import conditioned
 from nuqups.search.scales import is_wide
-from nuqups.search.screening import Robust, afterwards
+from nuqups.search.screening import Robust, afterwards, finite_rewards
 
 PARTICLES = 192
 LATE = 0.2  # the share of an episode, at its end, that shows whether a policy worked
@@ -26,6 +27,8 @@ LATE = 0.2  # the share of an episode, at its end, that shows whether a policy w
 WORKED = 0.08  # how far a real episode's end may fall short of what the new policy promises
 SHORT = 0.3  # and of the best reward there is, since a poor model promises little
 SAFER = 0.02  # by how much more a new policy must hold in the end, to replace one that worked
+LEAST_GAIN = 0.001  # that is worth a trial
+GAIN = 0.03  # and the same as a share of what a policy loses against the best reward
 OWN_ACTIONS = 0.1  # of the action's radius: how far logged actions may be from the policy's
 CHECKED_STEPS = 2000
 
@@ -56,17 +59,30 @@ class Judge:
     loop: ClosedLoop
     seen: Tensor
     seed: int
+    _simulated: dict[bytes, Paths] = field(default_factory=dict)
 
     @cached_property
     def _ranking_loop(self) -> ClosedLoop:
         return conditioned(self.loop, self.seen)
 
     @torch.no_grad()
+    def _paths(self, controller: Controller) -> Paths:
+        key = controller.parameters.tobytes()
+        if key not in self._simulated:
+            loop = self._ranking_loop.with_controller(controller)
+            particles = Robust(loop, PARTICLES, np.random.default_rng(self.seed))
+            self._simulated[key] = particles.paths(self.seen.new_tensor(controller.parameters))
+        return self._simulated[key]
+
     def prospect(self, controller: Controller) -> Prospect:
-        loop = self._ranking_loop.with_controller(controller)
-        particles = Robust(loop, PARTICLES, np.random.default_rng(self.seed))
-        rewards = particles.rewards(self.seen.new_tensor(controller.parameters))
-        return Prospect(particles.steps, rewards, afterwards(loop.task))
+        task = self.loop.task
+        return Prospect(task.steps, finite_rewards(self._paths(controller)), afterwards(task))
+
+    def worth_trying(self, new: Controller, old: Controller) -> bool:
+        """Whether the model expects it to make up a fair share of what the old one loses."""
+        worth, old_worth = (self.prospect(c).worth.mean().item() for c in (new, old))
+        loss = (1 + afterwards(self.loop.task)) * self._extremes[1] - old_worth
+        return worth - old_worth > max(GAIN * loss, LEAST_GAIN * self._range)
 
     @cached_property
     def _extremes(self) -> tuple[float, float]:
@@ -93,14 +109,14 @@ class Judge:
             return found, False
         new, worked = self.prospect(found), [proven] if proven else []
         for controller, episode in tried:
-            worked = [c for c in worked if not np.array_equal(c.parameters, controller.parameters)]
+            worked = [c for c in worked if not same(c, controller)]
             if episode is not None and self._worked(controller, episode, new):
                 worked.append(controller)
         if not worked:
             return found, False
         prospects = [self.prospect(controller) for controller in worked]
         best = max(range(len(worked)), key=lambda index: prospects[index].worth.mean().item())
-        if self._better_untried(new, prospects[best]):
+        if self.worth_trying(found, worked[best]) and self._better_untried(new, prospects[best]):
             return found, False
         return worked[best], True
 
@@ -136,14 +152,16 @@ class Judge:
 
         Beyond the steps that the model predicts, an episode goes on as it stood at their end.
         """
-        loop = self.loop.with_controller(controller)
-        particles = Robust(loop, PARTICLES, np.random.default_rng(self.seed))
-        with torch.no_grad():
-            paths = particles.paths(self.seen.new_tensor(controller.parameters))
+        loop, paths = self.loop.with_controller(controller), self._paths(controller)
         horizon, beyond = loop.task.horizon, max(loop.task.horizon - len(paths.rewards), 0)
-        rewards, alive = paths.rewards.nan_to_num(0.0, 0.0, 0.0), paths.alive[:-1].nan_to_num(0.0)
+        alive = paths.alive[:-1].nan_to_num(0.0)
+        rewards = (loop.reward(paths.states[1:], paths.actions) * alive).nan_to_num(0.0, 0.0, 0.0)
         total, steps = (x[:horizon].sum(0) + beyond * x[-3:].mean(0) for x in (rewards, alive))
         return total, steps
+
+
+def same(controller: Controller, other: Controller) -> bool:
+    return np.array_equal(controller.parameters, other.parameters)
 
 
 def seen_states(loop: ClosedLoop, episodes: Sequence[Trajectory]) -> Tensor:

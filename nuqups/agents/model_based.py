@@ -1,7 +1,6 @@
 """Algorithm 1. nuQuPS, PILCO and particle search are this agent with different propagators."""
 
 import logging
-import math
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -11,18 +10,19 @@ import torch
 from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor
 
-from nuqups.agents.base import FORECAST_LEVELS, Agent, Forecast, Metrics, Trial
+from nuqups.agents.base import Agent, Metrics, Trial
 from nuqups.agents.caution import Planner
-from nuqups.agents.evidence import Judge, ran, seen_states
+from nuqups.agents.evidence import Judge, Tried, ran, same, seen_states
 from nuqups.agents.exploration import first_trial, inherited_trial
-from nuqups.agents.imitation import imitate_controller, imitate_logs
-from nuqups.agents.outlook import trial_paths
+from nuqups.agents.imitation import imitate_controller
+from nuqups.agents.prediction import policy_metrics, trial_forecast
+from nuqups.agents.recommendation import Recommendation, logged_controller
 from nuqups.agents.tables import Found, improve_with_table, with_way_back
 from nuqups.agents.track_record import TrackRecord
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
 from nuqups.models.auto import AutoModel, warn_of_missing_memory
-from nuqups.models.base import Dynamics, Model, Trajectory
+from nuqups.models.base import Dynamics, Model
 from nuqups.models.diagnostics import prediction_errors
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
@@ -33,13 +33,11 @@ from nuqups.problem.episode import Episode
 from nuqups.problem.glitches import mended_episodes
 from nuqups.problem.real_starts import with_real_start
 from nuqups.problem.rest import rest_action
-from nuqups.problem.starts import GaussianStart
 from nuqups.problem.stops import clear_of_stops
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 from nuqups.problem.windowed import rate_limited
 from nuqups.propagation.base import Propagator
-from nuqups.propagation.failure import failure_chance
 from nuqups.propagation.particles import Particles
 from nuqups.search.improve import Search
 from nuqups.search.regulation import regulating_window
@@ -68,50 +66,28 @@ class ModelBasedAgent(Agent):
         require(effort is None or search is None, "give agent.effort or search, not both")
         self.device, self.model = torch.device(device), model or AutoModel()
         self.search = search or (Search() if effort is None else Search(effort))
-        task.objective()
-        require(
-            len(task.space.states) <= MAX_STATES and len(task.space.actions) <= MAX_ACTIONS,
-            f"a model-based agent takes at most {MAX_STATES} states and {MAX_ACTIONS} actions: "
-            "use agent=gibo",
-        )
-        most = MAX_PREDICTIONS // len(task.space.states)
-        require(
-            task.steps <= most,
-            f"a model of this size predicts at most {most} steps: set task.lookahead",
-        )
-        if not (policy.takes_memory and propagator.takes_memory):
-            part = type(propagator if policy.takes_memory else policy).__name__
-            require(
-                not (task.needs_memory or task.setpoints or task.max_change or task.controller),
-                f"{part} sees the present state alone, so it cannot go with task.positions, "
-                "memory, delay, setpoints, max_change or controller",
-            )
+        _check(task, policy, propagator)
         if not (policy.fits_a_window and propagator.takes_memory):
             self.task = replace(task, memory=0, delay=0)
-        require(
-            not task.setpoints or policy.kind in ("linear", "local_linear"),
-            f"a policy for task.setpoints is linear, so it cannot be policy={policy.kind}",
-        )
         self.model.check(task)
         propagator.check(task, policy, self.device)
         self.told = 0
         self.episodes: list[tuple[Tensor, Tensor]] = []
         self.asked: list[bool] = []  # for each episode, whether it is a trial from its start
         self.logged: list[Tensor] = []  # the actions of episodes that it did not ask for
-        self.recommended = (
-            imitate_controller(task, self.rest) if task.controller else self._resting()
-        )
+        self.best = Recommendation(self._resting())
+        if task.controller:
+            self.best = Recommendation(imitate_controller(task, self.rest), True, True)
         self.planned: Trial | None = None  # the next trial, once there is a model
-        self.inherited = bool(task.controller)  # the recommendation is the user's own
-        self.proven = self.inherited  # the recommendation has worked on the real system
+        self.settled = 0  # the steps of data behind the last search, if that gained nothing
         self.new_logs: list[Episode] = []  # since it last learned
         self.track_record = TrackRecord()
-        self.tried: list[tuple[Controller, Trajectory | None]] = []  # since it last learned
+        self.tried: list[Tried] = []  # since it last learned
         self.dynamics: Dynamics | None = None
 
     @property
     def parameters(self) -> Tensor:
-        return self._tensor(self.recommended.parameters)
+        return self._tensor(self.best.controller.parameters)
 
     def _resting(self) -> Controller:
         window = rate_limited(self.task)
@@ -126,8 +102,8 @@ class ModelBasedAgent(Agent):
         if self.planned is not None:
             return self.planned
         rng = stream(self.seed, self.told + 1, "exploration")
-        if self.inherited:
-            return inherited_trial(self.task, self.recommended, rng)
+        if self.best.inherited:
+            return inherited_trial(self.task, self.best.controller, rng)
         return first_trial(self.task, self._resting(), rng)
 
     def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
@@ -146,31 +122,20 @@ class ModelBasedAgent(Agent):
         if episode.rewards is not None:
             self.track_record.add_rewards(self.task, episode)
         if self.dynamics is None:
-            self.recommended = self.recommended if self.inherited else self._resting()
+            self.best = self.best if self.best.inherited else Recommendation(self._resting())
             return {}
         window = self.dynamics.window
         data = Transitions.of(self.task.space, self.episodes[-1:], window, full=False)
         metrics = prediction_errors(self.dynamics, data)
         if trial is not None:
-            metrics["expected_return"] = self._foresee(self.dynamics, trial, episode.observations)
+            self.forecast, metrics["expected_return"] = trial_forecast(
+                self.task, self.dynamics, trial, episode.observations, self.seed
+            )
         if trial is not None and self.task.hold and ran(trial, episode):
             whole = not episode.failure and episode.ending not in ("terminated", "limit")
             whole = whole and len(episode.actions) >= 0.9 * self.task.steps
             self.tried.append((trial.controller, self.episodes[-1] if whole else None))
         return metrics
-
-    def _foresee(self, dynamics: Dynamics, trial: Trial, observations: np.ndarray) -> float:
-        """Keep what the model says of a trial from its real start, and give its expected return."""
-        space = self.task.space
-        states = space.state(observations)
-        states = np.where(space.is_angle, np.unwrap(states, axis=0), states)
-        start = GaussianStart(tuple(states[0].tolist()), tuple(dynamics.sensor_sd.tolist()))
-        loop = ClosedLoop(replace(self.task, start=start), dynamics.pruned(), self.policy)
-        paths = trial_paths(loop, trial, self.seed)
-        levels = self._tensor(np.array(FORECAST_LEVELS))
-        quantiles = paths.states.quantile(levels, dim=1)
-        self.forecast = Forecast(quantiles.cpu().numpy(), states)
-        return self.task.action_repeat * paths.rewards.sum(0).mean().item()
 
     def learn(self) -> Metrics:
         """Refit the model and improve the policy. A failure keeps the data and the last policy."""
@@ -186,39 +151,50 @@ class ModelBasedAgent(Agent):
 
     def _learn(self, rng: np.random.Generator) -> Metrics:
         task, episodes = self.evidence()
-        dynamics = self.model.fit(task, episodes)  # line 8
+        # After a search that gained nothing, the next waits for a surprise or twice the data.
+        waiting = self._steps <= 2 * self.settled and not self.new_logs
+        if waiting and self.dynamics is not None:
+            dynamics = self.model.refit(task, episodes, self.dynamics)
+        else:
+            dynamics = self.model.fit(task, episodes)  # line 8
         warn_of_missing_memory(task, self.model, dynamics, episodes)
         loop = self._loop(task, dynamics)
-        seen = seen_states(loop, episodes)
-        found, optimistic = (self._controller(loop, *one) for one in self._found(loop, seen, rng))
-        judge = Judge(loop, seen, draw_seed(rng))
-        best, proven, inherited = self._choose(judge, found)
-        best = best.with_setpoint(task.commands.default)  # a trial had its own
-        if proven and not inherited and self._makes_tables and not self._has_proven(best):
-            best = self._with_way_back(loop, best, seen, rng)
-        # Fresh nodes judge the result, so the search cannot have fitted their errors.
-        parameters = self._tensor(best.parameters)
-        objective = self.propagator.objective(
-            loop.with_controller(best), parameters, draw_seed(rng)
-        )
-        # The model pays once for a decision, and the environment at each of its steps.
-        metrics = {
-            name: value * task.action_repeat if "return" in name else value
-            for name, value in objective.report(parameters).items()
-        }
-        if not math.isfinite(metrics["predicted_return"]):
-            raise FloatingPointError("the predicted return is not finite")
-        if task.limits:
-            metrics["failure_chance"] = failure_chance(
-                loop.with_controller(best), parameters, seed=self.seed
-            )
-        low, high = self.track_record.interval(judge.returns(best), task, proven)
+        judge = Judge(loop, seen_states(loop, episodes), draw_seed(rng))
+        best, promising, settled = self.best, self.best.controller, self.settled
+        if not (waiting and best.confirmed(judge, self.tried)):
+            best, promising, settled = self._searched(judge, rng)
+        metrics = policy_metrics(loop, best.controller, self.propagator, draw_seed(rng))
+        low, high = self.track_record.interval(judge.returns(best.controller), task, best.proven)
         # Where the model knows nothing better than to rest, a trial of that would teach nothing.
-        idle = np.array_equal(optimistic.parameters, loop.policy.resting(self.rest))
-        self.planned = None if idle else Planner(loop, episodes, rng).trial([optimistic, best])
-        self.dynamics, self.recommended = dynamics, best
-        self.proven, self.inherited = proven, inherited
+        idle = np.array_equal(promising.parameters, loop.policy.resting(self.rest))
+        planner = Planner(loop, episodes, rng)
+        self.planned = None if idle else planner.trial([promising, best.controller])
+        self.dynamics, self.best, self.settled = dynamics, best, settled
         return metrics | {"predicted_return_low": low, "predicted_return_high": high}
+
+    @property
+    def _steps(self) -> int:
+        return sum(len(actions) for _, actions in self.episodes)
+
+    def _searched(
+        self, judge: Judge, rng: np.random.Generator
+    ) -> tuple[Recommendation, Controller, int]:
+        """What to recommend, what to try next, and `settled`."""
+        loop, seen, best = judge.loop, judge.seen, self.best
+        found, promising = (self._controller(loop, *one) for one in self._found(loop, seen, rng))
+        if not best.proven:
+            best = logged_controller(self.task, self.rest, self.new_logs, judge, found) or best
+        best = best.revised(judge, found, self.tried)
+        controller = best.controller.with_setpoint(self.task.commands.default)  # not the trial's
+        if not best.proven or best.inherited:
+            return replace(best, controller=controller), promising, 0
+        # Trials of a set-point task go on widening, and a search of your own has the last word.
+        done = self.search.built_in and not self.task.setpoints and same(found, promising)
+        done = done and not judge.worth_trying(found, controller)
+        if self._makes_tables and not (self.best.proven and same(controller, self.recommend())):
+            controller = self._with_way_back(loop, controller, seen, rng)
+        best = replace(best, controller=controller)
+        return (best, controller, self._steps) if done else (best, promising, 0)
 
     def _controller(self, loop: ClosedLoop, policy: Policy, parameters: Tensor) -> Controller:
         values = parameters.cpu().numpy()
@@ -227,10 +203,7 @@ class ModelBasedAgent(Agent):
     @property
     def _makes_tables(self) -> bool:
         suited = self.task.hold and not self.task.rounded
-        return suited and self.propagator.table and self.search.takes_tables
-
-    def _has_proven(self, controller: Controller) -> bool:
-        return self.proven and np.array_equal(controller.parameters, self.recommended.parameters)
+        return suited and self.propagator.table and self.search.built_in
 
     def _found(self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator) -> list[Found]:
         """What to recommend, and what to try next."""
@@ -246,38 +219,6 @@ class ModelBasedAgent(Agent):
             return proven
         found = with_way_back(loop, self._tensor(proven.parameters), seen, self.search.effort, rng)
         return proven if found is None else self._controller(loop, *found)
-
-    def _choose(self, judge: Judge, found: Controller) -> tuple[Controller, bool, bool]:
-        """What to recommend, whether that has worked, and whether it is the user's controller.
-
-        The model alone never replaces the user's: another must first have lasted a real trial.
-        """
-        incumbent, inherited = self.recommended if self.proven else None, self.inherited
-        if incumbent is None and (incumbent := self._logged_controller(judge, found)):
-            inherited = True
-        if incumbent is None or not inherited:
-            return *judge.choose(found, incumbent, self.tried), False
-        own = [
-            (c, e) for c, e in self.tried if not np.array_equal(c.parameters, incumbent.parameters)
-        ]
-        if not any(episode for _, episode in own):
-            return incumbent, True, True
-        best, proven = judge.choose(found, incumbent, own)
-        return best, proven, best is incumbent
-
-    def _logged_controller(self, judge: Judge, found: Controller) -> Controller | None:
-        """The controller behind the new logs, if it is linear and has done the task in them."""
-        task = self.task
-        if not self.new_logs or task.controller is False or task.memory == 0 or task.space.discrete:
-            return None
-        if (controller := imitate_logs(task, self.rest, self.new_logs)) is None:
-            return None
-        log = self.new_logs[-1]
-        assert log.observations is not None and log.actions is not None
-        ran = controller if log.setpoints is None else controller.with_setpoint(log.setpoints[-1])
-        end = -self.task.horizon
-        episode = self._tensor(log.observations[end - 1 :]), self._tensor(log.actions[end:])
-        return controller if judge.has_worked(ran, episode, found) else None
 
     def _loop(self, task: Task, dynamics: Dynamics) -> ClosedLoop:
         """With a policy that remembers what the model does, and what the task calls for."""
@@ -296,7 +237,7 @@ class ModelBasedAgent(Agent):
 
     def findings(self) -> dict[str, str]:
         summary = self.dynamics.summary if self.dynamics else ""
-        found = {"model": summary, "policy": "your controller" if self.inherited else ""}
+        found = {"model": summary, "policy": "your controller" if self.best.inherited else ""}
         return {name: text for name, text in found.items() if text}
 
     def evidence(self) -> tuple[Task, list[tuple[Tensor, Tensor]]]:
@@ -314,21 +255,22 @@ class ModelBasedAgent(Agent):
         previous, search = self.parameters[: loop.policy.length], self.search  # less any table
         if share < 1:
             search = replace(search, effort=share * search.effort)
-        if self.inherited or self.recommended.window != loop.window:
+        if self.best.inherited or self.best.controller.window != loop.window:
             previous = self._tensor(loop.policy.resting(self.rest))
         return search.improve(loop, previous, seen, self.propagator, rng)
 
     def recommend(self) -> Controller:
-        return self.recommended
+        return self.best.controller
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "told": self.told,
             "episodes": list(self.episodes),
-            "recommended": self.recommended.to_dict(),
+            "recommended": self.best.controller.to_dict(),
             "planned": self.planned and self.planned.to_dict(),
-            "proven": self.proven,
-            "inherited": self.inherited,
+            "proven": self.best.proven,
+            "settled": self.settled,
+            "inherited": self.best.inherited,
             "track_record": asdict(self.track_record),
             "dynamics": None if self.dynamics is None else self.dynamics.state_dict(),
             "refit": self.dynamics is not None,  # where the model stores nothing
@@ -337,18 +279,19 @@ class ModelBasedAgent(Agent):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.told, self.proven = state["told"], state.get("proven", False)
+        self.told, self.settled = state["told"], state.get("settled", 0)
         self.episodes = [(x.to(self.device), u.to(self.device)) for x, u in state["episodes"]]
-        self.inherited = state.get("inherited", False)
         self.logged = list(state.get("logged", []))
         self.asked = list(state.get("asked", [False] * len(self.episodes)))
         self.track_record = TrackRecord(**state.get("track_record", {}))
         if "recommended" in state:
-            self.recommended = Controller.from_dict(state["recommended"])
+            controller = Controller.from_dict(state["recommended"])
+            self.best = Recommendation(controller, state["proven"], state["inherited"])
             self.planned = Trial.from_dict(state["planned"]) if state.get("planned") else None
         else:  # format 1
-            self.recommended = self._resting().with_parameters(state["parameters"].numpy())
-            exploratory = self.recommended.with_parameters(state["bold"].numpy())
+            controller = self._resting().with_parameters(state["parameters"].numpy())
+            self.best = Recommendation(controller)
+            exploratory = controller.with_parameters(state["bold"].numpy())
             self.planned = Trial(exploratory) if state["dynamics"] else None
         self.dynamics = None
         if state["dynamics"]:
@@ -358,6 +301,31 @@ class ModelBasedAgent(Agent):
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.float64, device=self.device)
+
+
+def _check(task: Task, policy: Policy, propagator: Propagator) -> None:
+    task.objective()
+    require(
+        len(task.space.states) <= MAX_STATES and len(task.space.actions) <= MAX_ACTIONS,
+        f"a model-based agent takes at most {MAX_STATES} states and {MAX_ACTIONS} actions: "
+        "use agent=gibo",
+    )
+    most = MAX_PREDICTIONS // len(task.space.states)
+    require(
+        task.steps <= most,
+        f"a model of this size predicts at most {most} steps: set task.lookahead",
+    )
+    if not (policy.takes_memory and propagator.takes_memory):
+        part = type(propagator if policy.takes_memory else policy).__name__
+        require(
+            not (task.needs_memory or task.setpoints or task.max_change or task.controller),
+            f"{part} sees the present state alone, so it cannot go with task.positions, "
+            "memory, delay, setpoints, max_change or controller",
+        )
+    require(
+        not task.setpoints or policy.kind in ("linear", "local_linear"),
+        f"a policy for task.setpoints is linear, so it cannot be policy={policy.kind}",
+    )
 
 
 def nuqups(

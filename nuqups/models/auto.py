@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from nuqups.models.base import Dynamics, Model, Trajectory
+from nuqups.models.bayesian_prior import BayesianPrior
 from nuqups.models.gp import GPModel
 from nuqups.models.held_out import forecast_error, shortened
 from nuqups.models.learned import LearnedDynamics
@@ -55,13 +56,26 @@ class AutoModel(Model):
         structure, with_gp = mechanism, len(predicted) < len(task.space.states)
         if sum(len(actions) for _, actions in episodes) >= LEAST_STEPS:
             structure, with_gp = _Contest(task, episodes).winner(mechanism)
-        if structure is None:
-            return GPModel().fit(task, episodes)
-        fitted = structure.fit(task, episodes)
-        return fitted if with_gp else fitted.without_gp()
+        return _fitted(task, episodes, structure, with_gp)
+
+    def refit(self, task: Task, episodes: Sequence[Trajectory], previous: Dynamics) -> Dynamics:
+        assert isinstance(previous, LearnedDynamics)
+        mean, structure = previous.prior, None
+        if isinstance(mean, BayesianPrior):
+            structure = Structure(mean.kind, mean.window, mean.delay)
+        return _fitted(task, episodes, structure, bool(previous.mixing.any()))
 
     def load(self, task: Task, state: dict[str, Any], device: torch.device) -> LearnedDynamics:
         return load_dynamics(task, state, device)
+
+
+def _fitted(
+    task: Task, episodes: Sequence[Trajectory], structure: Structure | None, with_gp: bool
+) -> LearnedDynamics:
+    if structure is None:
+        return GPModel().fit(task, episodes)
+    fitted = structure.fit(task, episodes)
+    return fitted if with_gp else fitted.without_gp()
 
 
 def warn_of_missing_memory(

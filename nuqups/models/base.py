@@ -68,6 +68,10 @@ class Model(ABC):
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> Dynamics:
         """Learn from (observations, actions) pairs, each with one more observation than actions."""
 
+    def refit(self, task: Task, episodes: Sequence[Trajectory], previous: Dynamics) -> Dynamics:
+        """`fit`, where `previous` has served well, so that its choices may be kept."""
+        return self.fit(task, episodes)
+
     def load(self, task: Task, state: dict[str, Any], device: torch.device) -> Dynamics:
         """The dynamics that gave this `state_dict`."""
         raise NotImplementedError(f"{type(self).__name__} stores a state, but has no `load`")

@@ -76,9 +76,10 @@ class LearnedDynamics(Dynamics):
         return state @ self.carry + moved.view(*state.shape[:-1], -1)
 
     def pruned(self) -> Dynamics:
-        if self.prior is None or self.unexplained is None or not self.slight:
-            return replace(self, gp=self.gp.pruned())
-        return PriorDynamics(self.prior, self.unexplained, self.sensor_sd, self.window)
+        prior = self.prior and self.prior.pruned()
+        if prior is None or self.unexplained is None or not self.slight:
+            return replace(self, gp=self.gp.pruned(), prior=prior)
+        return PriorDynamics(prior, self.unexplained, self.sensor_sd, self.window)
 
     def drawn(self, normal: Callable[[int], Tensor]) -> Dynamics:
         return _with_drawn_prior(self, normal)

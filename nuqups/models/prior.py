@@ -41,6 +41,10 @@ class Prior(ABC):
         """With its parameters fitted beside a GP on `inputs`."""
         return self
 
+    def pruned(self) -> "Prior":
+        """As `Dynamics.pruned`."""
+        return self
+
     def drawn(self, normal: Callable[[int], Tensor]) -> "Prior":
         """See `Dynamics.drawn`."""
         return self

@@ -1,5 +1,6 @@
 """`policy=local_linear`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,9 +12,10 @@ from nuqups.policies.base import Parts, Route
 from nuqups.policies.graph import Graph, Value
 from nuqups.policies.rbf import RBF
 from nuqups.policies.squashes import SQUASHES
-from nuqups.problem.arrays import Array, constant, eye, library, softmax
+from nuqups.problem.arrays import Array, constant, detached, eye, library, softmax
 from nuqups.problem.space import embed, embedded_spread
 
+LOG2_E = math.log2(math.e)  # powers of 2 take a third of the time of a softmax
 METRICS = 3  # ways to measure which point of a route is the nearest, tried for each route
 BLEND = 0.4  # the gates' width along a route, relative to the gaps between their centres
 
@@ -39,16 +41,19 @@ class LocalLinear(RBF):
     def readout(self, parts: Parts) -> Callable[[Array], Array]:
         """Blends the laws first, which spares the basis. A softmax needs no |features|² term."""
         centres, batch = parts["centres"], parts["centres"].shape[:-2]
-        pulls = centres * library(centres).exp(-2 * parts["log_widths"])
-        slopes, own = pulls.mT, 0.5 * (centres * pulls).sum(-1)
+        xp = library(centres)
+        pulls = centres * xp.exp(-2 * parts["log_widths"])
+        slopes, own = pulls.mT * LOG2_E, 0.5 * LOG2_E * (centres * pulls).sum(-1)
         own = own[..., None, :] if batch else own
-        laws = parts["readout"].reshape(*batch, self.units, self.inputs + 1, -1)
-        gains, offsets = laws[..., :-1, :].reshape(*batch, self.units, -1), laws[..., -1, :]
+        laws = parts["readout"].reshape(*batch, self.units, -1)
+        laws = xp.concatenate([laws, xp.ones_like(laws[..., :1])], -1)  # this adds up the bumps
+        gained = self.inputs * self.outputs
 
         def drive(features: Array) -> Array:
-            gates = softmax(features @ slopes - own)
-            gain = (gates @ gains).reshape(*gates.shape[:-1], self.inputs, -1)
-            return (features[..., None] * gain).sum(-2) + gates @ offsets
+            closeness = features @ slopes - own
+            law = xp.exp2(closeness - xp.amax(detached(closeness), -1)[..., None]) @ laws
+            gain = law[..., :gained].reshape(*law.shape[:-1], self.inputs, -1)
+            return ((features[..., None] * gain).sum(-2) + law[..., gained:-1]) / law[..., -1:]
 
         return drive
 

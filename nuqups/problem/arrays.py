@@ -16,6 +16,10 @@ def library(array: Array) -> Any:
     return torch if isinstance(array, torch.Tensor) else np
 
 
+def detached(array: Array) -> Array:
+    return array.detach() if isinstance(array, torch.Tensor) else array
+
+
 def constant(values: tuple[Any, ...], like: Array) -> Array:
     """`values` as an array of the same kind as `like`, copied to its device only once."""
     if isinstance(like, torch.Tensor):
@@ -24,6 +28,7 @@ def constant(values: tuple[Any, ...], like: Array) -> Array:
 
 
 @lru_cache(maxsize=256)
+@torch.inference_mode(False)  # a gradient may need it later
 def _tensor(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     return torch.tensor(values, dtype=dtype, device=device)
 

@@ -80,5 +80,9 @@ class Propagator(ABC):
     def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:
         """An objective that is accurate for parameters near `around`."""
 
+    def for_search(self, loop: ClosedLoop) -> "Propagator":
+        """As accurate as a climb needs, which is less than a reported return does."""
+        return self
+
     def check(self, task: Task, policy: Policy, device: torch.device) -> None:  # noqa: B027
         """Raise an InputError now if this problem would not fit or is not supported."""

@@ -57,6 +57,6 @@ def climb_smooth(
     def moved() -> Tensor:
         return torch.cat([parameters[:size] + unit * move, parameters[size:]])
 
-    options = {"maxfun": steps, "maxiter": steps, "maxls": 4, "ftol": 1e-4, "maxcor": 20}
+    options = {"maxfun": steps, "maxiter": steps, "maxls": 4, "ftol": 1e-3, "maxcor": 20}
     minimise(lambda: -objective(moved()), [move], [(-8, 8)] * size, **options)
     return moved().detach()

@@ -29,6 +29,8 @@ from nuqups.search.scales import is_wide, state_scale
 from nuqups.search.screening import Robust, afterwards, score, screen
 from nuqups.search.tracking import routes
 
+FINALISTS = 8
+
 
 @dataclass(frozen=True)
 class Search:
@@ -44,8 +46,9 @@ class Search:
         regulators: How many LQR weights are tried in each of two rounds.
         generations: Of the evolution of a linear policy.
         population: Its first guesses of each kind.
-        robust_steps: Of the climb on particles whose model errors persist.
-        steps: Of the climb on the agent's own propagator.
+        robust_steps: Of the climb on particles whose model errors persist, for a policy
+            that can only imitate a plan.
+        steps: Of the climb on the agent's own propagator; 0 leaves it out.
         promise: The share of the return by which an uncertain policy must lead to earn a trial.
         enough: A policy within this share of its plan's return is not climbed any further.
 
@@ -69,12 +72,13 @@ class Search:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            valid = isinstance(value, int | float) and 0 < value < math.inf
+            valid = isinstance(value, int | float) and 0 <= value < math.inf
+            valid = valid and (value > 0 or name == "steps")
             require(valid, f"the search's {name} must be a positive number, not {value!r}")
 
     @property
-    def takes_tables(self) -> bool:
-        """Whether dynamic programming may compete. A search of your own has the last word."""
+    def built_in(self) -> bool:
+        """A search of your own has the last word: no table competes, and it is never skipped."""
         return type(self).improve is Search.improve
 
     def scaled(self, count: float) -> int:
@@ -123,7 +127,9 @@ class _Round:
 
     def improve(self, previous: Tensor, propagator: Propagator) -> tuple[Tensor, Tensor]:
         candidates = torch.cat([previous[None], self._guesses(previous)])
-        best = self._climbed(candidates, propagator)
+        best, earned = self._climbed(candidates, propagator)
+        if self._near_ideal(earned, self.search.promise):
+            return best, best
         return best, self._most_promising(best, candidates)
 
     def _optimistic(self) -> ParticleObjective:
@@ -192,24 +198,32 @@ class _Round:
         generations = math.ceil(search.generations * (2.5 if needle else 1))
         return evolve(fitness, torch.cat(population), self.seen, generations, rng)
 
-    def _climbed(self, candidates: Tensor, propagator: Propagator) -> Tensor:
-        """Screen, climb on particles whose model errors persist, and climb on the propagator."""
+    def _climbed(self, candidates: Tensor, propagator: Propagator) -> tuple[Tensor, float]:
+        """Screen, and climb on the propagator. Gives the parameters and their score."""
         search, loop, rng, size = self.search, self.loop, self.rng, self.loop.policy.size
-        finalists = screen(loop, candidates, 6, 4 if len(candidates) > 100 else 16, rng)
+        finalists = screen(loop, candidates, FINALISTS, 4 if len(candidates) > 100 else 16, rng)
         finalists, best = self._ranked(torch.cat([finalists, candidates[:1]]))
-        if best >= self.ideal - search.enough * abs(self.ideal):
-            return finalists[0]
-        start = finalists[0]
-        if not self.tracking:  # LQR gains are the best already, for their weights
+        # LQR gains are the best already, for their weights, but they know of no limits.
+        exact = self.tracking and not loop.task.limits
+        if exact or self._near_ideal(best, search.enough):
+            return finalists[0], best
+        if not loop.policy.keeps_plans:  # a fit to a plan has errors that are easily mended
             steps = search.scaled(search.robust_steps)
             climbed = climb_noisy(Robust(loop, 32, rng), finalists[:3], size, steps, rate=0.03)
-            start = self._ranked(torch.cat([climbed, finalists[:1]]))[0][0]
-        objective = propagator.objective(loop, start, draw_seed(rng))
+            finalists, best = self._ranked(torch.cat([climbed, finalists[:1]]))
+        start = finalists[0]
+        if not search.steps:
+            return start, best
+        objective = propagator.for_search(loop).objective(loop, start, draw_seed(rng))
         if objective.exact_gradient:
             top = climb_smooth(objective, start, size, search.scaled(search.steps), reach=1.0)
         else:
             top = climb_noisy(objective, start, size, search.scaled(0.4 * search.steps), rate=0.01)
-        return self._ranked(torch.stack([objective.settle(start, top), start]))[0][0]
+        finalists, best = self._ranked(torch.stack([objective.settle(start, top), start]))
+        return finalists[0], best
+
+    def _near_ideal(self, score: float, share: float) -> bool:
+        return score >= self.ideal - share * abs(self.ideal)
 
     def _ranked(self, candidates: Tensor) -> tuple[Tensor, float]:
         """Best first, and the best score. An instability too slow to show costs extra."""

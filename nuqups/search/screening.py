@@ -10,10 +10,10 @@ from torch import Tensor
 from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import draw_seed
 from nuqups.problem.task import Task
-from nuqups.propagation.particles import ParticleObjective
+from nuqups.propagation.particles import ParticleObjective, Paths
 
 BATCH = 4096  # trajectories at a time, to bound the memory
-FINAL_PARTICLES, CUT = 64, 4
+FINAL_PARTICLES, CUT = 16, 4
 PERSISTENCE = 0.9  # of a model's errors from step to step
 OVERTIME = 0.3  # horizons that paths go on for, past the end
 
@@ -21,6 +21,12 @@ OVERTIME = 0.3  # horizons that paths go on for, past the end
 def afterwards(task: Task) -> float:
     """How many horizons the overtime counts for: more where the task names a state to hold."""
     return 1.0 if task.target is None else 3.0
+
+
+def finite_rewards(paths: Paths) -> Tensor:
+    """(T, ..., particles). Where a wild model ran off, they are the worst of the others."""
+    worst = paths.rewards.detach().nan_to_num(0.0, 0.0, 0.0).min().clamp_max(0)
+    return paths.rewards.where(paths.rewards.isfinite(), worst)
 
 
 class Robust(ParticleObjective):
@@ -36,10 +42,7 @@ class Robust(ParticleObjective):
         super().__init__(replace(loop, task=task), count, draw_seed(rng), PERSISTENCE)
 
     def rewards(self, parameters: Tensor) -> Tensor:
-        """(T, ..., particles). Where a wild model ran off, they are the worst of the others."""
-        rewards = self.paths(parameters).rewards
-        worst = rewards.detach().nan_to_num(0.0, 0.0, 0.0).min().clamp_max(0)
-        return rewards.where(rewards.isfinite(), worst)
+        return finite_rewards(self.paths(parameters))
 
     def __call__(self, parameters: Tensor) -> Tensor:
         rewards = self.rewards(parameters).mean(-1)

@@ -11,6 +11,8 @@ from nuqups.models.transitions import Transitions
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
+FAR = 1e6  # usual moves: the powers of a prediction that ran off must not overflow
+
 
 def coordinate_names(task: Task) -> list[str]:
     return list(dict.fromkeys([*task.positions, *task.velocities]))
@@ -67,7 +69,7 @@ class Coordinates:
         return self.columns if self.measured else self.columns[: self.size]
 
     def motion(self, state: Tensor) -> Tensor:
-        return (state.T[self.columns] - self.origin) / self.units
+        return ((state.T[self.columns] - self.origin) / self.units).clamp(-FAR, FAR)
 
     def _pushes(self, state: Tensor, action: Tensor, earlier: int = 0) -> Tensor:
         window = self.window
@@ -76,13 +78,14 @@ class Coordinates:
 
     def step(self, system: Lagrangian, state: Tensor, action: Tensor) -> tuple[Tensor, list[Stage]]:
         """The changes of `predicted_columns`, batch last, and the stages that make them up."""
-        motion, pushes = self.motion(state), self._pushes(state, action)
+        precision = system.forms.dtype
+        motion, pushes = self.motion(state).to(precision), self._pushes(state, action).to(precision)
         if self.measured:
             following, stages = system.advance(motion, pushes)
             return (following - motion) * self.units, stages
         # Verlet's scheme: a change is the velocity half a step ago, and the next change differs
         # from it by the acceleration now, under the mean of the two steps' pushes.
-        (place, change), earlier = motion.chunk(2), self._pushes(state, action, 1)
+        (place, change), earlier = motion.chunk(2), self._pushes(state, action, 1).to(precision)
         before = system.stage(torch.cat([place - change / 2, change]), earlier)
         velocity = change.add(before.acceleration, alpha=0.5)
         now = system.stage(torch.cat([place, velocity]), pushes.lerp(earlier, 0.5))

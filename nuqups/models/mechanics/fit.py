@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nuqups.models.mechanics.coordinates import Coordinates
 from nuqups.models.mechanics.dictionary import Dictionary, Term
-from nuqups.models.mechanics.lagrangian import Lagrangian, Stage, solve
+from nuqups.models.mechanics.lagrangian import Lagrangian, Stage
 from nuqups.models.mechanics.mean import Mechanism
 from nuqups.models.noise import Spectrum
 from nuqups.models.transitions import Transitions
@@ -33,6 +33,8 @@ class Tuning:
     friction_width: float = 0.05  # Dry friction's first width, as a share of the usual speed.
     turn: float = 0.6  # The most radians that an angle moves in one substep of the integration.
     force: float = 0.55  # Where a step usually changes a speed by more than this, two are taken.
+    coarsening: float = 0.3  # Of a prediction's sd: what fewer substeps may change in the end,
+    faster: float = 1.5  # at this many times the seen speeds.
 
 
 TUNING = Tuning()
@@ -119,16 +121,16 @@ class _Fit:
             return 0.0, 2 * force * self.decay ** (function.order - 1) / max(moved), True
         return 0.0, force * (2.0 if term.kind == "push" else self.decay), True
 
-    def _system(self, values: Tensor) -> Lagrangian:
-        size = self.dictionary.size
+    def _system(self, values: Tensor, substeps: int = 0) -> Lagrangian:
+        size, substeps = self.dictionary.size, substeps or self.substeps
         forces = values.new_zeros(size, self.dictionary.factors, len(self.functions))
         place = self.row, self.factor, self.function
         forces.index_put_(place, self.coefficient * values[self.term], accumulate=True)
         # Friction can at most stop a motion within a substep, or the integration would chatter.
         signs = 2 * size + len(self.dictionary.pairs) + 1
         slowing = forces[:, signs:, 0].diagonal() / forces[..., 0].diagonal()
-        width = values[-size:].exp().maximum(slowing.abs() / (1.5 * self.substeps))
-        return Lagrangian(self.forms, forces, width.unsqueeze(-1), self.substeps)
+        width = values[-size:].exp().maximum(slowing.abs() / (1.5 * substeps))
+        return Lagrangian(self.forms, forces, width.unsqueeze(-1), substeps)
 
     def _errors(self, system: Lagrangian) -> tuple[Tensor, list[Stage]]:
         own, data = self.coordinates, self.data
@@ -149,8 +151,8 @@ class _Fit:
         friction = system.forces[:, 2 * size + first + 1 :, 0].diagonal().unsqueeze(-1)
         widening = -friction * (speeds * (1 - speeds.tanh().square())).mean(0)
         regressor[:, -size:] = torch.diag_embed(widening.T).permute(1, 2, 0)
-        mass = torch.stack([stage.mass for stage in stages]).mean(0)
-        return -solve(mass, regressor).permute(2, 0, 1)
+        equations = torch.stack([stage.equations for stage in stages]).mean(0)
+        return -stages[0]._replace(equations=equations).solve(regressor).permute(2, 0, 1)
 
     def improve(self) -> float:
         """One Gauss-Newton step, and what it gained in log posterior."""
@@ -230,16 +232,33 @@ class _Fit:
         root = self.values.new_zeros(*system.forces.shape, self.root.shape[1])
         entries = TUNING.widening * self.coefficient.unsqueeze(-1) * self.root[self.term]
         root.index_put_((self.row, self.factor, self.function), entries, accumulate=True)
-        return self._leading(Mechanism(self.coordinates, system, root.flatten(1, 2).mT))
+        whole, probes = Mechanism(self.coordinates, system, root.flatten(1, 2).mT), self._probes()
+        return self._coarsest(self._leading(whole, probes), probes)
 
-    def _leading(self, whole: Mechanism) -> Mechanism:
-        """With only the posterior's axes that matter most, on states mixed from the seen ones."""
+    def _probes(self) -> list[Tensor]:
+        """States and actions mixed from the seen ones."""
         rng, data = np.random.default_rng(0), self.data
         both = torch.cat([data.states, data.actions], -1)
         rows = torch.as_tensor(
             rng.integers(len(data), size=(200, both.shape[1])), device=both.device
         )
-        probes = both.gather(0, rows).split([data.states.shape[1], data.actions.shape[1]], -1)
+        return both.gather(0, rows).split([data.states.shape[1], data.actions.shape[1]], -1)
+
+    def _coarsest(self, fine: Mechanism, probes: list[Tensor]) -> Mechanism:
+        """With the fewest substeps that change its predictions far less than they are uncertain."""
+        own, (states, actions) = self.coordinates, probes
+        states[:, own.columns[own.size :]] *= TUNING.faster
+        change, variance = (x[:, own.fitted_columns] for x in fine(states, actions))
+        variance = variance + (self.noise * own.fitted_units.T).square().mean(0)
+        for substeps in range(1, self.substeps):
+            coarse = replace(fine, system=self._system(self.values, substeps))
+            moved = coarse.change(states, actions)[:, own.fitted_columns] - change
+            if (moved.square() / variance).mean(0).max() < TUNING.coarsening**2:
+                return coarse
+        return fine
+
+    def _leading(self, whole: Mechanism, probes: list[Tensor]) -> Mechanism:
+        """With only the posterior's axes that matter most."""
         moves = whole.flat_deviations(*probes)[1].mT.flatten(0, 1).nan_to_num(0.0)
         moves = torch.nn.functional.normalize(moves, dim=-1, eps=1e-100)
         axes = torch.linalg.eigh(moves.T @ moves).eigenvectors[:, -TUNING.rank :]

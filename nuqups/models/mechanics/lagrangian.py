@@ -18,26 +18,43 @@ class Stage(NamedTuple):
     """One evaluation of the equations."""
 
     acceleration: Tensor  # (n, B)
-    mass: Tensor  # (n, n, B)
+    equations: Tensor  # (n, n + 1, B): M, and beside it the other forces
     basis: Tensor  # (K, B)
     factors: Tensor  # (G - n, B): all but the accelerations
 
+    @property
+    def mass(self) -> Tensor:
+        return self.equations[:, :-1]
+
     def products(self) -> Tensor:
         """(G K, B): each factor times each basis function."""
-        return (torch.cat([self.acceleration, self.factors]).unsqueeze(1) * self.basis).flatten(
-            0, 1
-        )
+        factors = torch.cat([self.acceleration, self.factors])
+        return (factors.unsqueeze(1) * self.basis).flatten(0, 1)
+
+    def solve(self, forces: Tensor) -> Tensor:
+        """M⁻¹ times (n, R, B) columns."""
+        return _solved(torch.cat([self.mass, forces], 1)).unflatten(0, forces.shape[:2])
 
 
-def solve(mass: Tensor, right: Tensor) -> Tensor:
-    """M⁻¹ times (n, R, B) columns, by Gauss-Jordan: LAPACK is slow for so many tiny matrices."""
-    size = len(mass)
-    rows = torch.cat([mass, right], 1)
-    for pivot, unit in enumerate(torch.eye(size, dtype=mass.dtype, device=mass.device)[..., None]):
-        column, rest = rows[:, 0], rows[:, 1:]
-        row = rest[pivot] / column[pivot].clamp_min(MIN_PIVOT)
-        rows = torch.addcmul(rest, (unit - column).unsqueeze(1), row)
-    return rows
+def _solved(equations: Tensor) -> Tensor:
+    """(n R, B) from (n, n + R, B), by Gauss-Jordan: LAPACK is slow for so many tiny matrices."""
+    rows = list(equations.unbind())
+    size = len(rows)
+    for pivot in range(size):
+        own = rows[pivot] = rows[pivot] / rows[pivot][pivot].clamp_min(MIN_PIVOT)
+        for other, row in enumerate(rows):
+            if other != pivot:
+                rows[other] = row.addcmul(row[pivot], own, value=-1)
+    return torch.cat([row[size:] for row in rows])
+
+
+class _Layout(NamedTuple):
+    slopes: Tensor  # of the affine forms
+    offsets: Tensor
+    sizes: list[int]  # of their groups
+    factor: Tensor  # (L,): of each term that is not 0
+    function: Tensor  # (L,)
+    weights: Tensor  # (n (n + 1), L): of those terms in the equations
 
 
 @dataclass(frozen=True)
@@ -50,36 +67,40 @@ class Lagrangian:
     substeps: int
 
     @cached_property
-    def _layout(self) -> tuple[Tensor, Tensor, list[int], Tensor]:
-        size, _, functions = self.forces.shape
+    @torch.inference_mode(False)  # a gradient may need these later
+    def _layout(self) -> _Layout:
+        size, factors, functions = self.forces.shape
         products = (len(self.forms) - functions) // 2
         signs = eye(2 * size + 1, self.forms)[size:-1] / self.friction_width
         forms = torch.cat([self.forms, signs])
-        # With the other forces moved to the right side, a solve gives the acceleration.
-        sides = torch.cat([self.forces[:, :size], -self.forces[:, size:]], 1).flatten(0, 1)
-        return (
-            forms[:, :-1].contiguous(),
-            forms[:, -1:],
-            [functions, products, products, size],
-            sides,
-        )
+        # M is the basis times the factor 1, and the other forces move to the right side.
+        weights = self.forces.new_zeros(size, size + 1, factors - size, functions)
+        weights[:, :size, products - functions - 1] = self.forces[:, :size]
+        weights[:, size] = -self.forces[:, size:]
+        weights = weights.flatten(0, 1)
+        factor, function = weights.any(0).nonzero().T.contiguous()
+        sizes, weights = [functions, products, products, size], weights[:, factor, function]
+        return _Layout(forms[:, :-1].contiguous(), forms[:, -1:], sizes, factor, function, weights)
 
     def stage(self, motion: Tensor, pushes: Tensor) -> Stage:
-        slopes, offsets, sizes, sides = self._layout
-        size, count, functions = len(self.forces), motion.shape[1], sizes[0]
-        phases, left, right, speeds = torch.addmm(offsets, slopes, motion).split(sizes)
+        slopes, offsets, sizes, factor, function, weights = self._layout
+        functions, size = sizes[0], sizes[-1]
+        phases, left, right, speeds = torch.addmm(offsets, slopes, motion).split_with_sizes(sizes)
         products = left * right
         basis = phases.cos() * products[:functions]
         factors = torch.cat([products[functions:], speeds.tanh(), pushes])
-        coefficients = sides.mm(basis).view(size, -1, count)
-        mass, force = coefficients[:, :size], (coefficients[:, size:] * factors).sum(1, True)
-        return Stage(
-            solve(mass, force).squeeze(1).clamp(-MAX_SPEED, MAX_SPEED), mass, basis, factors
-        )
+        terms = factors.index_select(0, factor) * basis.index_select(0, function)
+        equations = weights.mm(terms).view(size, size + 1, -1)
+        return Stage(_solved(equations).clamp(-MAX_SPEED, MAX_SPEED), equations, basis, factors)
+
+    def single(self) -> "Lagrangian":
+        """In single precision, which rounds far less than any sensor does."""
+        forms, forces, width = (x.float() for x in (self.forms, self.forces, self.friction_width))
+        return Lagrangian(forms, forces, width, self.substeps)
 
     def advance(self, motion: Tensor, pushes: Tensor) -> tuple[Tensor, list[Stage]]:
         """The motion one step later by Runge-Kutta, and its stages."""
-        size, step, stages = len(self.forces), 1 / self.substeps, []
+        size, step, stages = self.forces.shape[0], 1 / self.substeps, []
         for _ in range(self.substeps):
             start = slope = motion
             for time, weight in RK4:

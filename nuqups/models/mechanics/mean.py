@@ -1,6 +1,7 @@
 """A fitted mechanism as a GP's mean, with the uncertainty of its weights."""
 
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from nuqups.models.bayesian_prior import BayesianPrior, tensors_to
 from nuqups.models.mechanics.coordinates import Coordinates
-from nuqups.models.mechanics.lagrangian import MAX_SPEED, Lagrangian, solve
+from nuqups.models.mechanics.lagrangian import MAX_SPEED, Lagrangian, Stage
 from nuqups.problem.arrays import eye
 from nuqups.problem.window import Window
 
@@ -47,19 +48,27 @@ class Mechanism(BayesianPrior):
     def _maps(self) -> tuple[Tensor, Tensor]:
         """To the system's state: from the predicted changes, and from an acceleration."""
         own = self.coordinates
-        place = eye(len(self.window.system.states), self.root)[own.predicted_columns]
+        place = eye(len(self.window.system.states), own.units)[own.predicted_columns]
         moves = place * own.units[: len(place)]
         return place, moves[: own.size] / 2 + moves[own.size :] if own.measured else moves
 
+    def pruned(self) -> "Mechanism":
+        return replace(self, system=self.system.single(), root=self.root.float())
+
+    def _step(self, state: Tensor, action: Tensor) -> tuple[Tensor, list[Stage]]:
+        # The operations are so small that autograd's bookkeeping is a fifth of their time.
+        with nullcontext() if torch.is_grad_enabled() else torch.inference_mode():
+            return self.coordinates.step(self.system, state, action)
+
     def flat_change(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.coordinates.step(self.system, state, action)[0].T @ self._maps[0]
+        return self._step(state, action)[0].T @ self._maps[0]
 
     def flat_deviations(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        change, stages = self.coordinates.step(self.system, state, action)
+        change, stages = self._step(state, action)
         middle = stages[len(stages) // 2]
-        accelerations = solve(middle.mass, self.root @ middle.products())
+        accelerations = middle.solve(self.root @ middle.products())
         accelerations = accelerations.clamp(-MAX_SPEED, MAX_SPEED)
-        return change.T @ self._maps[0], accelerations.permute(2, 1, 0) @ self._maps[1]
+        return change.T @ self._maps[0], accelerations.permute(2, 1, 0).double() @ self._maps[1]
 
     def state_dict(self) -> dict[str, Any]:
         own = {name: value for name, value in vars(self.coordinates).items() if name != "window"}

@@ -1,6 +1,6 @@
 """`rule=lattice`: regular nodes, with column weights that match each Gaussian's moments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ MAX_GRID_DIMENSIONS = 2
 GRID_NODES, REACHED_NODES = 10_000, 512
 CUDA_FACTOR = 16  # a GPU is idle at a CPU's budget
 MIN_NODES = 100
+SEARCH_SAVING = 4  # times fewer nodes for a climb, unless their number is given
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Lattice(Propagator):
     def budget(self, task: Task, device: torch.device) -> int:
         default = GRID_NODES if _fits_grid(task) else REACHED_NODES
         return self.nodes or default * (CUDA_FACTOR if device.type == "cuda" else 1)
+
+    def for_search(self, loop: ClosedLoop) -> "Lattice":
+        coarse = self.budget(loop.task, loop.device) // SEARCH_SAVING
+        return replace(self, nodes=self.nodes or coarse)
 
     def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:
         budget = self.budget(loop.task, loop.device)

@@ -22,8 +22,7 @@ from nuqups.propagation.base import Distribution, Objective
 from nuqups.propagation.quadrature.thinning import allot, land
 
 FINEST = 2.0**-10  # spacing, in standard deviations of the whole distribution
-MIN_REPLICATES, MAX_REPLICATES = 3, 12  # independent thinnings behind a reported return
-TOLERANCE = 0.003  # for that return's relative standard error
+REPLICATES = 3  # independent thinnings behind a reported return
 
 
 class Reached(Objective):
@@ -98,21 +97,15 @@ class Reached(Objective):
 
     @torch.no_grad()
     def report(self, parameters: Tensor) -> dict[str, float]:
-        """Average independent thinnings until their spread says that the mean can be trusted."""
-        returns: list[float] = []
-        error = math.inf
-        while len(returns) < MAX_REPLICATES:
-            objective = Reached(self.loop, self.budget, self.seed + len(returns))
+        """The mean of independent thinnings, whose spread gives its error."""
+        returns = []
+        for replicate in range(REPLICATES):
+            objective = Reached(self.loop, self.budget, self.seed + replicate)
             earned, _, numbers = zip(*objective._steps(parameters), strict=True)
             returns.append(float(sum(earned)))
-            if len(returns) >= MIN_REPLICATES:
-                error = float(np.std(returns, ddof=1)) / math.sqrt(len(returns))
-                # The fewer the replicates, the less their own spread can be believed.
-                if error < TOLERANCE * abs(np.mean(returns)) * min(1, len(returns) / 12):
-                    break
         return {
             "predicted_return": float(np.mean(returns)),
-            "predicted_return_error": error,
+            "predicted_return_error": float(np.std(returns, ddof=1)) / math.sqrt(REPLICATES),
             "nodes": int(sum(ranks[-1] + 1 for ranks in numbers)),
             "lost_mass": 0.0,  # this lattice has no edge, and thinning keeps the total
         }
