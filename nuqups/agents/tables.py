@@ -16,6 +16,7 @@ Improve = Callable[[float], tuple[Tensor, Tensor]]  # the usual search, at a sha
 
 LEAD, HOME = 0.1, 0.5  # a table so far ahead of a regulator, with so many particles at the goal,
 RIVALS = 0.2  # leaves the usual search this share of its effort
+SURE = 0.9  # and none, with this many
 MAX_WAY_BACK = 4  # states
 
 
@@ -30,6 +31,8 @@ def improve_with_table(
         return [(loop.policy, parameters) for parameters in improve(1.0)]
     table, holding = tables.for_every_start(), tables.score(loop.policy, tables.holders[0])
     ahead = table.home >= HOME and table.score > holding + LEAD * abs(holding)
+    if ahead and table.home >= SURE:
+        return [(table.policy, table.parameters)] * 2
     best, optimistic = improve(RIVALS if ahead and loop.size > 2 else 1.0)
     if table.score > tables.score(loop.policy, best):
         return [(table.policy, table.parameters)] * 2
