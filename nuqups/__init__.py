@@ -22,7 +22,7 @@ _HOMES = {
     "Lattice": "nuqups.propagation.quadrature.lattice",
     "Particles": "nuqups.propagation.particles",
     "MomentMatching": "nuqups.propagation.moments.matching",
-    "failure_chance": "nuqups.propagation.failure",
+    "failure_chance": "nuqups.propagation.failure.chance",
     "ClosedLoop": "nuqups.closed_loop",
     "Search": "nuqups.search.improve",
     "make_policy": "nuqups.policies.controller",

@@ -15,7 +15,7 @@ from nuqups.agents.caution import Planner
 from nuqups.agents.evidence import Judge, Tried, ran, same, seen_states
 from nuqups.agents.exploration import first_trial, inherited_trial
 from nuqups.agents.imitation import imitate_controller
-from nuqups.agents.prediction import policy_metrics, trial_forecast
+from nuqups.agents.prediction import policy_metrics, trial_forecast, with_risk
 from nuqups.agents.recommendation import Recommendation, logged_controller
 from nuqups.agents.tables import Found, improve_with_table, with_way_back
 from nuqups.agents.track_record import TrackRecord
@@ -163,7 +163,12 @@ class ModelBasedAgent(Agent):
         best, promising, settled = self.best, self.best.controller, self.settled
         if not (waiting and best.confirmed(judge, self.tried)):
             best, promising, settled = self._searched(judge, rng)
-        metrics = policy_metrics(loop, best.controller, self.propagator, draw_seed(rng))
+        # A policy that has worked stays as it is, and so does the form of one for set-points.
+        free = self.search.built_in and not (best.proven or task.setpoints)
+        safe, risk = with_risk(judge, best.controller, lower=free)
+        promising = safe if same(promising, best.controller) else promising
+        best = replace(best, controller=safe)
+        metrics = policy_metrics(loop, safe, self.propagator, draw_seed(rng)) | risk
         low, high = self.track_record.interval(judge.returns(best.controller), task, best.proven)
         # Where the model knows nothing better than to rest, a trial of that would teach nothing.
         idle = np.array_equal(promising.parameters, loop.policy.resting(self.rest))

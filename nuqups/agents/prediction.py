@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nuqups.agents.base import FORECAST_LEVELS, Forecast, Metrics, Trial
+from nuqups.agents.evidence import Judge
 from nuqups.agents.outlook import trial_paths
 from nuqups.closed_loop import ClosedLoop
 from nuqups.models.base import Dynamics
@@ -13,7 +14,8 @@ from nuqups.policies.controller import Controller
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
 from nuqups.propagation.base import Propagator
-from nuqups.propagation.failure import failure_chance
+from nuqups.propagation.failure.chance import failure_chance
+from nuqups.search.safety import safer
 
 
 def policy_metrics(
@@ -28,9 +30,19 @@ def policy_metrics(
     metrics = {name: x * repeat if "return" in name else x for name, x in report.items()}
     if not math.isfinite(metrics["predicted_return"]):
         raise FloatingPointError("the predicted return is not finite")
-    if loop.task.limits:
-        metrics["failure_chance"] = failure_chance(loop, parameters, seed=seed)
     return metrics
+
+
+def with_risk(judge: Judge, controller: Controller, lower: bool) -> tuple[Controller, Metrics]:
+    """The controller and its chance of failure; with `lower`, after a step against that chance."""
+    loop = judge.loop.with_controller(controller)
+    if not loop.task.limits:
+        return controller, {}
+    own = judge.seen.new_tensor(controller.parameters)
+    if not lower:
+        return controller, {"failure_chance": failure_chance(loop, own, seed=judge.seed)}
+    own, chance = safer(loop, own, judge.seen, np.random.default_rng(judge.seed))
+    return controller.with_parameters(own.cpu().numpy()), {"failure_chance": chance}
 
 
 def trial_forecast(

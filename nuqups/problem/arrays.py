@@ -65,6 +65,15 @@ def farthest_points(points: torch.Tensor, count: int) -> tuple[torch.Tensor, tor
     return rows[:-1], distance.max()
 
 
+def jacobian_of(outputs: torch.Tensor, point: torch.Tensor) -> torch.Tensor:
+    """For a batch whose members do not depend on each other."""
+    rows = [
+        torch.autograd.grad(row.sum(), point, retain_graph=True, materialize_grads=True)[0]
+        for row in outputs.unbind(-1)
+    ]
+    return torch.stack(rows, -2)
+
+
 def stream(seed: int, trial: int, purpose: str) -> np.random.Generator:
     """The random numbers for one purpose in one trial, whatever was drawn before."""
     return np.random.default_rng([seed, trial, zlib.crc32(purpose.encode())])

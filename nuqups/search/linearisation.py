@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop, Law
+from nuqups.problem.arrays import jacobian_of
 
 
 def drive_action(loop: ClosedLoop, drives: Tensor) -> Tensor:
@@ -23,15 +24,6 @@ def holding(loop: ClosedLoop, drives: Tensor) -> Law:
 
 def following(loop: ClosedLoop, states: Tensor, drives: Tensor) -> Tensor:
     return loop.mean_step(holding(loop, drives), states)
-
-
-def jacobian_of(outputs: Tensor, point: Tensor) -> Tensor:
-    """For a batch whose members do not depend on each other."""
-    rows = [
-        torch.autograd.grad(row.sum(), point, retain_graph=True, materialize_grads=True)[0]
-        for row in outputs.unbind(-1)
-    ]
-    return torch.stack(rows, -2)
 
 
 def linearise(loop: ClosedLoop, states: Tensor, drives: Tensor) -> tuple[Tensor, Tensor]:

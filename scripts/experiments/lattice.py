@@ -1,84 +1,32 @@
 """The figures of docs/lattice.md.
 
-python -m scripts.experiments.lattice wide cart_pole --episodes 2 --seeds 10
+python -m scripts.experiments.lattice wide cart_pole_anywhere --episodes 2 --seeds 10
 """
 
 import argparse
+import itertools
 import math
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 from torch import Tensor
 
 import nuqups
+from nuqups.propagation.failure.chance import Failures
+from nuqups.propagation.failure.paths import margin
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.composed import gauss, stroud
 from nuqups.search.ascent import value_and_gradient
-from nuqups_envs.cart_pole import CartPole
-from nuqups_envs.pendubot import Pendubot
+from nuqups.search.safety import safer
+from scripts.experiments.lattice_plants import plant
 
 FIRST_SEED, TESTS = 1000, 100
-PENDUBOT_REACH = np.array([math.pi, 2, math.pi, 2])
-
-
-class PendubotAnywhere(Pendubot):
-    def draw_start(self) -> np.ndarray:
-        return self.np_random.uniform(-PENDUBOT_REACH, PENDUBOT_REACH)
-
-
-class Gantry(gymnasium.Env):
-    """A long rod on a heavy, motor-driven carriage with end stops: in mm and volts, at 15 Hz."""
-
-    units, reach = np.array([1000, 1000, 1, 1]), np.array([400, 800, math.pi, 2.5])
-    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (4,), np.float64)
-    action_space = gymnasium.spaces.Box(-24, 24, (1,), np.float64)
-
-    def __init__(self) -> None:
-        constants = {"cart_mass": 3.0, "rod_mass": 0.4, "length": 1.1, "friction": 6.0}
-        self.inner = CartPole(1 / 15, 0.003, max_force=48, **constants)  # type: ignore[arg-type]
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        super().reset(seed=seed)
-        state = self.np_random.uniform(-self.reach, self.reach) / self.units
-        return self.units * self.inner.reset(seed=seed, options={"state": state})[0], {}
-
-    def step(self, action: Any) -> Any:
-        seen, reward, _, _, info = self.inner.step(2 * action)
-        return self.units * seen, reward, False, False, info
-
-
-def wide_plant(name: str) -> dict[str, Any]:
-    if name == "pendubot":
-        box = {"low": (-PENDUBOT_REACH).tolist(), "high": PENDUBOT_REACH.tolist()}
-        own = {"task.horizon": 200, "task.lookahead": 125, "task.start": box}
-        task = {
-            "observations": ["shoulder", "shoulder_dot", "elbow", "elbow_dot"],
-            "actions": ["torque"],
-            "angles": ["shoulder", "elbow"],
-            "velocities": {"shoulder": "shoulder_dot", "elbow": "elbow_dot"},
-            "target": {"shoulder": 0, "elbow": 0},
-            "widths": {"shoulder": 1.5, "elbow": 1.5},
-        }
-        return {"task": task, "env": PendubotAnywhere(deadline=7.5), **own}
-    if name == "gantry":
-        task = {
-            "observations": ["x", "v", "rod", "spin"],
-            "actions": ["volts"],
-            "angles": ["rod"],
-            "velocities": {"x": "v", "rod": "spin"},
-            "limits": {"x": [-1500, 1500]},
-            "horizon": 105,
-            "start": {"low": (-Gantry.reach).tolist(), "high": Gantry.reach.tolist()},
-            "target": {"x": 0, "rod": 0},
-            "widths": {"x": 700, "rod": 2.1},
-        }
-        return {"task": task, "env": Gantry()}
-    return {"task": "cart_pole_anywhere" if name == "cart_pole" else name}
+BATCH, REPEATS = 2048, 24  # particles at a time, and estimates of one chance
 
 
 def train(seed: int, **settings: Any) -> Any:
@@ -89,7 +37,7 @@ def train(seed: int, **settings: Any) -> Any:
 def wide(options: argparse.Namespace, seed: int) -> None:
     """Success, return and CPU seconds so far, after each episode."""
     schedule = {"episodes": options.episodes, "eval_episodes": TESTS, "eval_every": 1}
-    result = train(seed, agent=options.agent, **schedule, **wide_plant(options.task))
+    result = train(seed, agent=options.agent, **schedule, **plant(options.task))
     form = "{eval_success:.0%} {eval_return:.1f} {cpu_seconds:.1f} s"
     print(seed, result.policy.policy.kind, *(form.format(**x) for x in result.metrics), sep=" | ")
 
@@ -118,7 +66,7 @@ class Watched(nuqups.Propagator):
 def watched_run(options: argparse.Namespace, seed: int, tests: int) -> tuple[Watched, Any]:
     rule, count = Watched(), options.episodes
     schedule = {"episodes": count, "eval_episodes": tests, "eval_every": count}
-    return rule, train(seed, task=options.task, rule=rule, **schedule).metrics[-1]
+    return rule, train(seed, rule=rule, **schedule, **plant(options.task)).metrics[-1]
 
 
 def climb(options: argparse.Namespace, seed: int) -> None:
@@ -141,35 +89,82 @@ def rules(options: argparse.Namespace, seed: int) -> None:
     print(seed, *found, sep=" | ")
 
 
-def failure(options: argparse.Namespace, seed: int) -> None:
-    """With a limit on the first state that 1 in 1,000 particles pass, and one further out."""
+@torch.no_grad()
+def furthest(loop: nuqups.ClosedLoop, parameters: Tensor, count: int) -> tuple[Tensor, float]:
+    """Each particle's largest excursion, as a share of the limits, and the CPU s for one."""
+    began, found = time.process_time(), []
+    for seed in range(math.ceil(count / BATCH)):
+        states = ParticleObjective(loop, BATCH, seed).paths(parameters).states[1:]
+        found.append(1 - margin(loop, states).amin(0))
+    return torch.cat(found), (time.process_time() - began) / (BATCH * len(found))
+
+
+def limited(options: argparse.Namespace, seed: int) -> Iterator[tuple[Any, ...]]:
+    """The task's own limits; without any, some on one state that few particles pass.
+
+    Gives the loop, the parameters, the particles' chance of failure and their CPU s for one.
+    """
     loop, parameters = watched_run(options, seed, 0)[0].last
-    began = time.process_time()
-    paths = (ParticleObjective(loop, 2048, own).paths(parameters) for own in range(20))
-    furthest = torch.cat([path.states[..., 0].abs().amax(0) for path in paths])
-    each, rare = (time.process_time() - began) / len(furthest), furthest.quantile(0.999).item()
-    for limit in rare, rare + 0.35 * (rare - furthest.median().item()):
-        task = replace(loop.task, limits={loop.task.space.states[0]: (-limit, limit)})
+    if loop.task.limits:
+        shares, each = furthest(loop, parameters, options.particles)
+        yield loop, parameters, (shares > 1).double().mean().item(), each
+        return
+    name = options.state or loop.task.space.states[0]
+    home = loop.start.mean[loop.task.space.index(name)]
+
+    def within(reach: float) -> nuqups.ClosedLoop:
+        return replace(loop, task=replace(loop.task, limits={name: (home - reach, home + reach)}))
+
+    reaches, each = furthest(within(1e6), parameters, options.particles)
+    for chance in (1e-3, 1e-5):
+        if chance * len(reaches) >= 10:
+            yield within(1e6 * reaches.quantile(1 - chance).item()), parameters, chance, each
+
+
+def failure(options: argparse.Namespace, seed: int) -> None:
+    """The mean and spread of many estimates, and what particles would need for that spread."""
+    for loop, parameters, sampled, each in limited(options, seed):
         began = time.process_time()
-        found = np.array(
-            [nuqups.failure_chance(replace(loop, task=task), parameters, seed=s) for s in range(24)]
-        )
-        seconds, error = (
-            (time.process_time() - began) / len(found),
-            found.std(ddof=1) / found.mean(),
-        )
+        found = np.array([nuqups.failure_chance(loop, parameters, seed=s) for s in range(REPEATS)])
+        seconds, error = (time.process_time() - began) / REPEATS, found.std(ddof=1) / found.mean()
         particles = each / found.mean() / error**2  # by the binomial's variance
-        print(f"{found.mean():.1e} ± {error:.0%} in {seconds:.2f} s | particles {particles:.1f} s")
+        ours = f"{found.mean():.2e} ± {error:.0%} in {seconds:.2f} s"
+        print(seed, ours, f"particles {sampled:.2e}, and {particles:.1f} s", sep=" | ")
+
+
+def safety(options: argparse.Namespace, seed: int) -> None:
+    """Cosines between seeds for two gradients of the chance, and what the search's step does."""
+    for loop, parameters, before, _ in limited(options, seed):
+        size, rng = loop.policy.size, np.random.default_rng(seed)
+        adjoint = [Failures(loop, parameters, seed=s).gradients().mean(0)[:size] for s in range(4)]
+        pathwise = [
+            value_and_gradient(lambda x, p=p: p.paths(x).alive[-1].mean(), parameters, size)[1]  # type: ignore[misc]
+            for p in (ParticleObjective(loop, 768, s) for s in range(4))
+        ]
+        particles = ParticleObjective(loop, BATCH, seed)
+        found = safer(loop, parameters, particles.paths(parameters).states[:, 0], rng)[0]
+        after = (furthest(loop, found, options.particles)[0] > 1).double().mean()
+        returns = "return {:.2f} -> {:.2f}".format(*particles(torch.stack([parameters, found])))
+        cosines = f"adjoint {agreement(adjoint):.2f}, pathwise {agreement(pathwise):.2f}"
+        print(seed, cosines, f"chance {before:.1e} -> {after:.1e}", returns, sep=" | ")
+
+
+def agreement(gradients: list[Tensor]) -> float:
+    """The mean cosine over pairs."""
+    pairs = itertools.combinations(gradients, 2)
+    return float(np.mean([torch.cosine_similarity(*pair, dim=0) for pair in pairs]))
 
 
 def main() -> None:
-    studies = {study.__name__: study for study in (wide, climb, rules, failure)}
+    studies = {study.__name__: study for study in (wide, climb, rules, failure, safety)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("task")
     parser.add_argument("--agent", default="nuqups")
     parser.add_argument("--episodes", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--particles", type=int, default=100_000)
+    parser.add_argument("--state", help="to limit; by default the first")
     options = parser.parse_args()
     torch.set_num_threads(1)
     for seed in range(FIRST_SEED, FIRST_SEED + options.seeds):

@@ -2,43 +2,95 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import norm
 
-from nuqups import ClosedLoop, failure_chance
+from nuqups import ClosedLoop, InputError, failure_chance
 from nuqups.policies.families import Linear
+from nuqups.problem.window import Window
+from nuqups.propagation.failure.chance import Failures
+from nuqups.propagation.particles import ParticleObjective
+from nuqups.search.safety import descent, safer
 from tests.systems import Analytic, task_of, tensor
 
-STEPS, DECAY, SD = 12, 0.9, 0.1
+STEPS, DECAY, SD, SENSOR = 12, 0.9, 0.1, 0.2
 
 
-def walk(limit):
-    """Four states, of which the first is limited from above."""
-    start = {"mean": 0, "sd": SD}
-    task = task_of(4, horizon=STEPS, start=start, limits={"x0": [-100, limit]})
-    policy = Linear(task.space)
-    loop = ClosedLoop(task, Analytic(lambda x, _: DECAY * x, [SD] * 4), policy)
-    return loop, policy.pack(tensor(np.zeros(policy.size)))
+def walk(limit, gain=0.0, bias=0.0):
+    """Four states. The first takes the action, and is limited from above."""
+    start, limits = {"mean": 0, "sd": SD}, {"x0": [-100, limit]}
+    task = task_of(4, limit=10.0, horizon=STEPS, start=start, limits=limits)
+    policy, first = Linear(task.space, squash="clip"), tensor([1, 0, 0, 0])
+    dynamics = Analytic(lambda x, u: DECAY * x + u * first / 10, [SD] * 4, [SENSOR] * 4)
+    return ClosedLoop(task, dynamics, policy), policy.pack(tensor([gain, 0, 0, 0, bias]))
 
 
-def exact(limit):
+def exact(limit, gain=0.0, bias=0.0):
     """The density of the paths that are still inside, carried on a fine grid."""
-    edges = np.linspace(-2, limit, 2001)
-    points = (edges[1:] + edges[:-1]) / 2
-    mass, failed = np.diff(norm.cdf(edges, 0, SD)), 0.0
-    moves = np.diff(norm.cdf(edges, DECAY * points[:, None], SD))
-    for _ in range(STEPS):
-        failed += mass @ norm.sf(limit, DECAY * points, SD)
+    edges, sd = np.linspace(-2, limit, 1001), np.hypot(SD, gain * SENSOR)
+    means = (DECAY + gain) * (edges[1:] + edges[:-1]) / 2 + bias
+    first = norm(bias, np.hypot((DECAY + gain) * SD, sd))
+    mass, failed = np.diff(first.cdf(edges)), first.sf(limit)
+    moves = np.diff(norm.cdf(edges, means[:, None], sd))
+    for _ in range(STEPS - 1):
+        failed += mass @ norm.sf(limit, means, sd)
         mass = mass @ moves
     return failed
 
 
-@pytest.mark.parametrize("limit", [0.3, 0.75, 1.0])
-def test_rare_failures_are_resolved(limit):
-    found = [failure_chance(*walk(limit), seed=seed) for seed in range(12)]
-    assert np.mean(found) == pytest.approx(exact(limit), rel=0.25)
-    assert (
-        np.median(abs(np.divide(found, exact(limit)) - 1)) < 0.6
-    )  # particles would find none at 1e-5
+@pytest.mark.parametrize("case", [(0.1,), (0.3,), (0.75,), (1.0,), (0.6, -0.4), (0.85, -0.4)])
+def test_rare_failures_are_resolved(case):
+    ratios = np.divide([failure_chance(*walk(*case), seed=s) for s in range(16)], exact(*case))
+    assert ratios.mean() == pytest.approx(1, abs=0.15)
+    assert ratios.std() < 0.3  # as many particles would find none at 1e-5
+
+
+def test_a_copied_reading_keeps_its_error():
+    loop, _ = walk(0.7)
+    window = Window(loop.task.space, changes=1, actions=1)
+    policy = Linear(window.space, squash="clip")
+    loop, weights = replace(loop, policy=policy, window=window), np.zeros(policy.size)
+    weights[[0, 4]] = -0.8, 0.7  # on the first state and its last change
+    parameters = policy.pack(tensor(weights))
+    furthest = ParticleObjective(loop, 32768, 0).paths(parameters).states[1:, :, 0].amax(0)
+    found = np.mean([failure_chance(loop, parameters, seed=seed) for seed in range(12)])
+    assert found == pytest.approx((furthest > 0.7).double().mean().item(), rel=0.2) and found > 0
+
+
+def test_a_failure_that_no_slope_shows_is_still_found():
+    loop, parameters = walk(5.0)
+    trap = Analytic(lambda x, _: DECAY * x + 10.0 * (x[..., 1:2] > 0.7), [SD] * 4)
+    found = [failure_chance(replace(loop, dynamics=trap), parameters, seed=s) for s in range(32)]
+    # x1 walks as x0 does, but must pass a step earlier.
+    assert np.mean(found) == pytest.approx(0.85 * exact(0.7), rel=0.3)
+
+
+def test_a_value_carried_back_through_each_phi_gives_the_chance():
+    failures = Failures(*walk(0.75), shifts=torch.zeros(0, 4 + 8 * STEPS, dtype=torch.float64))
+    nodes, value = failures.nodes, tensor(np.zeros(768))
+    for phi, failed in zip(reversed(nodes.phis), reversed(nodes.failed), strict=True):
+        value = phi.to_dense().T @ value.masked_fill(failed > 0, 1.0)
+    assert value.mean().item() == pytest.approx(failures.chance) and failures.chance > 0
+
+
+def test_the_gradient_is_that_of_the_exact_chance():
+    found = torch.cat([Failures(*walk(0.6, -0.2), seed=s).gradients() for s in range(8)]).mean(0)
+    logs = [np.log(exact(0.6, -0.2 + a, b)) for a, b in 1e-4 * np.array([[0, 0], [1, 0], [0, 1]])]
+    assert found[[0, 4]].tolist() == pytest.approx((np.array(logs[1:]) - logs[0]) / 1e-4, rel=0.2)
+
+
+def test_a_step_does_not_trade_one_side_for_the_other():
+    gradients = tensor([[1, 5]] * 3 + [[1, -5]])
+    assert (gradients @ descent(gradients) < 0).all()
+
+
+def test_a_rare_failure_is_made_rarer_and_a_negligible_one_is_left():
+    seen, rng = tensor(np.zeros((3, 4))), np.random.default_rng(0)
+    loop, parameters = walk(0.7)
+    found, chance = safer(loop, parameters, seen, rng)
+    assert exact(0.7, *found[[0, 4]].tolist()) < exact(0.7) / 3 and chance < exact(0.7) / 2
+    assert loop.policy.size == 5 and torch.equal(found[5:], parameters[5:])
+    assert safer(walk(1.2)[0], parameters, seen, rng)[0] is parameters
 
 
 def test_certain_and_impossible_failures():
@@ -46,3 +98,5 @@ def test_certain_and_impossible_failures():
     assert failure_chance(loop, parameters) == 0
     runaway = replace(loop, dynamics=Analytic(lambda x, _: 1e200 * (x + 1), [SD] * 4))
     assert failure_chance(runaway, parameters) == pytest.approx(1)
+    with pytest.raises(InputError, match="nodes"):
+        failure_chance(loop, parameters, nodes=1)

@@ -12,15 +12,15 @@ from torch import Tensor
 from nuqups.propagation.quadrature.stencil import moment_weights
 
 
-def allot(mass: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
-    """Cut the mass into as many equal particles by systematic sampling: their sources and masses.
+def allot(mass: Tensor, level: Tensor | float, count: int = 0) -> tuple[Tensor, Tensor]:
+    """Systematic resampling into `count` equal particles, or as many: their sources and masses.
 
     A source too light for one particle gets one with probability p, and then carries mass / p.
     """
     with torch.no_grad():
-        ends = mass.cumsum(0)
-        unit = ends[-1] / len(mass)
-        marks = unit * (torch.arange(len(mass), device=mass.device) + level)
+        ends, count = mass.cumsum(0), count or len(mass)
+        unit = ends[-1] / count
+        marks = unit * (torch.arange(count, dtype=mass.dtype, device=mass.device) + level)
         sources = torch.searchsorted(ends, marks, right=True).clamp_max(len(mass) - 1)
     drawn = mass[sources]
     return sources, drawn * (unit / drawn.detach())  # the chances are held constant

@@ -1,0 +1,1 @@
+"""The chance of passing a limit, however rare, and its gradient."""

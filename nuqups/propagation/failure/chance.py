@@ -1,0 +1,72 @@
+"""An unbiased estimate under the learned model, whose errors it takes as independent from step to
+step. It is no certificate.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nuqups.closed_loop import ClosedLoop
+from nuqups.errors import require_count
+from nuqups.propagation.failure.paths import boundary, noise_sizes, passages
+from nuqups.propagation.failure.splitting import Splitting
+
+NODES, MIN_NODES = 768, 32
+PILOTS = 0.3  # for each node
+INFLATION = 1.2, 4.0  # the pilots' noise is multiplied by factors in this range
+PATHS = 24  # failing ones, that are linearised
+SHORTEST, CAPS = 2.0, (2.5, 7.0)  # a shift's least length, and the range for its greatest
+
+
+class Failures:
+    """How a policy fails on the model. `shifts` may be those found for a similar policy."""
+
+    @torch.no_grad()
+    def __init__(
+        self,
+        loop: ClosedLoop,
+        parameters: Tensor,
+        nodes: int = NODES,
+        seed: int = 0,
+        shifts: Tensor | None = None,
+    ) -> None:
+        self.loop, self.parameters, rng = loop, parameters, np.random.default_rng(seed)
+        self.shifts = self._shifts(round(PILOTS * nodes), rng) if shifts is None else shifts
+        self.nodes = Splitting(loop, parameters, self.shifts, nodes, rng)
+        failed, survived = self.nodes.chance.item(), self.nodes.mass.sum().item()
+        self.chance = failed if failed < survived else 1 - survived  # the smaller is known better
+
+    def _shifts(self, count: int, rng: np.random.Generator) -> Tensor:
+        """The least noise that makes it fail, in each way that pilots with inflated noise find."""
+        factors = np.linspace(*INFLATION, count)[:, None]
+        noise = factors * rng.standard_normal((count, sum(noise_sizes(self.loop))))
+        pilots = passages(self.loop, self.parameters, self.parameters.new_tensor(noise), PATHS)
+        if not len(pilots.noise):
+            return pilots.noise
+        normals, distances, _ = boundary(self.loop, self.parameters, pilots)
+        # A pilot that fell may lie far past the edge, so the nearer ones are believed.
+        lengths = distances.clamp_min(SHORTEST).minimum(distances.quantile(0.25).clamp(*CAPS))
+        return normals * lengths.unsqueeze(-1)
+
+    @torch.no_grad()
+    def gradients(self) -> Tensor:
+        """One for each of some failing paths. Their mean is that of the chance's logarithm."""
+        return boundary(self.loop, self.parameters, self.nodes.passages(PATHS)).gradients
+
+
+def failure_chance(
+    loop: ClosedLoop, parameters: Tensor, nodes: int = NODES, seed: int = 0
+) -> float:
+    """That an episode passes one of the task's limits within the steps that the model predicts.
+
+    Args:
+        loop: The task, the model and the policy's structure.
+        parameters: The policy's.
+        nodes: How many at each step.
+        seed: The spread over seeds shows the error.
+
+    Example:
+        >>> nuqups.failure_chance(loop, parameters)
+    """
+    require_count("nodes", nodes, least=MIN_NODES)
+    return Failures(loop, parameters, nodes, seed).chance if loop.task.limits else 0.0
