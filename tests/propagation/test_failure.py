@@ -67,7 +67,7 @@ def test_a_failure_that_no_slope_shows_is_still_found():
 
 def test_a_value_carried_back_through_each_phi_gives_the_chance():
     failures = Failures(*walk(0.75), shifts=torch.zeros(0, 4 + 8 * STEPS, dtype=torch.float64))
-    nodes, value = failures.nodes, tensor(np.zeros(768))
+    nodes, value = failures.nodes, tensor(np.zeros(len(failures.nodes.mass)))
     for phi, failed in zip(reversed(nodes.phis), reversed(nodes.failed), strict=True):
         value = phi.to_dense().T @ value.masked_fill(failed > 0, 1.0)
     assert value.mean().item() == pytest.approx(failures.chance) and failures.chance > 0

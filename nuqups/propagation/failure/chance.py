@@ -11,10 +11,10 @@ from nuqups.errors import require_count
 from nuqups.propagation.failure.paths import boundary, noise_sizes, passages
 from nuqups.propagation.failure.splitting import Splitting
 
-NODES, MIN_NODES = 768, 32
-PILOTS = 0.3  # for each node
-INFLATION = 1.2, 4.0  # the pilots' noise is multiplied by factors in this range
-PATHS = 24  # failing ones, that are linearised
+NODES, MIN_NODES = 640, 32
+PILOTS = 0.5  # for each node
+INFLATION = 1.7, 4.5  # the range of factors on the pilots' noise; most are near the least
+PATHS = 32  # failing ones, that are linearised
 SHORTEST, CAPS = 2.0, (2.5, 7.0)  # a shift's least length, and the range for its greatest
 
 
@@ -38,7 +38,7 @@ class Failures:
 
     def _shifts(self, count: int, rng: np.random.Generator) -> Tensor:
         """The least noise that makes it fail, in each way that pilots with inflated noise find."""
-        factors = np.linspace(*INFLATION, count)[:, None]
+        factors = np.interp(np.linspace(0, 1, count) ** 4, (0, 1), INFLATION)[:, None]
         noise = factors * rng.standard_normal((count, sum(noise_sizes(self.loop))))
         pilots = passages(self.loop, self.parameters, self.parameters.new_tensor(noise), PATHS)
         if not len(pilots.noise):

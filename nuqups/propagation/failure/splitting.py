@@ -15,9 +15,10 @@ from nuqups.propagation.failure.paths import Passages, margin, noise_sizes, star
 from nuqups.propagation.quadrature.thinning import allot
 from nuqups.propagation.quadrature.transition import sparse_rows
 
-UNSHIFTED = 0.3  # the mixture's weight on the model's own noise
+UNSHIFTED = 0.3  # the mixture's weight on the model's own noise, against 1 for all the shifts
+CROWDING = 0.6  # at 1, each way to fail would have the same weight, however many shifts show it
 PAUSE = 2  # steps between resamplings
-SHARES = 0.5, 0.3, 0.2  # of the nodes: as the mixture has them, at unusual states, near a limit
+SHARES = 0.6, 0.25, 0.15  # of the nodes: as the mixture has them, at unusual states, near a limit
 TEMPER = 0.8  # at 1, each tenfold rarer part of a tail would get as many nodes
 FAR = 15.0  # a Mahalanobis distance beyond which all states are equally unusual
 FREEDOM = 30.0  # of the Student-t fit, which keeps falling paths out of the covariance
@@ -36,8 +37,9 @@ class Splitting:
         rng: np.random.Generator,
     ) -> None:
         self.loop, self.rng = loop, rng
-        weights = shifts.new_full((1 + len(shifts),), (1 - UNSHIFTED) / max(len(shifts), 1))
-        weights[0] = UNSHIFTED if len(shifts) else 1.0
+        crowds = (-0.5 * torch.cdist(shifts, shifts).square()).exp().sum(-1)
+        weights = torch.nn.functional.normalize(crowds**-CROWDING, 1, 0)
+        weights = torch.cat([weights.new_full((1,), UNSHIFTED), weights])
         first, *later = torch.nn.functional.pad(shifts, (0, 0, 1, 0)).split(noise_sizes(loop), -1)
         # For each node: the mixture's weights times its likelihood ratios for the noise so far.
         self.likelihoods = weights.expand(count, -1)
