@@ -12,6 +12,7 @@ from nuqups.policies.base import Policy
 from nuqups.policies.local_linear import LocalLinear
 from nuqups.policies.table import DIGITS, Table
 from nuqups.problem.arrays import draw_seed
+from nuqups.propagation.particles import Paths
 from nuqups.search.equilibrium import Equilibrium, find_equilibrium
 from nuqups.search.holding import best_regulators, spectral_radius
 from nuqups.search.linearisation import drive_action
@@ -22,10 +23,12 @@ from nuqups.search.screening import Robust, score
 MAX_STATES, MAX_ACTIONS = 5, 2  # beyond, the table has too few nodes along an axis
 FLOATS = 14_000  # of the whole policy, which leaves its export under 64 KB
 MAX_COUNT = 100  # nodes along an axis, on average
-# Shaping and repeat, tried in turn until nearly every particle ends at the goal. Up to two
+# Shaping and repeat, tried in turn until most particles end at the goal. Up to two
 # states the nodes are so close that the first will do.
 ATTEMPTS = (0.05, 1), (1.0, 2), (1.0, 3), (3.0, 2), (0.5, 2)
-HOME = 0.95
+MOST, NEARLY_ALL = 0.8, 0.98  # shares of the particles; below the second, the ellipsoid is reshaped
+CLOSE = 0.02  # of the way from the goal's reward to a start's: a particle within it is home too
+ROUNDS, SHAPES, ELITE, STRETCH = 3, 16, 4, 0.25  # of that reshaping; the sd of a logarithm
 LEVELS = 1.0, 2.0, 4.0  # the hand-over ellipsoid's size: the regulator's largest drive on it
 TUBES = 2.0, 6.0  # times the remoteness that undisturbed paths reach
 STARTS, SCREENING, FINAL = 96, 24, 128  # particles
@@ -93,9 +96,28 @@ class Tabulation:
             pairs = zip(self.holders, self.ellipsoids, strict=True)
             gates = [(local, shape / level, 0.0) for local, shape in pairs for level in LEVELS]
             tried.append(self._best(*self._tables(solution, gates)))
-            if tried[-1].home >= HOME:
+            if tried[-1].home >= MOST:
                 break
-        return max(tried, key=lambda candidate: candidate.score)
+        best = max(tried, key=lambda candidate: candidate.score)
+        return best if best.home >= NEARLY_ALL or self.loop.size <= 2 else self._reshaped(best)
+
+    def _reshaped(self, start: Candidate) -> Candidate:
+        """Evolve the hand-over ellipsoid: a saturated regulator's basin has another shape."""
+        policy, rng, size = start.policy, np.random.default_rng(self.seed), self.loop.size
+        loop, parts = replace(self.loop, policy=policy), policy.unpack(start.parameters)
+
+        def stretched(logarithms: Tensor) -> Tensor:
+            shapes = parts["ellipsoid"] @ torch.linalg.matrix_exp(logarithms)
+            return torch.stack([policy.join(parts | {"ellipsoid": shape}) for shape in shapes])
+
+        centre = self.scale.new_zeros(1, size, size)
+        for _ in range(ROUNDS):
+            normal = centre.new_tensor(rng.normal(0, STRETCH, (SHAPES // 2, size, size)))
+            normal = (normal + normal.mT) / 2
+            logarithms = centre + torch.cat([normal, -normal])
+            scores = score(Robust(loop, 2 * SCREENING, rng), stretched(logarithms))
+            centre = logarithms[scores.topk(ELITE).indices].mean(0, keepdim=True)
+        return self._best(policy, torch.cat([start.parameters[None], stretched(centre)]))
 
     @torch.no_grad()
     def way_back(self, local: Tensor) -> Candidate | None:
@@ -160,16 +182,22 @@ class Tabulation:
 
     def _best(self, policy: Table, variants: Tensor, starts: Tensor | None = None) -> Candidate:
         loop = replace(self.loop, policy=policy)
-        scores = score(self._particles(loop, SCREENING, starts), variants)
-        finalists = variants[scores.argsort(descending=True, stable=True)[:2]]
+        if len(variants) > 2:
+            scores = score(self._particles(loop, SCREENING, starts), variants)
+            variants = variants[scores.argsort(descending=True, stable=True)[:2]]
         particles = self._particles(loop, FINAL, starts)
-        scores = score(particles, finalists)
-        best = finalists[scores.argmax()]
-        paths = particles.paths(best)
-        gaps = loop.task.space.difference(paths.states[-1], self.goal.state)
+        scores = score(particles, variants)
+        best = variants[scores.argmax()]
+        return Candidate(policy, best, scores.max().item(), self._home(particles.paths(best)))
+
+    def _home(self, paths: Paths) -> float:
+        """The share that ends at the goal, or earns as much: a reward may ignore a slow state."""
+        loop, goal = self.loop, self.goal
+        gaps = loop.task.space.difference(paths.states[-1], goal.state)
         inside = (gaps @ self.ellipsoids[0]).norm(dim=-1) < LEVELS[-1]
-        home = (inside & (paths.alive[-1] > 0.5)).double().mean()
-        return Candidate(policy, best, scores.max().item(), home.item())
+        held = loop.reward(goal.state, drive_action(loop, goal.drive))
+        earning = held - paths.rewards[-5:].mean(0) < CLOSE * (held - paths.rewards[0].nanmean())
+        return ((inside | earning) & (paths.alive[-1] > 0.5)).double().mean().item()
 
     def _particles(self, loop: ClosedLoop, count: int, starts: Tensor | None = None) -> Robust:
         particles = Robust(loop, count, np.random.default_rng(self.seed))
