@@ -14,8 +14,7 @@ from matplotlib.patches import Rectangle
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
-from nuqups.propagation.quadrature.lattice import MAX_GRID_DIMENSIONS
-from nuqups.propagation.quadrature.success import TargetSet, success_map
+from nuqups.propagation.quadrature.success import MAX_STATES, TargetSet, success_map
 
 TITLE_WIDTH = 75  # characters
 FINE, COARSE = 100, 24  # starts along an axis; a slice of a larger space costs more for each
@@ -54,7 +53,7 @@ def map_slice(
         require(valid and values == sorted(set(values)), f"at.{name} must be {form}, not {value!r}")
     point = dict(zip(space.states, start.mean, strict=True))
     point |= {name: value for name, value in at.items() if name not in axes}
-    count, ticks = FINE if loop.size <= MAX_GRID_DIMENSIONS else COARSE, []
+    count, ticks = FINE if loop.size <= MAX_STATES else COARSE, []
     for i in map(space.index, axes):
         reach = math.sqrt(3) * start.sd[i]
         low = min(np.quantile(seen[:, i], 0.01), start.mean[i] - reach)

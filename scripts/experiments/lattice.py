@@ -17,12 +17,13 @@ import torch
 from torch import Tensor
 
 import nuqups
-from nuqups.propagation.failure.chance import Failures
+from nuqups.propagation.failure.chance import NODES, Failures
 from nuqups.propagation.failure.paths import margin
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.composed import gauss, stroud
 from nuqups.search.ascent import value_and_gradient
 from nuqups.search.safety import safer
+from nuqups_envs.cart_pole import CartPole
 from scripts.experiments.lattice_plants import plant
 
 FIRST_SEED, TESTS = 1000, 100
@@ -40,6 +41,22 @@ def wide(options: argparse.Namespace, seed: int) -> None:
     result = train(seed, agent=options.agent, **schedule, **plant(options.task))
     form = "{eval_success:.0%} {eval_return:.1f} {cpu_seconds:.1f} s"
     print(seed, result.policy.policy.kind, *(form.format(**x) for x in result.metrics), sep=" | ")
+
+
+def knock(options: argparse.Namespace, seed: int) -> None:
+    """With and without tables: recoveries of the cart-pole in 5 s, and the last episode's CPU s."""
+    env, found, reach = CartPole(), [], np.array([0.5, 1.5, math.pi, 6])
+    for table in (False, True):
+        settings = {"rule": nuqups.Lattice(table=table), "eval_episodes": 0}
+        result, held = train(seed, episodes=options.episodes, **settings, **plant("cart_pole")), 0
+        for start in np.random.default_rng(seed).uniform(-reach, reach, (TESTS, 4)):
+            seen = env.reset(seed=seed, options={"state": start})[0]
+            for _ in range(100):
+                seen, *_, info = env.step(result.policy(seen))
+            held += info["is_success"]
+        seconds = result.metrics[-1]["cpu_seconds"] - result.metrics[-2]["cpu_seconds"]
+        found.append(f"{result.policy.policy.kind} {held / TESTS:.0%} {seconds:.1f} s")
+    print(seed, *found, sep=" | ")
 
 
 class Watched(nuqups.Propagator):
@@ -125,7 +142,10 @@ def failure(options: argparse.Namespace, seed: int) -> None:
     """The mean and spread of many estimates, and what particles would need for that spread."""
     for loop, parameters, sampled, each in limited(options, seed):
         began = time.process_time()
-        found = np.array([nuqups.failure_chance(loop, parameters, seed=s) for s in range(REPEATS)])
+        nodes = options.nodes if sampled < 1e-4 else NODES
+        found = np.array(
+            [nuqups.failure_chance(loop, parameters, nodes, s) for s in range(REPEATS)]
+        )
         seconds, error = (time.process_time() - began) / REPEATS, found.std(ddof=1) / found.mean()
         particles = each / found.mean() / error**2  # by the binomial's variance
         ours = f"{found.mean():.2e} ± {error:.0%} in {seconds:.2f} s"
@@ -139,7 +159,7 @@ def safety(options: argparse.Namespace, seed: int) -> None:
         adjoint = [Failures(loop, parameters, seed=s).gradients().mean(0)[:size] for s in range(4)]
         pathwise = [
             value_and_gradient(lambda x, p=p: p.paths(x).alive[-1].mean(), parameters, size)[1]  # type: ignore[misc]
-            for p in (ParticleObjective(loop, 768, s) for s in range(4))
+            for p in (ParticleObjective(loop, NODES, s) for s in range(4))
         ]
         particles = ParticleObjective(loop, BATCH, seed)
         found = safer(loop, parameters, particles.paths(parameters).states[:, 0], rng)[0]
@@ -156,7 +176,7 @@ def agreement(gradients: list[Tensor]) -> float:
 
 
 def main() -> None:
-    studies = {study.__name__: study for study in (wide, climb, rules, failure, safety)}
+    studies = {study.__name__: study for study in (wide, knock, climb, rules, failure, safety)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("task")
@@ -164,6 +184,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--particles", type=int, default=100_000)
+    parser.add_argument("--nodes", type=int, default=4096, help="for a chance of 1e-5")
     parser.add_argument("--state", help="to limit; by default the first")
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -5,7 +5,7 @@ It is an estimate under the learned model, and no certificate.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -13,16 +13,15 @@ from torch import Tensor
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require
 from nuqups.problem.arrays import constant
-from nuqups.problem.cubature import chance_between
-from nuqups.problem.rewards import FunctionReward
+from nuqups.problem.cubature import chance_between, sigma_points
 from nuqups.problem.space import Space
-from nuqups.problem.starts import UniformStart
-from nuqups.propagation.particles import ParticleObjective
-from nuqups.propagation.quadrature.grid import Grid
-from nuqups.propagation.quadrature.lattice import MAX_GRID_DIMENSIONS
-from nuqups.propagation.quadrature.table import EVERY
+from nuqups.propagation.particles import ParticleObjective, Paths
+from nuqups.propagation.quadrature.whole_space import WholeSpace
 
-NODES, PATHS = 90_000, 32
+MAX_STATES = 2  # above, the nodes are too far apart for a policy to hold an unstable target on them
+NODES, BLOCK = 90_000, 2048  # in all, and at a time
+PILOTS, MARGIN = 512, 0.1  # paths that show the lattice's box, and the share that it adds to them
+PATHS = 32  # for each start, where there is no lattice
 
 
 @dataclass(frozen=True)
@@ -59,33 +58,46 @@ def success_map(
     loop: ClosedLoop, parameters: Tensor, goal: TargetSet, starts: Tensor, seed: int = 0
 ) -> Tensor:
     """For (N, D) starts, the chance to stay within the limits and be in `goal` at the last step."""
-    low, high = starts.aminmax(dim=0)
-    everywhere = UniformStart(tuple(low.tolist()), tuple(high.tolist()))
-    # The lattice covers the paths that have reward ahead, so runaway ones cannot coarsen it.
-    arrival = FunctionReward(lambda state, _: goal.contains(state).to(state))
-    loop = replace(loop, task=replace(loop.task, start=everywhere, reward=arrival))
-    if loop.size <= MAX_GRID_DIMENSIONS:
-        return _pulled_back(Grid(loop, parameters, NODES, seed), parameters, goal, starts)
-    # Here the lattice is thinned at every step, which leaves many starts with no descendants.
-    return sampled_success(loop, parameters, goal, starts, PATHS, seed)
+    if loop.size > MAX_STATES or loop.task.steps < 2:
+        return sampled_success(loop, parameters, goal, starts, PATHS, seed)
+    lattice, law = _lattice(loop, parameters, goal, starts, seed), loop.law(parameters)
+
+    def step(states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Rows of Φᵀ for each prediction's sigma points, and its exact chance to be in `goal`."""
+        _, mean, variance = loop.averaged_step(law, states)
+        # Spreading a point over a simplex adds this much variance, on average.
+        sd = (variance - lattice.spacing**2 / 6).clamp_min(0).sqrt()
+        points, alive = sigma_points(mean, sd.diag_embed()), loop.task.survival(states)
+        mass = alive.unsqueeze(-1) * lattice.contains(points)  # to leave the box is to fail
+        last = alive * loop.task.survival(mean) * goal.chance(mean, variance)
+        return *lattice.rows(points.flatten(0, 1), mass.flatten()), last.nan_to_num(0.0).float()
+
+    *rows, chance = map(torch.cat, zip(*map(step, lattice.nodes.split(BLOCK)), strict=True))
+    phi = lattice.matrix(*rows)
+    for _ in range(loop.task.steps - 2):
+        chance = (phi @ chance).view(len(lattice), -1).mean(-1)
+    chance = lattice.matrix(*step(starts)[:2]) @ chance
+    return chance.view(len(starts), -1).mean(-1).to(starts).clamp_max(1)
 
 
-def _pulled_back(grid: Grid, parameters: Tensor, goal: TargetSet, starts: Tensor) -> Tensor:
-    """One backward pass through Φ. Mass that leaves the lattice counts as a failure."""
-    _, mean, variance = grid.predictions(parameters, EVERY)
-    grid.phi.targets[:], grid.phi.values[:] = grid.columns(mean, variance, grid.alive)
-    transposed = grid.phi.transposed()
-    chance = grid.alive * goal.chance(mean, variance)  # the last step is exact
-    for _ in range(grid.loop.task.steps - 1):
-        chance = (transposed @ chance).clamp(0, 1)  # some weights are negative
-    table = chance.view(1, *(axis.count for axis in grid.axes)).expand(
-        len(starts), *[-1] * len(grid.axes)
-    )
-    rows = torch.arange(len(starts), device=starts.device).unsqueeze(-1)
-    for axis, places in zip(grid.axes, starts.T, strict=True):
-        numbers, weights = axis.stencil(places, torch.zeros_like(places))
-        table = torch.einsum("np,np...->n...", weights.T, table[rows, numbers.T.long()])
-    return table.clamp(0, 1)
+def _lattice(
+    loop: ClosedLoop, parameters: Tensor, goal: TargetSet, starts: Tensor, seed: int
+) -> WholeSpace:
+    """It covers the starts and the paths that succeed, so runaway ones cannot coarsen it."""
+    rows = torch.linspace(0, len(starts) - 1, PILOTS, device=starts.device).long()
+    ran = _paths(loop, parameters, starts[rows], seed)
+    visits = ran.states[:, goal.contains(ran.states[-1])].flatten(0, 1)
+    low, high = torch.cat([starts, visits]).aminmax(dim=0)
+    margin = MARGIN * (high - low) + 1e-9 * (1 + high.abs())
+    turning = (high - low + 2 * margin > math.tau) & (constant(loop.policy.embedded, low) > 0)
+    counts = (round(NODES ** (1 / loop.size)),) * loop.size
+    return WholeSpace.over(low - margin, high + margin, counts, tuple(turning.tolist()))
+
+
+def _paths(loop: ClosedLoop, parameters: Tensor, starts: Tensor, seed: int) -> Paths:
+    particles = ParticleObjective(loop, len(starts), seed)
+    particles.starts = starts
+    return particles.paths(parameters)
 
 
 @torch.no_grad()
@@ -95,8 +107,6 @@ def sampled_success(
     """The same from `paths` sampled trajectories for each start."""
     chances = []
     for index, chunk in enumerate(starts.split(max(1, 4096 // paths))):
-        particles = ParticleObjective(loop, len(chunk) * paths, seed + index)
-        particles.starts = chunk.repeat_interleave(paths, 0)
-        ran = particles.paths(parameters)
+        ran = _paths(loop, parameters, chunk.repeat_interleave(paths, 0), seed + index)
         chances.append((ran.alive[-1] * goal.contains(ran.states[-1])).view(-1, paths).mean(-1))
     return torch.cat(chances)

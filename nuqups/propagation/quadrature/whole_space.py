@@ -42,6 +42,11 @@ class WholeSpace:
         places = torch.stack(torch.meshgrid(*ticks, indexing="ij"), -1).view(len(self), -1)
         return self.low + self.spacing * places
 
+    def contains(self, points: Tensor) -> Tensor:
+        place, counts = (points - self.low) / self.spacing, points.new_tensor(self.counts)
+        turning = points.new_tensor(self.periodic) > 0
+        return (turning | ((place >= 0) & (place <= counts - 1))).all(-1)
+
     def corners(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """(B, D + 1) node numbers and weights. A point outside the box counts as on its edge."""
         counts, turning = points.new_tensor(self.counts), points.new_tensor(self.periodic) > 0

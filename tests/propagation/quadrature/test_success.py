@@ -45,7 +45,7 @@ def fewer_nodes(monkeypatch):
     monkeypatch.setattr(success, "NODES", 10_000)
 
 
-@pytest.mark.parametrize(("size", "tolerance"), [(1, 0.002), (2, 0.002), (3, 0.05)])
+@pytest.mark.parametrize(("size", "tolerance"), [(1, 0.005), (2, 0.005), (3, 0.05)])
 def test_a_linear_gaussian_system_has_the_closed_form(size, tolerance):
     loop, parameters, goal, starts = problem(size)
     closed = loop.dynamics.matrix.numpy().copy()
