@@ -14,6 +14,7 @@ from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import sobol
+from nuqups.problem.cubature import simplex
 from nuqups.propagation.base import Distribution, Objective
 from nuqups.propagation.checked import CrossChecked
 from nuqups.propagation.quadrature.cell_rules import CellRule
@@ -29,6 +30,8 @@ class _Cells(Objective):
     ) -> None:
         self.loop, self.seed, self.splits = loop, seed, cells.bit_length() - 1
         self.points = math.sqrt(3) * around.new_tensor(rule.nodes)  # of covariance I
+        errors = simplex(loop.size, around) * loop.dynamics.sensor_sd
+        self.sensor = errors.unsqueeze(1)
         self.weights = around.new_tensor(rule.weights)
         count = 2**self.splits * len(self.weights)
         self.starts = loop.start.quantile(sobol(count, loop.size, seed, loop.device))
@@ -39,12 +42,14 @@ class _Cells(Objective):
         loop, law, nodes = self.loop, self.loop.law(parameters), self.starts
         mass = loop.task.survival(nodes) / len(nodes)
         for step in range(loop.task.steps):
-            action, mean, variance = loop.averaged_step(law, nodes)
-            earned = mass @ loop.reward.expected(mean, variance, action)
+            action, mean, variance = loop.step(law, nodes, self.sensor)
+            earned = mass @ loop.reward.expected(mean, variance, action).mean(0)
             if step == len(self.members):
-                self.members.append(k_d_cells(mean, self.splits))
-            members = self.members[step]
-            nodes, mass = self._pooled(mass[members] + 1e-100, mean[members], variance[members])
+                self.members.append(k_d_cells(mean.mean(0), self.splits))
+            # A sensor error moves the states together, which a variance for each would lose.
+            shares = (mass / len(mean) + 1e-100).expand(len(mean), -1)
+            parts = (x.transpose(0, 1)[self.members[step]] for x in (shares, mean, variance))
+            nodes, mass = self._pooled(*(part.flatten(1, 2) for part in parts))
             mass = mass * loop.task.survival(nodes)
             yield earned, Distribution(nodes, mass)
 

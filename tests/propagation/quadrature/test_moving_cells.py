@@ -9,7 +9,7 @@ from tests.systems import linear_gaussian
 @pytest.mark.parametrize("size", [3, 4, 6])
 @pytest.mark.parametrize("rule", [gauss, stroud])
 def test_the_return_moments_and_gradient_match_a_linear_systems(rule, size):
-    loop, parameters, exact = linear_gaussian(size, sensor=0.0)
+    loop, parameters, exact = linear_gaussian(size, sensor=0.5)
     objective, (total, mean, covariance) = rule().objective(loop, parameters, 0), exact(parameters)
     value, gradient = value_and_gradient(objective, parameters, loop.policy.size)
     wanted = value_and_gradient(lambda p: exact(p)[0], parameters, loop.policy.size)[1]
