@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gibo.adaptive.tunables import Tunables
 from gibo.parameters import Parameters
 
 STATE_VERSION = 3
@@ -54,7 +55,7 @@ def _adaptive_to_3(old: State, unknown: Tensor) -> State:
         "ascent": ascent | {"last_resize": old["last_zoom"], "resizing": old["zoom"]},
         "repeats": {"due": math.inf, "noise_free": False},
         "newton": {"active": False, "to_beat": -math.inf, "owed": 0, "trial": None},
-        "optimistic": {"owed": 0, "trial": None, "debt": 0.0},
+        "improvement": {"owed": 0, "trial": None, "debt": 0.0, "radius": Tunables.first_radius},
     }
 
 

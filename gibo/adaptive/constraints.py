@@ -11,14 +11,21 @@ from gibo.models.local_gp import LocalGP
 from gibo.models.selection import likeliest
 from gibo.models.unit_gp import Prediction
 
+RESOLUTION = 0.01  # of a score. Beside exact results a GP is too sure of itself, so sds gain this.
+BARRIER = 1000.0  # for each unit of a score beyond the margin
 
-def fit_constraint(points: Tensor, values: Tensor, tunables: Tunables, noise_free: bool) -> LocalGP:
-    """A GP of scores that keep each value's sign, but that one unstable trial cannot swamp."""
-    size = max(float(values.abs().median()), -float(values.quantile(0.25))) or 1.0
-    scores = (
-        (values / (tunables.steepness * size)).asinh().clamp(-tunables.wildest, tunables.wildest)
-    )
-    return likeliest(points, scores, noise_free=noise_free)
+
+def fit_constraint(
+    points: Tensor, values: Tensor, failures: Tensor, tunables: Tunables, noise_free: bool
+) -> LocalGP:
+    """A GP of scores that keep each value's sign, but that one unstable trial cannot swamp.
+
+    Where trials fail, the limit counts as broken.
+    """
+    size = max(-float(values.min()), 2 * float(values.abs().quantile(0.25))) or 1.0
+    scores = (values / size).asinh().clamp_max(tunables.wildest)
+    scores = torch.cat([scores, scores.new_full((len(failures),), tunables.wildest)])
+    return likeliest(torch.cat([points, failures]), scores, noise_free=noise_free)
 
 
 class Constraints:
@@ -37,22 +44,30 @@ class Constraints:
             predictions.append(Prediction(model.level + mean, *others))
         return predictions
 
-    def bounds(self, x: Tensor, margin: float) -> tuple[Tensor, Tensor]:
-        """Upper bounds at x (m, d), as (m, constraints), and gradients (m, constraints, d)."""
-        values, gradients = zip(*(one.bound(margin) for one in self._predictions(x)), strict=True)
-        return torch.cat(values, -1), torch.stack(gradients, -2)
-
     def excess(self, x: Tensor, margin: float) -> Tensor:
         """How far the worst upper bound lies above 0: (m,)."""
-        return self.bounds(x, margin)[0].amax(-1).clamp_min(0) if self else x.new_zeros(len(x))
+        bounds = [found.bound(margin)[0] for found in self._predictions(x)]
+        return torch.cat([x.new_zeros(len(x), 1), *bounds], -1).amax(-1)
 
-    def log_chance(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """That x is allowed, or no worse than a centre that is not; and the gradient."""
+    def care(self, x: Tensor, power: float, margin: float | None = None) -> tuple[Tensor, Tensor]:
+        """A term for the logarithm of an acquisition, and its gradient.
+
+        It weights x by a `power` of the chance that it is allowed, and bars it from less than
+        `margin` standard deviations inside a limit.
+        """
         total, gradient = x.new_zeros(len(x), 1), torch.zeros_like(x)
-        for both in self._predictions(torch.cat([0 * x[:1], x])):
-            found = Prediction(*(part[1:] for part in both))
-            z = (both.mean[0].clamp_min(0) - found.mean) / found.sd
+        for found in self._predictions(x):
+            z = -found.mean / found.sd
             hazard = math.sqrt(2 / math.pi) / torch.special.erfcx(-z / math.sqrt(2))
-            total = total + torch.special.log_ndtr(z)
-            gradient = gradient - hazard * (found.mean_slope + z * found.sd_slope) / found.sd
+            total = total + power * torch.special.log_ndtr(z)
+            gradient = (
+                gradient - power * hazard * (found.mean_slope + z * found.sd_slope) / found.sd
+            )
+            if margin is not None:
+                bound, slope = found.bound(margin)
+                excess = (bound + RESOLUTION * margin).clamp_min(0)
+                total, gradient = (
+                    total - BARRIER * excess,
+                    gradient - BARRIER * (excess > 0) * slope,
+                )
         return total, gradient

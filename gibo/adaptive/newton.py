@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gibo.adaptive.failures import Risk
+from gibo.adaptive.solver import bounded_step
 from gibo.adaptive.surrogate import Surrogate
 from gibo.adaptive.tested import TestedSteps
 from gibo.adaptive.trust_region import within
@@ -83,7 +84,7 @@ class NewtonSteps(TestedSteps):
         best = gp.predict(steps, change=True).mean.argmax()
         step, inside = steps[best], self.region.projection(radius)(steps[best])
         if (inside - step).norm() > 1e-3 * step.norm():
-            return surrogate.best_step(surrogate.gain(0.0, 0.0), inside[None], 0.0)
+            return bounded_step(surrogate.gain(0.0, 0.0), inside, self.region, radius)
         return inside
 
     def learn(self, new: Results) -> None:

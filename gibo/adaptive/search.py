@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gibo.adaptive.ascent import Ascent
 from gibo.adaptive.newton import NewtonSteps
-from gibo.adaptive.optimistic import OptimisticSteps
+from gibo.adaptive.improvement import ImprovementSteps
 from gibo.adaptive.repeats import Repeats
 from gibo.adaptive.scale_finder import ScaleFinder
 from gibo.adaptive.stage import Stage
@@ -21,12 +21,12 @@ from gibo.search import History, Results, Search
 
 
 class AdaptiveSearch(Search):
-    saved = ("history", "region", "finder", "ascent", "repeats", "newton", "optimistic")
+    saved = ("history", "region", "finder", "ascent", "repeats", "newton", "improvement")
 
     def __init__(self, coordinates: Coordinates, tunables: Tunables, own: OwnModel | None) -> None:
         self.tunables = tunables
         self._shears = own is None and len(coordinates.units) <= tunables.newton_parameters
-        self.region = region = TrustRegion(coordinates, tunables, self._shears)
+        self.region = region = TrustRegion(coordinates, tunables)
         self.history = history = History(region.d)
         # A start's size says nothing if the origin is arbitrary, as with a temperature in kelvin.
         guessed = bool(coordinates.unknown.all() and coordinates.start.any())
@@ -34,14 +34,14 @@ class AdaptiveSearch(Search):
         self.ascent = Ascent(history, region, tunables, own)
         self.repeats = Repeats(history, tunables.repeats)
         self.newton = NewtonSteps(history, region, tunables, self.repeats)
-        self.optimistic = OptimisticSteps(history, region, tunables, self.repeats, own)
+        self.improvement = ImprovementSteps(history, region, tunables, self.repeats, own)
 
     @property
     def _stage(self) -> Stage:
-        region, few = self.region, self.region.d <= self.tunables.optimistic_parameters
+        region, few = self.region, self.region.d <= self.tunables.improvement_parameters
         gains = few and region.coordinates.logarithmic.any() and not region.unknown.any()
         if gains or self.history.constraints.shape[1]:
-            return self.optimistic
+            return self.improvement
         return self.newton if self.newton.active else self.ascent
 
     @property
@@ -50,7 +50,7 @@ class AdaptiveSearch(Search):
 
     @property
     def model(self) -> LocalGP:
-        return self._stage.surrogate.model
+        return self._stage.model
 
     @property
     def noise_free(self) -> bool:
@@ -58,7 +58,7 @@ class AdaptiveSearch(Search):
 
     def _repeat(self) -> Tensor | None:
         """The best point so far, if it is time to run it again."""
-        waits = 1.0 if self._stage is self.optimistic else self.tunables.first_repeat
+        waits = 1.0 if self._stage is self.improvement else self.tunables.first_repeat
         if self.history.count < max(self.repeats.due, waits * self.region.d + 1):
             return None
         i = self.region.best(self.history.results)
@@ -97,13 +97,12 @@ class AdaptiveSearch(Search):
             self.history.keep(self.ascent.relevant(most, math.inf, math.inf))
 
     def _meet_constraints(self) -> None:
-        """Start small. The finder's probes and the Newton steps heed no limit."""
+        """The finder's probes and the Newton steps heed no limit."""
         self.finder.dismiss()
         if self.newton.active:
             self.newton.active = False
             self.region.reset()
-        straight = ~self.region.coordinates.logarithmic
-        self.region.hyper.resize(math.log(self.tunables.first_share) * straight.double())
+        self.region.start_small()
 
     def _find_scale(self, new: Results, asked: bool) -> None:
         if not asked:

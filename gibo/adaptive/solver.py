@@ -1,57 +1,40 @@
-"""A step under bounds and constraints, by SciPy's SLSQP."""
-
-from functools import lru_cache
+"""A step within bounds, by SciPy's SLSQP."""
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
-from torch.nn.functional import pad
 
 from gibo.acquisition import Objective
-from gibo.adaptive.constraints import Constraints
 from gibo.adaptive.trust_region import TrustRegion
+from gibo.models.unit_gp import TINY
 
 ITERATIONS = 10
-VIOLATION_COST = 100.0  # in units of gain, for each unit of a constraint's score
+SHARES = (1, 0.99, 0.9, 0.7, 0.4, 0.1)
 
 
-def polish(
-    gain: Objective,
-    unit: float,
-    start: Tensor,
-    region: TrustRegion,
-    radius: float,
-    constraints: Constraints,
-    margin: float,
-) -> Tensor:
-    """Maximise gain / unit from `start`. A slack variable pays for limits that are not met."""
-    walls, gaps = region.walls(radius)
+def bounded_step(gain: Objective, start: Tensor, region: TrustRegion, radius: float) -> Tensor:
+    """The most gain within `radius` and the allowed moves, searched from `start`."""
+    walls, gaps = (part.numpy() for part in region.walls(radius))
+    unit = abs(float(gain(start[None])[0])) + TINY
 
-    def loss(z: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = gain(torch.tensor(z[None, :-1]))
-        slopes = np.append(-gradient[0].numpy() / unit, VIOLATION_COST)
-        return VIOLATION_COST * z[-1] - float(value) / unit, slopes
-
-    @lru_cache(1)
-    def spare(*z: float) -> tuple[np.ndarray, np.ndarray]:
-        """What must stay positive, and its Jacobian."""
-        x = start.new_tensor(z[:-1])
-        values = [radius**2 - x.square().sum()[None], gaps - walls @ x]
-        jacobian = [pad(-2 * x[None], (0, 1)), pad(-walls, (0, 1))]
-        if constraints:
-            bounds, gradients = constraints.bounds(x[None], margin)
-            values.append(z[-1] - bounds[0])
-            jacobian.append(pad(-gradients[0], (0, 1), value=1.0))
-        return torch.cat(values).numpy(), torch.cat(jacobian).numpy()
+    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = gain(torch.tensor(x[None]))
+        return -float(value) / unit, -gradient[0].numpy() / unit
 
     found = minimize(
         loss,
-        np.append(start.numpy(), float(constraints.excess(start[None], margin))),
+        start.numpy(),
         jac=True,
         method="SLSQP",
-        bounds=[(None, None)] * len(start) + [(0, None)],
-        constraints={"type": "ineq", "fun": lambda z: spare(*z)[0], "jac": lambda z: spare(*z)[1]},
+        constraints={
+            "type": "ineq",
+            "fun": lambda x: np.append(radius**2 - x @ x, gaps - walls @ x),
+            "jac": lambda x: np.vstack([-2 * x, -walls]),
+        },
         options={"maxiter": ITERATIONS, "ftol": 1e-3},
     )
-    return torch.from_numpy(found.x[:-1]).nan_to_num(0.0)
+    # The solver may stop early, so shorter steps compete with its answer.
+    answer, shares = torch.from_numpy(found.x).nan_to_num(0.0), start.new_tensor(SHARES)[:, None]
+    steps = region.projection(radius)(torch.cat([shares * answer, shares * start]))
+    return steps[gain(steps)[0].argmax()]

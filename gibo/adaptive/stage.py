@@ -9,6 +9,7 @@ from torch import Tensor
 from gibo.adaptive.surrogate import Surrogate
 from gibo.adaptive.trust_region import TrustRegion
 from gibo.adaptive.tunables import Tunables
+from gibo.models.local_gp import LocalGP
 from gibo.search import History, Results
 from gibo.state import Stateful
 
@@ -24,6 +25,10 @@ class Stage(Stateful, ABC):
     def surrogate(self) -> Surrogate:
         self._refresh()
         return self._surrogate
+
+    @property
+    def model(self) -> LocalGP:
+        return self.surrogate.model
 
     def _refresh(self) -> None:
         points, frame = self._built_from

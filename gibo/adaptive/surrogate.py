@@ -9,11 +9,9 @@ from torch import Tensor
 from gibo.acquisition import CANDIDATES, GradientInformation, Objective, ascend
 from gibo.adaptive.constraints import Constraints
 from gibo.adaptive.failures import Risk
-from gibo.adaptive.solver import VIOLATION_COST, polish
 from gibo.adaptive.trust_region import TrustRegion
 from gibo.adaptive.tunables import Tunables
 from gibo.models.local_gp import LocalGP
-from gibo.models.unit_gp import TINY
 
 
 def ball(count: int, d: int, radius: float, rng: np.random.Generator) -> Tensor:
@@ -57,30 +55,12 @@ class Surrogate:
                 value = value - tunables.query_risk_cost * risk
                 gradient = gradient - tunables.query_risk_cost * slope
             if self.constraints:
-                log_chance, slope = self.constraints.log_chance(x)
-                value = value + tunables.query_care * log_chance
-                gradient = gradient + tunables.query_care * slope
+                care, slope = self.constraints.care(x, tunables.query_care)
+                value, gradient = value + care, gradient + slope
             return value, gradient
 
         candidates = ball(CANDIDATES, self.region.d, reach, rng)
         return ascend(objective, candidates, self.region.projection(reach))
-
-    def best_step(self, gain: Objective, candidates: Tensor, margin: float) -> Tensor:
-        """The most gain in the region, `margin` sd inside the limits or else nearest to that."""
-        radius = self.tunables.longest_step
-        project = self.region.projection(radius)
-        candidates = project(candidates)
-        unit = float(gain(candidates)[0].abs().max()) + TINY
-
-        def best(x: Tensor) -> Tensor:
-            costs = VIOLATION_COST * self.constraints.excess(x, margin)
-            return x[(gain(x)[0][:, 0] / unit - costs).argmax()]
-
-        start = best(candidates)
-        answer = polish(gain, unit, start, self.region, radius, self.constraints, margin)
-        # The solver may stop short of the limits, so shorter steps compete with its answer.
-        shares = start.new_tensor([1, 0.99, 0.9, 0.7, 0.4, 0.1])[:, None]
-        return best(project(torch.cat([shares * answer, shares * start])))
 
     def gain(self, caution: float, risk_cost: float) -> Objective:
         """The mean of f(x) - f(centre), less `caution` standard deviations and the added risk."""

@@ -15,6 +15,7 @@ from gibo.models.unit_gp import TINY
 from gibo.search import Results
 from gibo.state import Stateful
 
+LEAST_SHARE = 1e-4  # of the usual first lengthscale
 MOST_SHEAR = 1e6  # the longest axis over the shortest
 
 
@@ -27,8 +28,8 @@ class TrustRegion(Stateful):
 
     saved = ("lower", "upper", "center", "shear", "hyper")
 
-    def __init__(self, coordinates: Coordinates, tunables: Tunables, shears: bool) -> None:
-        self.coordinates, self.tunables, self.shears = coordinates, tunables, shears
+    def __init__(self, coordinates: Coordinates, tunables: Tunables) -> None:
+        self.coordinates, self.tunables = coordinates, tunables
         self.lower, self.upper = coordinates.box
         self.center, self.d = torch.zeros_like(self.lower), len(self.lower)
         self.hyper, self.unknown = Hyperparameters(self.d, tunables), coordinates.unknown
@@ -40,11 +41,6 @@ class TrustRegion(Stateful):
         """The logarithms of the first lengthscales."""
         shares = (self.tunables.first_log_range / self.coordinates.units).clamp_max(1)
         return self.hyper.first + shares.where(self.coordinates.logarithmic, 1.0).log()
-
-    @property
-    def growth(self) -> float:
-        """The logarithm of the size over the first."""
-        return float((self.hyper.fitted[LENGTHS] - self._first).mean())
 
     @property
     def frame(self) -> Frame:
@@ -115,15 +111,18 @@ class TrustRegion(Stateful):
         self.hyper.resize(change)
 
     def reset(self) -> None:
-        """Back to the first size and shape. Gains act together, so it is longest that way."""
+        """Back to the first size and shape."""
         self.hyper.forget(self._first)
         self.shear: Tensor | None = None
-        gains = self.coordinates.logarithmic.double()
-        if (count := float(gains.sum())) > 1 and self.shears:
-            along = torch.outer(gains, gains) / count
-            logs = (along - gains.diag() / count) * math.log(self.tunables.together)
-            units = self.coordinates.units
-            self.shear = logs.matrix_exp() * units / units[:, None]
+
+    def start_small(self) -> None:
+        """A linear parameter just above a bound of 0 or more may be a timid gain on a wide range."""
+        coordinates = self.coordinates
+        start = coordinates.outward(self.center)[coordinates.tuned]
+        positive = coordinates.parameters.lower[coordinates.tuned] >= 0
+        shares = (2 * start / coordinates.units / self.frame.lengths).clamp(LEAST_SHARE, 1)
+        timid = positive & (start > 0) & ~coordinates.logarithmic
+        self.hyper.resize(shares.log() * timid)
 
     def rotate(self, hessian: Tensor, rate: float) -> None:
         """Turn and stretch, at constant volume, part of the way to where `hessian` is round."""
@@ -132,15 +131,6 @@ class TrustRegion(Stateful):
         shear = self.frame.moves(change).T / self.frame.lengths
         if torch.linalg.cond(shear) < MOST_SHEAR:
             self.shear = shear
-
-    def stretch(self, sensitivities: Tensor) -> None:
-        """Lengthen the axes that matter little, at constant volume."""
-        shape = self.hyper.fitted[LENGTHS] - self._first - self.growth
-        wanted = shape + self._evening(sensitivities, self.tunables.stretching * min(1, 3 / self.d))
-        most = math.log(self.tunables.most_stretch)
-        self.hyper.resize(
-            wanted * min(1.0, most / (float(wanted.max() - wanted.min()) + TINY)) - shape
-        )
 
     def _evening(self, squares: Tensor, rate: float) -> Tensor:
         """Changes of log lengths that would even out these squared rates, times `rate`."""

@@ -18,15 +18,13 @@ class Tunables:
     # The first trust region
     first_length: float = 0.15
     """The first lengthscale over √d, where each parameter's range is 1."""
-    first_log_range: float = 3.4
+    first_log_range: float = 4.5
     """A log parameter starts as if its range's logarithm were at most this wide."""
-    first_share: float = 0.5
-    """With constraints, a parameter without a log scale starts at this share of that."""
 
     # Log parameters
     most_factor: float = 10.0
     """No trial changes one by more than this factor from the centre."""
-    together: float = 3.0
+    together: float = 3.5
     """The region is this many times longer in the direction that scales all of them alike."""
 
     # Queries
@@ -113,45 +111,45 @@ class Tunables:
     query_risk_cost: float = 6.0
     """The cost of a query's risk, in the logarithm of its information."""
 
-    # Optimistic steps, for constraints and for a few gains on log scales
-    optimistic_parameters: int = 12
+    # Expected improvement, for constraints and for a few gains on log scales
+    improvement_parameters: int = 12
     """Without constraints, more parameters than this take gradient steps."""
-    optimism: float = 2.0
-    """A step maximises the expected gain plus this many standard deviations, fewer above d = 3."""
-    optimistic_noise: float = 0.03
+    improvement_noise: float = 0.03
     """Queries between them are placed as if the noise variance were this share of a slope's."""
-    wildest: float = 2.5
+    first_radius: float = 0.36
+    """The first radius of a step."""
+    least_radius: float = 0.2
+    """Its least."""
+    longest_radius: float = 1.0
+    """Its largest."""
+    limit_shrink: float = 0.8
+    """The factor for the radius after a step beyond a limit."""
+    gain_bonus: float = 0.1
+    """Raising a log parameter by 1% counts as lowering the cost by this many percent."""
+    spacing: float = 1.0
+    """A step's merit is weighted by this power of its distance from the nearest trial."""
+    wildest: float = 3.0
     """The limit of a constraint's score, which grows like the logarithm of its value."""
-    deepest: float = 6.0
-    """Results count as no more than this many typical differences below the centre."""
-    optimistic_shrink: float = 0.7
-    """The factor for the region after a step that did worse than the centre."""
-    limit_shrink: float = 0.85
-    """The factor after a step beyond a limit."""
-    most_growth: float = 7.0
-    """The region grows to at most this many times its first size."""
-    stretching: float = 0.6
-    """The rate at which the region lengthens along axes that matter little."""
-    most_stretch: float = 8.0
-    """Its longest axis over its shortest, each relative to the first."""
-    margin: float = 0.5
-    """A step stays at least this many standard deviations inside each limit."""
+    deepest: float = 0.7
+    """A cost beyond a limit counts as at most this far above the best, as a logarithm."""
     tolerated_share: float = 0.13
-    """The share of trials beyond a limit that does not widen the margin."""
-    margin_growth: float = 1.8
-    """Each further such trial widens it by this factor."""
-    final_margin: float = 2.0
+    """The share of trials beyond a limit that calls for no margin."""
+    margin_growth: float = 0.17
+    """A step stays inside each limit by this many sd, times the squared count of further ones."""
+    final_margin: float = 2.5
     """The recommendation stays this many standard deviations inside each limit."""
+    step_care: float = 2.0
+    """A step's merit is weighted by this power of its chance of being allowed."""
     query_care: float = 3.0
-    """A query's information is weighted by this power of its chance of being allowed."""
-    steepness: float = 5.0
-    """Before any evidence, a constraint changes over a lengthscale by this many times its size."""
+    """The same for a query's information."""
+    length_drift: float = 0.3
+    """How far the lengthscale of a parameter without a log scale follows each fit."""
 
     # Newton steps, where results repeat exactly
     repeats: bool = True
     """Whether the best trial is run again to test for noise; if not, noise is assumed."""
     first_repeat: float = 3.0
-    """The results before that, for each parameter; optimistic steps wait for only one."""
+    """The results before that, for each parameter; expected improvement waits for only one."""
     newton_parameters: int = 64
     """Above this many parameters the Hessian, and any shear of the region, cost too much."""
     newton_noise: float = 1e-4

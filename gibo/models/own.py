@@ -42,6 +42,7 @@ class OwnModel:
         if len(results) < FEWEST:
             return None
         data = torch.cat([self._inputs(results.points), self.sign * results.values[:, None]], -1)
+        data = data[data[:, -1].argsort(stable=True)]  # the same results need no new fit
         if self._data is None or not data.equal(self._data):
             self._fit(data)
         frozen, tuned = self._frozen, self.coordinates.tuned

@@ -1,38 +1,50 @@
-"""Choosing a GP's smoothness and noise among a few candidates, by their evidence."""
+"""Choosing a GP's lengthscales and noise by their evidence, among fixed draws from their prior."""
 
-import itertools
 import math
+from functools import cache
 
 import torch
 from torch import Tensor
+from torch.quasirandom import SobolEngine
 
-from gibo.models.kernels import Profile, multiscale
+from gibo.models.kernels import matern52, squared_distances
 from gibo.models.local_gp import LocalGP
 from gibo.models.unit_gp import UnitGP
 
-PROFILES = (multiscale(8.0), multiscale(256.0))  # for kinks, and for smooth ground
-NOISES = (1e-6, 1e-4, 1e-3, 1e-2, 0.1)  # variances, over that of the change along one lengthscale
-PRIOR_RESULTS = 2.0  # the weight of the guess that a score changes by 1 along a lengthscale
+DRAWS = 48
+COMMON_SD, OWN_SD = 0.5, 0.4  # of the logarithms of the lengthscales' factors
+LEAST_NOISE, MOST_NOISE = 0.003, 0.5  # standard deviations, over the signal's
+JITTER = 1e-8
+
+
+@cache
+def _draws(d: int) -> tuple[Tensor, Tensor]:
+    """Inverse lengthscales (DRAWS, d) and noise variances (DRAWS,)."""
+    shares = SobolEngine(d + 2, scramble=True, seed=0).draw(DRAWS, dtype=torch.float64)
+    normal = torch.special.ndtri(shares[:, 1:])
+    slopes = (COMMON_SD * normal[:, :1] + OWN_SD * normal[:, 1:]).exp()
+    return slopes, (LEAST_NOISE * (MOST_NOISE / LEAST_NOISE) ** shares[:, 0]).square()
 
 
 def likeliest(points: Tensor, scores: Tensor, *, noise_free: bool) -> LocalGP:
-    """The best candidate for `scores` at `points`, which are in lengthscales."""
-    candidates = itertools.product(PROFILES, NOISES[:1] if noise_free else NOISES)
-    fits = [_fit(points, scores, profile, noise) for profile, noise in candidates]
-    return max(fits, key=lambda fit: fit[0])[1]
-
-
-def _fit(points: Tensor, scores: Tensor, profile: Profile, noise: float) -> tuple[float, LocalGP]:
-    """The log evidence, with the level and the amplitude integrated out, and the model."""
-    slope_variance = -2 * float(profile(scores.new_zeros(()))[1])
-    noise *= slope_variance
-    gp = UnitGP(points, scores, torch.full_like(scores, noise), profile)
-    ones, whitened = gp.whiten(torch.stack([torch.ones_like(scores), scores]))
-    mass = float(ones @ ones) or 1.0
-    level = float(ones @ whitened) / mass
-    squares = float((whitened - level * ones).square().sum())
-    prior, freedom = PRIOR_RESULTS / slope_variance, len(scores) - 1 + PRIOR_RESULTS
-    amplitude = math.sqrt((squares + prior) / freedom)
-    volume = float(gp.factor.diagonal().log().sum()) + 0.5 * math.log(mass)
-    evidence = 0.5 * PRIOR_RESULTS * math.log(prior) - freedom * math.log(amplitude) - volume
-    return evidence, LocalGP(gp.with_values((scores - level) / amplitude), noise, level, amplitude)
+    """A Matérn-5/2 GP, for lengthscales and an amplitude that are each guessed to be about 1."""
+    slopes, noises = _draws(points.shape[1])
+    if not len(scores):
+        return LocalGP(UnitGP(points, scores, scores, matern52), LEAST_NOISE**2)
+    if noise_free:
+        noises = torch.full_like(noises, JITTER)
+    scaled = points * slopes[:, None]
+    grams = matern52(squared_distances(scaled, scaled))[0]
+    grams.diagonal(dim1=-2, dim2=-1).add_(noises[:, None])
+    factors = torch.linalg.cholesky(grams)
+    columns = torch.stack([torch.ones_like(scores), scores], -1)
+    ones, whitened = torch.linalg.solve_triangular(factors, columns, upper=False).unbind(-1)
+    masses = ones.square().sum(-1)
+    levels = (ones * whitened).sum(-1) / masses
+    # The level and the amplitude are integrated out. The amplitude's guess counts as one result.
+    variances = ((whitened - levels[:, None] * ones).square().sum(-1) + 1) / len(scores)
+    volumes = factors.diagonal(dim1=-2, dim2=-1).log().sum(-1) + 0.5 * masses.log()
+    i = (0.5 * len(scores) * variances.log() + volumes).argmin()
+    level, amplitude, noise = float(levels[i]), math.sqrt(variances[i]), float(noises[i])
+    gp = UnitGP(scaled[i], (scores - level) / amplitude, torch.full_like(scores, noise), matern52)
+    return LocalGP(gp, noise, level, amplitude, slope=slopes[i])

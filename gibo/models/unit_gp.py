@@ -26,6 +26,14 @@ class Prediction(NamedTuple):
         """The mean plus so many standard deviations, and its gradient."""
         return self.mean + deviations * self.sd, self.mean_slope + deviations * self.sd_slope
 
+    def improvement(self) -> tuple[Tensor, Tensor]:
+        """The expected excess over 0, and its gradient."""
+        z = self.mean / self.sd
+        chance = torch.special.log_ndtr(z).exp()
+        density = (-0.5 * z.square()).exp() / math.sqrt(2 * math.pi)
+        value = chance * self.mean + density * self.sd
+        return value, chance * self.mean_slope + density * self.sd_slope
+
 
 class UnitGP:
     """A frozen GP posterior with unit variance, unit lengthscales and the prior mean bowl·‖x‖².

@@ -155,8 +155,8 @@ def test_bad_options_are_refused_by_name(options, message):
 
 
 def test_bad_tunables_are_refused_by_name():
-    with pytest.raises(ValueError, match="margin"):
-        Tunables(margin=-1)
+    with pytest.raises(ValueError, match="spacing"):
+        Tunables(spacing=-1)
 
 
 @pytest.mark.parametrize("seed", range(3))
