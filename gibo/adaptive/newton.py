@@ -37,7 +37,7 @@ class NewtonSteps(TestedSteps):
         return int((elsewhere & (values == values[i])).sum()) >= self.region.d
 
     def try_to_start(self) -> bool:
-        i = self.region.best(self.history.results) if self.repeats.noise_free else None
+        i = self.region.best(self.history.results) if self.repeats.confirmed else None
         if i is None or self.history.values[i] <= self.to_beat or self._on_plateau(i):
             return False
         if self._disasters_nearby():

@@ -4,10 +4,12 @@ import math
 
 import torch
 
+from gibo.adaptive.tunables import Tunables
 from gibo.search import History, Results
 from gibo.state import Stateful
 
-SPACING = 4  # the count grows so many times until the next; its square if chance is out of question
+FIRST = 2  # results before the first repeat
+SPACING = 4  # the count grows so many times until the next, and far more if chance is ruled out
 SAME_POINT = 1e-12  # of a range
 ROUNDING = 1e-10  # of the values' spread
 
@@ -17,10 +19,21 @@ class Repeats(Stateful):
 
     saved = ("due", "noise_free")
 
-    def __init__(self, history: History, wanted: bool) -> None:
+    def __init__(self, history: History, tunables: Tunables) -> None:
         self.history = history
-        self.due: float = 0 if wanted else math.inf
+        self.before_newton = tunables.before_newton * history.points.shape[1] + 1
+        self.due: float = FIRST if tunables.repeats else math.inf
         self.noise_free = False
+
+    @property
+    def too_early(self) -> bool:
+        """With so few results, no model would choose better than the best of them."""
+        return self.history.count <= FIRST and self.due < math.inf
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether Newton steps may start."""
+        return self.noise_free and self.before_newton < self.history.count <= self.due
 
     def note(self, new: Results, missed: bool) -> None:
         """Of results that are about to join the history. `missed`: one was meant as the repeat."""
@@ -32,8 +45,9 @@ class Repeats(Stateful):
             if gap <= SAME_POINT and self.due < math.inf:
                 self.noise_free = _agree(old, int(twin), new[i : i + 1])
                 value = float(new.values[i])
-                spacing = SPACING if value == float(f"{value:.7g}") else SPACING**2
-                self.due = spacing * count if self.noise_free else math.inf
+                chance = value == float(f"{value:.7g}") or (old.values == value).sum() > 1
+                due = max(SPACING * count, self.before_newton) * (1 if chance else SPACING**2)
+                self.due = due if self.noise_free else math.inf
         if missed and count >= self.due:  # the rig does not return to the same point
             self.due = math.inf
 

@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from gibo.adaptive.ascent import Ascent
-from gibo.adaptive.newton import NewtonSteps
 from gibo.adaptive.improvement import ImprovementSteps
+from gibo.adaptive.newton import NewtonSteps
 from gibo.adaptive.repeats import Repeats
 from gibo.adaptive.scale_finder import ScaleFinder
 from gibo.adaptive.stage import Stage
@@ -32,7 +32,7 @@ class AdaptiveSearch(Search):
         guessed = bool(coordinates.unknown.all() and coordinates.start.any())
         self.finder = ScaleFinder(history, region, tunables, at_once=guessed)
         self.ascent = Ascent(history, region, tunables, own)
-        self.repeats = Repeats(history, tunables.repeats)
+        self.repeats = Repeats(history, tunables)
         self.newton = NewtonSteps(history, region, tunables, self.repeats)
         self.improvement = ImprovementSteps(history, region, tunables, self.repeats, own)
 
@@ -54,21 +54,20 @@ class AdaptiveSearch(Search):
 
     @property
     def noise_free(self) -> bool:
-        return self.repeats.noise_free
+        return self.repeats.noise_free or self.repeats.too_early
 
     def _repeat(self) -> Tensor | None:
         """The best point so far, if it is time to run it again."""
-        waits = 1.0 if self._stage is self.improvement else self.tunables.first_repeat
-        if self.history.count < max(self.repeats.due, waits * self.region.d + 1):
+        if self.history.count < self.repeats.due:
             return None
         i = self.region.best(self.history.results)
         return None if i is None else self.history.points[i]
 
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
-        if self.finder.active:
-            return self.finder.propose(pending, rng)
         if (repeat := self._repeat()) is not None and not (pending == repeat).all(-1).any():
             return repeat
+        if self.finder.active:
+            return self.finder.propose(pending, rng)
         return self._stage.propose(pending, rng)
 
     def recommend(self) -> Tensor:
@@ -79,10 +78,9 @@ class AdaptiveSearch(Search):
     def observe(self, new: Results, asked: bool) -> None:
         if new.constraints.shape[1] > self.history.constraints.shape[1]:
             self._meet_constraints()
-        if not self.finder.active:
-            repeat = self._repeat()
-            near = repeat is not None and self.frame.gaps(new.points, repeat).min() < 1
-            self.repeats.note(new, missed=asked and bool(near))
+        repeat = self._repeat()
+        near = repeat is not None and self.frame.gaps(new.points, repeat).min() < 1
+        self.repeats.note(new, missed=asked and bool(near))
         self.ascent.note(new)
         self.history.add(new)
         if self.finder.active:

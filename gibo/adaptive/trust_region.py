@@ -116,7 +116,7 @@ class TrustRegion(Stateful):
         self.shear: Tensor | None = None
 
     def start_small(self) -> None:
-        """A linear parameter just above a bound of 0 or more may be a timid gain on a wide range."""
+        """A small positive parameter on a wide linear range may be a timid gain."""
         coordinates = self.coordinates
         start = coordinates.outward(self.center)[coordinates.tuned]
         positive = coordinates.parameters.lower[coordinates.tuned] >= 0

@@ -148,8 +148,8 @@ class Tunables:
     # Newton steps, where results repeat exactly
     repeats: bool = True
     """Whether the best trial is run again to test for noise; if not, noise is assumed."""
-    first_repeat: float = 3.0
-    """The results before that, for each parameter; expected improvement waits for only one."""
+    before_newton: float = 3.0
+    """The results before the first Newton step, for each parameter."""
     newton_parameters: int = 64
     """Above this many parameters the Hessian, and any shear of the region, cost too much."""
     newton_noise: float = 1e-4

@@ -18,6 +18,7 @@ JITTER = 1e-8
 
 
 @cache
+@torch.inference_mode(False)
 def _draws(d: int) -> tuple[Tensor, Tensor]:
     """Inverse lengthscales (DRAWS, d) and noise variances (DRAWS,)."""
     shares = SobolEngine(d + 2, scramble=True, seed=0).draw(DRAWS, dtype=torch.float64)

@@ -170,7 +170,7 @@ def test_a_narrow_rotated_valley_is_followed_to_its_floor(seed):
     assert f(result.x) < 1e-8 * result.history[0].y
 
 
-@pytest.mark.parametrize("budget", [11, 20, 40])
+@pytest.mark.parametrize("budget", [1, 2, 3, 5, 8, 11, 40])
 @pytest.mark.parametrize("f", [rosen, lambda x: np.abs(x).sum(), lambda x: np.floor(9 * x).var()])
 def test_without_noise_the_answer_is_never_worse_than_a_trial(f, budget):
     result = gibo.minimize(f, [-1.2, 1.0, 0.4], budget, (-2, 2))

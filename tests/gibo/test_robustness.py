@@ -73,7 +73,7 @@ def test_beside_a_region_that_fails_the_recommendation_has_been_seen_to_work(see
         x = optimizer.ask()
         optimizer.tell(x, np.nan if x[0] + x[1] > 1 else x[0] + x[1] - x[2])
         assert optimizer.failures < 3 or optimizer.recommend()[:2].sum() <= 1
-    assert optimizer.recommend()[:2].sum() > 0.85
+    assert optimizer.recommend()[:2].sum() > 0.9
 
 
 def test_a_start_that_fails():
