@@ -5,14 +5,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gibo.adaptive.tunables import Tunables
 from gibo.models.local_gp import LocalGP
 from gibo.models.selection import likeliest
 from gibo.models.unit_gp import Prediction
-
-RESOLUTION = 0.01  # of a score. Beside exact results a GP is too sure of itself, so sds gain this.
-BARRIER = 1000.0  # for each unit of a score beyond the margin
 
 
 def fit_constraint(
@@ -44,30 +42,25 @@ class Constraints:
             predictions.append(Prediction(model.level + mean, *others))
         return predictions
 
+    def bounds(self, x: Tensor, margin: float) -> tuple[Tensor, Tensor]:
+        """Upper bounds at x (m, d), as (m, constraints), and gradients (m, constraints, d)."""
+        values, slopes = x[:, :0], x[:, None][:, :0]
+        for found in self._predictions(x):
+            value, slope = found.bound(margin)
+            values, slopes = torch.cat([values, value], -1), torch.cat([slopes, slope[:, None]], 1)
+        return values, slopes
+
     def excess(self, x: Tensor, margin: float) -> Tensor:
         """How far the worst upper bound lies above 0: (m,)."""
-        bounds = [found.bound(margin)[0] for found in self._predictions(x)]
-        return torch.cat([x.new_zeros(len(x), 1), *bounds], -1).amax(-1)
+        return pad(self.bounds(x, margin)[0], (0, 1)).amax(-1)
 
-    def care(self, x: Tensor, power: float, margin: float | None = None) -> tuple[Tensor, Tensor]:
-        """A term for the logarithm of an acquisition, and its gradient.
-
-        It weights x by a `power` of the chance that it is allowed, and bars it from less than
-        `margin` standard deviations inside a limit.
-        """
+    def log_chance(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """That x is allowed, or no worse than a centre that is not; and the gradient."""
         total, gradient = x.new_zeros(len(x), 1), torch.zeros_like(x)
-        for found in self._predictions(x):
-            z = -found.mean / found.sd
+        for both in self._predictions(torch.cat([0 * x[:1], x])):
+            found = Prediction(*(part[1:] for part in both))
+            z = (both.mean[0].clamp_min(0) - found.mean) / found.sd
             hazard = math.sqrt(2 / math.pi) / torch.special.erfcx(-z / math.sqrt(2))
-            total = total + power * torch.special.log_ndtr(z)
-            gradient = (
-                gradient - power * hazard * (found.mean_slope + z * found.sd_slope) / found.sd
-            )
-            if margin is not None:
-                bound, slope = found.bound(margin)
-                excess = (bound + RESOLUTION * margin).clamp_min(0)
-                total, gradient = (
-                    total - BARRIER * excess,
-                    gradient - BARRIER * (excess > 0) * slope,
-                )
+            total = total + torch.special.log_ndtr(z)
+            gradient = gradient - hazard * (found.mean_slope + z * found.sd_slope) / found.sd
         return total, gradient

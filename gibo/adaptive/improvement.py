@@ -11,24 +11,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gibo.acquisition import Projection, ascend
+from gibo.acquisition import Objective
 from gibo.adaptive.constraints import Constraints, fit_constraint
 from gibo.adaptive.evidence import TWIN_DISTANCE, Evidence
 from gibo.adaptive.failures import Risk
 from gibo.adaptive.repeats import Repeats
+from gibo.adaptive.solver import StepProblem
 from gibo.adaptive.surrogate import Surrogate, ball
 from gibo.adaptive.tested import TestedSteps
-from gibo.adaptive.trust_region import TrustRegion, within
+from gibo.adaptive.trust_region import TrustRegion
 from gibo.adaptive.tunables import Tunables
 from gibo.models.local_gp import LocalGP
 from gibo.models.own import OwnModel
 from gibo.models.selection import likeliest
-from gibo.models.unit_gp import TINY
+from gibo.models.unit_gp import TINY, Prediction
 from gibo.search import History, Results
 
-CANDIDATES = 256
+CANDIDATES = 192
 MOST_MARGIN = 8.0
-NEGLIGIBLE = 1e-7  # an expected improvement, over the amplitude
+RESOLUTION = 0.01  # of a constraint's score: beside exact results its GP is too sure of itself
+NEGLIGIBLE = (
+    1e-7  # of the amplitude: a converged search must not leave the limits to gain so little
+)
 
 
 def warped(values: Tensor, allowed: Tensor, deepest: float) -> tuple[Tensor, float]:
@@ -117,7 +121,13 @@ class ImprovementSteps(TestedSteps):
         return super().propose(pending, rng)
 
     def _query(self, waiting: Tensor, rng: np.random.Generator) -> Tensor:
-        return self.surrogate.query(waiting, self.radius, rng, self.tunables.improvement_noise)
+        reach = min(self.radius, self.tunables.first_radius) / (1 + self._margin)
+        return self.surrogate.query(waiting, reach, rng, self.tunables.improvement_noise)
+
+    @property
+    def _margin(self) -> float:
+        """The standard deviations that a step keeps inside each limit."""
+        return min(self.tunables.margin_growth * self.debt**2, MOST_MARGIN)
 
     @property
     def _bonus(self) -> Tensor:
@@ -126,49 +136,53 @@ class ImprovementSteps(TestedSteps):
         folds = coordinates.units * self.region.frame.lengths * coordinates.logarithmic
         return self.tunables.gain_bonus * folds * (count < 10 * self.region.d or count % 2)
 
-    def _shape(self) -> tuple[Tensor, Projection]:
-        """The matrix that takes a ball to the region, and the projection into that."""
+    @property
+    def _metric(self) -> Tensor:
+        """Steps may be longest in the direction that scales all gains alike."""
         gains = self.region.coordinates.logarithmic.double()
-        along = torch.outer(gains, gains) / gains.sum().clamp_min(1)
-        logs = (along - gains.diag() / gains.sum().clamp_min(1)) * math.log(self.tunables.together)
-        shape, inverse = logs.matrix_exp(), (-logs).matrix_exp()
-        clamp = self.region.projection(math.inf)
-        return shape, lambda x: clamp(within(x @ inverse, self.radius) @ shape)
+        logs = (gains.diag() - torch.outer(gains, gains)) / gains.sum().clamp_min(1)
+        return (logs * math.log(self.tunables.together)).matrix_exp()
+
+    def _merit(self) -> Objective:
+        """The logarithm of the expected improvement, weighted by safety and by novelty."""
+        surrogate, tunables = self.surrogate, self.tunables
+        model, tried = surrogate.model, torch.cat([self._trusted, surrogate.risk.failures])
+        here, tilt = model.predict(surrogate.origin[None]).mean, self._bonus / model.amplitude
+
+        def merit(x: Tensor) -> tuple[Tensor, Tensor]:
+            mean, sd, slope, sd_slope = model.predict(x)
+            gain = Prediction(mean - here + x @ tilt[:, None], sd, slope + tilt, sd_slope)
+            improvement, slope = gain.improvement()
+            improvement = improvement + NEGLIGIBLE
+            log_chance, chance_slope = surrogate.constraints.log_chance(x)
+            risk, risk_slope = surrogate.risk.excess(x, tunables.tolerated_risk)
+            # Without the distance from the nearest trial, steps huddle to gain the last percent.
+            gaps = x - tried[torch.cdist(x, tried).argmin(-1)]
+            squares = gaps.square().sum(-1, keepdim=True) + TWIN_DISTANCE**2
+            terms = (
+                (1.0, improvement.log(), slope / improvement),
+                (tunables.step_care, log_chance, chance_slope),
+                (-tunables.step_risk_cost, risk, risk_slope),
+                (tunables.spacing, 0.5 * squares.log(), gaps / squares),
+            )
+            return sum(w * value for w, value, _ in terms), sum(w * part for w, _, part in terms)
+
+        return merit
 
     def _step(self, rng: np.random.Generator) -> Tensor:
-        surrogate, tunables, bonus = self.surrogate, self.tunables, self._bonus
-        model, constraints = surrogate.model, surrogate.constraints
+        surrogate, metric, radius, margin = self.surrogate, self._metric, self.radius, self._margin
         if not len(self._trusted):
             return surrogate.origin
-        here = model.predict(surrogate.origin[None])
-        margin = min(tunables.margin_growth * self.debt**2, MOST_MARGIN)
-        tried = torch.cat([self._trusted, surrogate.risk.failures])
 
-        def acquisition(x: Tensor) -> tuple[Tensor, Tensor]:
-            found = model.predict(x)
-            tilt = bonus / model.amplitude
-            value, slope = found._replace(
-                mean=found.mean - here.mean + x @ tilt[:, None], mean_slope=found.mean_slope + tilt
-            ).improvement()
-            value = value + NEGLIGIBLE  # lest a converged search leave the limits to gain anything
-            value, slope = value.log(), slope / value
-            # Without this, steps huddle at a limit to gain the last percent.
-            gaps = x - tried[torch.cdist(x, tried).argmin(-1)]
-            squares = gaps.square().sum(-1, keepdim=True) + 1e-4
-            value = value + 0.5 * tunables.spacing * squares.log()
-            slope = slope + tunables.spacing * gaps / squares
-            risk, risk_slope = surrogate.risk.excess(x, tunables.tolerated_risk)
-            value = value - tunables.step_risk_cost * risk
-            slope = slope - tunables.step_risk_cost * risk_slope
-            if constraints:
-                care, care_slope = constraints.care(x, tunables.step_care, margin)
-                value, slope = value + care, slope + care_slope
-            return value, slope
+        def limits(x: Tensor) -> tuple[Tensor, Tensor]:
+            bounds, slopes = surrogate.constraints.bounds(x, margin)
+            return bounds + RESOLUTION * margin, slopes
 
-        shape, project = self._shape()
-        uphill = self.radius * here.mean_slope / (here.mean_slope.norm() + TINY)
-        candidates = ball(CANDIDATES, self.region.d, self.radius, rng) @ shape
-        return ascend(acquisition, torch.cat([uphill, 0.3 * uphill, candidates]), project)
+        uphill = surrogate.model.predict(surrogate.origin[None]).mean_slope
+        uphill = radius * uphill / (uphill.norm() + TINY)
+        wide = torch.cat([uphill, ball(CANDIDATES, self.region.d, radius, rng) @ metric.inverse()])
+        problem = StepProblem(self._merit(), self.region, metric, radius, limits)
+        return problem.solve(torch.cat([wide, 0.2 * wide[: CANDIDATES // 4]]))
 
     def _best(self, margin: float, bonus: Tensor) -> Tensor:
         """The evaluated point with the best mean among those `margin` sd inside the limits."""
@@ -226,4 +240,7 @@ class ImprovementSteps(TestedSteps):
             radius *= tunables.limit_shrink
         else:
             self.owed = self.region.d // 4
-        self.radius = min(max(radius, tunables.least_radius), tunables.longest_radius)
+        # Other lengthscales grow by themselves where the ground is smooth.
+        gains = self.region.coordinates.logarithmic.any()
+        longest = tunables.longest_radius if gains else tunables.first_radius
+        self.radius = min(max(radius, tunables.least_radius), longest)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gibo.adaptive.failures import Risk
-from gibo.adaptive.solver import bounded_step
+from gibo.adaptive.solver import StepProblem
 from gibo.adaptive.surrogate import Surrogate
 from gibo.adaptive.tested import TestedSteps
 from gibo.adaptive.trust_region import within
@@ -83,9 +83,17 @@ class NewtonSteps(TestedSteps):
         steps = within((slopes / (curvatures + dampings[:, None])) @ axes.T, radius)
         best = gp.predict(steps, change=True).mean.argmax()
         step, inside = steps[best], self.region.projection(radius)(steps[best])
-        if (inside - step).norm() > 1e-3 * step.norm():
-            return bounded_step(surrogate.gain(0.0, 0.0), inside, self.region, radius)
-        return inside
+        if (inside - step).norm() <= 1e-3 * step.norm():
+            return inside
+        gain = surrogate.gain(0.0, 0.0)
+        unit = abs(float(gain(inside[None])[0])) + TINY
+
+        def relative(x: Tensor) -> tuple[Tensor, Tensor]:
+            value, gradient = gain(x)
+            return value / unit, gradient / unit
+
+        metric = torch.eye(len(step), dtype=step.dtype)
+        return StepProblem(relative, self.region, metric, radius).solve(inside[None])
 
     def learn(self, new: Results) -> None:
         tunables, region = self.tunables, self.region

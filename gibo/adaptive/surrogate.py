@@ -55,8 +55,9 @@ class Surrogate:
                 value = value - tunables.query_risk_cost * risk
                 gradient = gradient - tunables.query_risk_cost * slope
             if self.constraints:
-                care, slope = self.constraints.care(x, tunables.query_care)
-                value, gradient = value + care, gradient + slope
+                log_chance, slope = self.constraints.log_chance(x)
+                value = value + tunables.query_care * log_chance
+                gradient = gradient + tunables.query_care * slope
             return value, gradient
 
         candidates = ball(CANDIDATES, self.region.d, reach, rng)

@@ -121,12 +121,12 @@ class Tunables:
     least_radius: float = 0.2
     """Its least."""
     longest_radius: float = 1.0
-    """Its largest."""
+    """Its largest, with log parameters."""
     limit_shrink: float = 0.8
     """The factor for the radius after a step beyond a limit."""
     gain_bonus: float = 0.1
     """Raising a log parameter by 1% counts as lowering the cost by this many percent."""
-    spacing: float = 1.0
+    spacing: float = 2.0
     """A step's merit is weighted by this power of its distance from the nearest trial."""
     wildest: float = 3.0
     """The limit of a constraint's score, which grows like the logarithm of its value."""
@@ -134,11 +134,11 @@ class Tunables:
     """A cost beyond a limit counts as at most this far above the best, as a logarithm."""
     tolerated_share: float = 0.13
     """The share of trials beyond a limit that calls for no margin."""
-    margin_growth: float = 0.17
+    margin_growth: float = 0.15
     """A step stays inside each limit by this many sd, times the squared count of further ones."""
     final_margin: float = 2.5
     """The recommendation stays this many standard deviations inside each limit."""
-    step_care: float = 2.0
+    step_care: float = 1.0
     """A step's merit is weighted by this power of its chance of being allowed."""
     query_care: float = 3.0
     """The same for a query's information."""

@@ -90,7 +90,7 @@ def test_the_evidence_finds_the_noise(sd):
 def test_the_chance_of_keeping_two_limits_agrees_with_scipy_and_autograd():
     points, x = normal(10, 2), normal(6, 2, seed=1).requires_grad_()
     models = [likeliest(points, column.sin() - 0.3, noise_free=False) for column in points.T]
-    value, gradient = Constraints(models).care(x, 1.0)
+    value, gradient = Constraints(models).log_chance(x)
     posteriors = [model.posterior(x.detach()) for model in models]
     expected = sum(norm.logcdf(0, p.mean, p.variance.sqrt()) for p in posteriors)
     np.testing.assert_allclose(value.detach(), expected, rtol=1e-5, atol=1e-9)
