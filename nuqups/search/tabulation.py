@@ -24,7 +24,7 @@ MAX_STATES, MAX_ACTIONS = 5, 2  # beyond, the table has too few nodes along an a
 FLOATS = 14_000  # of the whole policy, which leaves its export under 64 KB
 MAX_COUNT = 100  # nodes along an axis, on average
 # Shaping and repeat, tried in turn until most particles end at the goal. Up to two
-# states the nodes are so close that the first will do.
+# states the nodes are so close that the first will do. A way back takes the second, the surest.
 ATTEMPTS = (0.05, 1), (1.0, 2), (1.0, 3), (3.0, 2), (0.5, 2)
 MOST, NEARLY_ALL = 0.8, 0.98  # shares of the particles; below the second, the ellipsoid is reshaped
 CLOSE = 0.02  # of the way from the goal's reward to a start's: a particle within it is home too
@@ -128,7 +128,7 @@ class Tabulation:
         knocked = self._knocked(paths.flatten(0, 1))
         before = self._particles(loop, FINAL, knocked)(local).item()
 
-        solution = self._solve(knocked[:STARTS], *ATTEMPTS[0], WAY_BACK)
+        solution = self._solve(knocked[:STARTS], *ATTEMPTS[1], WAY_BACK)
         policy, (plain,) = self._tables(solution, [(local, self.ellipsoids[0], 0.0)])
         remoteness = policy.remoteness(policy.unpack(plain), paths).amax(0).nanquantile(0.9).item()
         gates = [(local, self.ellipsoids[0] / a, remoteness * b) for a in LEVELS for b in TUBES]

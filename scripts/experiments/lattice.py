@@ -9,7 +9,7 @@ import math
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -59,17 +59,16 @@ def knock(options: argparse.Namespace, seed: int) -> None:
     print(seed, *found, sep=" | ")
 
 
-class Watched(nuqups.Propagator):
-    """The default rule. It keeps what it was last asked about, and both ends of each climb."""
+@dataclass(frozen=True)
+class Watched(nuqups.Lattice):
+    """The default rule. It keeps what it was asked about, and both ends of each climb."""
 
-    takes_memory = table = True
-
-    def __init__(self) -> None:
-        self.climbs: list[tuple[nuqups.ClosedLoop, Tensor, Tensor]] = []
+    asked: list[tuple[nuqups.ClosedLoop, Tensor]] = field(default_factory=list)
+    climbs: list[tuple[nuqups.ClosedLoop, Tensor, Tensor]] = field(default_factory=list)
 
     def objective(self, loop: Any, around: Tensor, seed: int) -> Any:
-        self.last = loop, around
-        objective = nuqups.Lattice().objective(loop, around, seed)
+        self.asked.append((loop, around))
+        objective = super().objective(loop, around, seed)
         settle = objective.settle
 
         def watched(before: Tensor, after: Tensor) -> Tensor:
@@ -94,15 +93,11 @@ def climb(options: argparse.Namespace, seed: int) -> None:
 
 
 def rules(options: argparse.Namespace, seed: int) -> None:
-    """Each rule's return, and the cosine between its gradients on two seeds."""
+    """Each rule's return on the last model, and the real one."""
     watched, line = watched_run(options, seed, TESTS)
-    (loop, parameters), found = watched.last, [f"real {line['eval_return']:.2f}"]
+    (loop, parameters), found = watched.asked[-1], [f"real {line['eval_return']:.2f}"]
     for name, rule in {"lattice": nuqups.Lattice(), "gauss": gauss(), "stroud": stroud()}.items():
-        objectives = (rule.objective(loop, parameters, own) for own in range(2))
-        (value, one), (_, other) = (
-            value_and_gradient(o, parameters, loop.policy.size) for o in objectives
-        )
-        found.append(f"{name} {value:.2f}, cosine {torch.cosine_similarity(one, other, dim=0):.2f}")
+        found.append(f"{name} {rule.objective(loop, parameters, seed)(parameters):.2f}")
     print(seed, *found, sep=" | ")
 
 
@@ -121,7 +116,7 @@ def limited(options: argparse.Namespace, seed: int) -> Iterator[tuple[Any, ...]]
 
     Gives the loop, the parameters, the particles' chance of failure and their CPU s for one.
     """
-    loop, parameters = watched_run(options, seed, 0)[0].last
+    loop, parameters = watched_run(options, seed, 0)[0].asked[-1]
     if loop.task.limits:
         shares, each = furthest(loop, parameters, options.particles)
         yield loop, parameters, (shares > 1).double().mean().item(), each
