@@ -15,11 +15,12 @@ from nuqups.models.base import Trajectory
 from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import Controller
 from nuqups.problem.episode import Episode
+from nuqups.problem.task import Task
 from nuqups.problem.windowed import commanded_rewards, unwindowed
 from nuqups.propagation.particles import Paths
 from nuqups.search.conditioning import conditioned
 from nuqups.search.scales import is_wide
-from nuqups.search.screening import Robust, afterwards, finite_rewards
+from nuqups.search.screening import Robust, afterwards, finite_rewards, holding_worth
 
 PARTICLES = 192
 LATE = 0.2  # the share of an episode, at its end, that shows whether a policy worked
@@ -39,17 +40,20 @@ Tried = tuple[Controller, Trajectory | None]  # None for an episode that did not
 class Prospect:
     """A policy's rewards on the model, (T, particles), over the horizon and for a while after."""
 
-    steps: int
+    task: Task
     rewards: Tensor
-    afterwards: float  # the weight of that while
 
     @property
     def late(self) -> Tensor:
-        return self.rewards[self.steps :].mean(0)
+        return self.rewards[self.task.steps :].mean(0)
+
+    @property
+    def holding(self) -> Tensor:
+        return holding_worth(self.task, self.rewards[self.task.steps :])
 
     @property
     def worth(self) -> Tensor:
-        return self.rewards[: self.steps].mean(0) + self.afterwards * self.late
+        return self.rewards[: self.task.steps].mean(0) + afterwards(self.task) * self.holding
 
 
 @dataclass(frozen=True)
@@ -75,8 +79,7 @@ class Judge:
         return self._simulated[key]
 
     def prospect(self, controller: Controller) -> Prospect:
-        task = self.loop.task
-        return Prospect(task.steps, finite_rewards(self._paths(controller)), afterwards(task))
+        return Prospect(self._ranking_loop.task, finite_rewards(self._paths(controller)))
 
     def worth_trying(self, new: Controller, old: Controller) -> bool:
         """Whether the model expects it to make up a fair share of what the old one loses."""
@@ -139,7 +142,7 @@ class Judge:
         wide start one real episode says little, so any clear gain at no more risk will do,
         unless the episode can end early.
         """
-        gain, safer = new.worth - old.worth, (new.late - old.late).mean().item()
+        gain, safer = new.worth - old.worth, (new.holding - old.holding).mean().item()
         if not gain.mean() > 2 * gain.std() / math.sqrt(len(gain)):
             return False
         wide = is_wide(self.loop, self.seen) and not self.loop.task.limits

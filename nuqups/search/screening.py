@@ -9,18 +9,32 @@ from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import draw_seed
+from nuqups.problem.rewards import SaturatingReward
 from nuqups.problem.task import Task
+from nuqups.problem.windowed import unwindowed
 from nuqups.propagation.particles import ParticleObjective, Paths
 
 BATCH = 4096  # trajectories at a time, to bound the memory
 FINAL_PARTICLES, CUT = 16, 4
 PERSISTENCE = 0.9  # of a model's errors from step to step
+NEGLIGIBLE = 5e-4  # of the best reward: a loss so small is no sign of poor holding
 OVERTIME = 0.3  # horizons that paths go on for, past the end
 
 
 def afterwards(task: Task) -> float:
     """How many horizons the overtime counts for: more where the task names a state to hold."""
     return 1.0 if task.target is None else 3.0
+
+
+def holding_worth(task: Task, rewards: Tensor) -> Tensor:
+    """The mean of (T, ...) rewards in the overtime, less about the distance from any target.
+
+    A wide reward falls with the square of that distance, which hides an offset or a wobble.
+    """
+    mean = rewards.mean(0)
+    if not isinstance(unwindowed(task).objective()[1], SaturatingReward):
+        return mean
+    return mean - (1 - mean + NEGLIGIBLE).sqrt() + math.sqrt(NEGLIGIBLE)
 
 
 def finite_rewards(paths: Paths) -> Tensor:
@@ -45,9 +59,9 @@ class Robust(ParticleObjective):
         return finite_rewards(self.paths(parameters))
 
     def __call__(self, parameters: Tensor) -> Tensor:
-        rewards = self.rewards(parameters).mean(-1)
-        later = afterwards(self.loop.task) * self.steps * rewards[self.steps :].mean(0)
-        return rewards[: self.steps].sum(0) + later
+        task, rewards = self.loop.task, self.rewards(parameters)
+        later = afterwards(task) * self.steps * holding_worth(task, rewards[self.steps :])
+        return (rewards[: self.steps].sum(0) + later).mean(-1)
 
 
 @torch.no_grad()
