@@ -46,7 +46,7 @@ def find_stops(steps: Steps, velocities: Mapping[str, str]) -> dict[str, list[fl
 def free_mechanism(
     steps: Steps, space: Space, velocities: Mapping[str, str], stops: Ranges
 ) -> tuple[Mechanism | None, float]:
-    """Fitted in `space` to the steps clear of the stops, with the mean log of its errors' sd."""
+    """Fitted in `space` to the steps clear of the stops, with its surprise for each value."""
     if len(velocities) > MAX_COORDINATES:
         return None, math.inf
     whole = [(np.asarray(e.observations), np.asarray(e.actions)) for e in steps.episodes]

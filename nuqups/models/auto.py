@@ -17,6 +17,7 @@ from nuqups.models.learned import LearnedDynamics
 from nuqups.models.linear import LinearMean
 from nuqups.models.mechanics.model import is_mechanism
 from nuqups.models.structures import (
+    Fits,
     Structure,
     linear_structure,
     load_dynamics,
@@ -49,32 +50,30 @@ class AutoModel(Model):
     """
 
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
-        mechanism = mechanical_structure(task, episodes) if is_mechanism(task) else None
+        fits = Fits(task, episodes)
+        mechanism = mechanical_structure(fits) if is_mechanism(task) else None
         # Beside positions without a velocity, a mechanism leaves the measured ones to the GPs.
         rates = () if task.positions else task.velocities.values()
         predicted = {*task.velocities, *task.positions, *rates}
         structure, with_gp = mechanism, len(predicted) < len(task.space.states)
         if sum(len(actions) for _, actions in episodes) >= LEAST_STEPS:
-            structure, with_gp = _Contest(task, episodes).winner(mechanism)
-        return _fitted(task, episodes, structure, with_gp)
+            structure, with_gp = _Contest(fits).winner(mechanism)
+        return _fitted(fits, structure, with_gp)
 
     def refit(self, task: Task, episodes: Sequence[Trajectory], previous: Dynamics) -> Dynamics:
         assert isinstance(previous, LearnedDynamics)
-        mean, structure = previous.prior, None
-        if isinstance(mean, BayesianPrior):
-            structure = Structure(mean.kind, mean.window, mean.delay)
-        return _fitted(task, episodes, structure, bool(previous.mixing.any()))
+        mean = previous.prior
+        structure = Structure.of(mean) if isinstance(mean, BayesianPrior) else None
+        return _fitted(Fits(task, episodes), structure, bool(previous.mixing.any()))
 
     def load(self, task: Task, state: dict[str, Any], device: torch.device) -> LearnedDynamics:
         return load_dynamics(task, state, device)
 
 
-def _fitted(
-    task: Task, episodes: Sequence[Trajectory], structure: Structure | None, with_gp: bool
-) -> LearnedDynamics:
+def _fitted(fits: Fits, structure: Structure | None, with_gp: bool) -> LearnedDynamics:
     if structure is None:
-        return GPModel().fit(task, episodes)
-    fitted = structure.fit(task, episodes)
+        return GPModel().fit(fits.task, fits.episodes)
+    fitted = fits.with_gp(structure)
     return fitted if with_gp else fitted.without_gp()
 
 
@@ -95,7 +94,7 @@ def warn_of_missing_memory(
     if structure.window.plain:
         return
     with_memory, without = (
-        forecast_error(task.space, linear.alone(task, episodes), episodes, 0.8)
+        forecast_error(task.space, Fits(task, episodes).alone(linear), episodes, 0.8)
         for linear in (structure, Structure(LinearMean.kind, Window(task.space)))
     )
     # A GP half learns these steps by heart, so the memory need not quite match it.
@@ -108,12 +107,14 @@ def warn_of_missing_memory(
 
 
 class _Contest:
-    def __init__(self, task: Task, episodes: Sequence[Trajectory]) -> None:
-        self.task, self.episodes, self.known = task, episodes, shortened(episodes)
-        self.plain_linear = Structure(LinearMean.kind, Window(task.space))
-        self.alone = cache(lambda structure: structure.alone(task, self.known))
+    def __init__(self, whole: Fits) -> None:
+        self.task, self.episodes, self.whole = whole.task, whole.episodes, whole
+        self.known = shortened(whole.episodes)
+        self.plain_linear = Structure(LinearMean.kind, Window(self.task.space))
+        fits = Fits(self.task, self.known)
+        self.alone = cache(fits.alone)
         self.error_alone = cache(lambda structure: self.error(self.alone(structure)))
-        self.error_with_gp = cache(lambda structure: self.error(structure.fit(task, self.known)))
+        self.error_with_gp = cache(lambda structure: self.error(fits.with_gp(structure)))
 
     def error(self, dynamics: Dynamics) -> float:
         return forecast_error(self.task.space, dynamics, self.episodes)
@@ -149,7 +150,7 @@ class _Contest:
         task, episodes = self.task, self.episodes
         if not any(task.space.is_angle):
             return False
-        fits = (structure.alone(task, episodes) for structure in (mechanism, linear))
+        fits = (self.whole.alone(structure) for structure in (mechanism, linear))
         ours, theirs = (forecast_error(task.space, fit, episodes, 0.9) for fit in fits)
         return ours < CLEAR * theirs
 

@@ -13,7 +13,7 @@ from nuqups.models.exact_gp import KernelForEach
 from nuqups.models.fit import fit_dynamics, input_count
 from nuqups.models.learned import LearnedDynamics
 from nuqups.models.prior import NextState, NominalModel
-from nuqups.models.structures import linear_structure, load_dynamics
+from nuqups.models.structures import Fits, linear_structure, load_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.problem.task import Task
 from nuqups.problem.user_code import tried
@@ -50,7 +50,7 @@ class GPModel(Model):
 
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
         if task.needs_memory:
-            return linear_structure(task, episodes).fit(task, episodes)
+            return Fits(task, episodes).with_gp(linear_structure(task, episodes))
         data = Transitions.of(task.space, episodes)
         return fit_dynamics(task, data, self.kernel, self._prior(task, data.states.device))
 

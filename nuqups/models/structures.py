@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from nuqups.models.bayesian_prior import BayesianPrior
 from nuqups.models.fit import fit_dynamics, prior_alone
 from nuqups.models.learned import LearnedDynamics, PriorDynamics
 from nuqups.models.linear import MAX_CHANGES, LinearMean, fit_linear, ranked_windows
+from nuqups.models.mechanics.coordinates import coordinate_names
+from nuqups.models.mechanics.dictionary import PLANAR
 from nuqups.models.mechanics.fit import fit_mechanism
 from nuqups.models.mechanics.mean import Mechanism
 from nuqups.models.transitions import Transitions
@@ -28,32 +31,47 @@ class Structure:
     kind: str
     window: Window
     delay: int = 0
+    family: str = "general"  # of a mechanism's terms
 
     def __str__(self) -> str:
         found = [f"a memory of {self.window.depth}"] if not self.window.plain else []
         found += [f"a delay of {self.delay}"] if self.delay else []
         return f"{self.kind} with {' and '.join(found)}" if found else self.kind
 
-    def data(self, episodes: Sequence[Trajectory]) -> Transitions:
+    @classmethod
+    def of(cls, mean: BayesianPrior) -> "Structure":
+        return cls(mean.kind, mean.window, mean.delay, getattr(mean, "family", cls.family))
+
+
+class Fits:
+    """Of any structures to the same episodes. Each mean is fitted once."""
+
+    def __init__(self, task: Task, episodes: Sequence[Trajectory]) -> None:
+        self.task, self.episodes = task, episodes
+        self._data, self._mean = cache(self._transitions), cache(self._fitted_mean)
+
+    def _transitions(self, window: Window) -> Transitions:
         """Episodes too short to fill the window are taken to have started still."""
-        system, depth = self.window.system, self.window.depth
-        full = sum(max(len(actions) - depth, 0) for _, actions in episodes) >= LEAST_ROWS
-        return Transitions.of(system, episodes, self.window, full=full)
+        rows = sum(max(len(actions) - window.depth, 0) for _, actions in self.episodes)
+        return Transitions.of(window.system, self.episodes, window, full=rows >= LEAST_ROWS)
 
-    def mean(self, task: Task, data: Transitions) -> tuple[BayesianPrior, float]:
-        """Fitted, and minus the log of its evidence, for each value."""
-        if self.kind == Mechanism.kind:
-            return fit_mechanism(task, data, self.window, self.delay)
-        return fit_linear(data, self.window, self.delay)
+    def _fitted_mean(self, structure: Structure) -> tuple[BayesianPrior, float]:
+        window, delay = structure.window, structure.delay
+        if structure.kind == Mechanism.kind:
+            return fit_mechanism(self.task, self._data(window), window, delay, structure.family)
+        return fit_linear(self._data(window), window, delay)
 
-    def alone(self, task: Task, episodes: Sequence[Trajectory]) -> PriorDynamics:
-        data = self.data(episodes)
-        return prior_alone(self.mean(task, data)[0], data)
+    def surprise(self, structure: Structure) -> float:
+        """Minus the log of the evidence, for each value."""
+        return self._mean(structure)[1]
 
-    def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
-        data = self.data(episodes)
-        fitted = fit_dynamics(task, data, None, self.mean(task, data)[0], self.window)
-        return replace(fitted, summary=str(self))
+    def alone(self, structure: Structure) -> PriorDynamics:
+        return prior_alone(self._mean(structure)[0], self._data(structure.window))
+
+    def with_gp(self, structure: Structure) -> LearnedDynamics:
+        window, mean = structure.window, self._mean(structure)[0]
+        fitted = fit_dynamics(self.task, self._data(window), None, mean, window)
+        return replace(fitted, summary=str(structure))
 
 
 def linear_structure(task: Task, episodes: Sequence[Trajectory]) -> Structure:
@@ -67,8 +85,19 @@ def linear_structure(task: Task, episodes: Sequence[Trajectory]) -> Structure:
     return Structure(LinearMean.kind, *ranked_windows(task, episodes, changes, taps)[0])
 
 
-def mechanical_structure(task: Task, episodes: Sequence[Trajectory]) -> Structure:
+def mechanical_structure(fits: Fits) -> Structure:
+    """The likeliest delay, and then the likeliest family of terms."""
+    general, space = _delayed_mechanism(fits), fits.task.space
+    coordinates = coordinate_names(fits.task)
+    angles = sum(space.is_angle[space.index(name)] for name in coordinates)
+    families = PLANAR[:angles] if len(coordinates) > 1 else ()  # with one angle they are the same
+    planar = [replace(general, family=family) for family in families]
+    return min(general, *planar, key=fits.surprise) if planar else general
+
+
+def _delayed_mechanism(fits: Fits) -> Structure:
     """A linear model says about how late the actions are, and the mechanism's fit settles it."""
+    task, episodes = fits.task, fits.episodes
     hidden = int(bool(task.positions))  # a velocity is then found from the step before
     guess = ranked_windows(task, episodes, [hidden], [hidden])[0][1]
     delays = {0, max(guess - 1, 0), guess, guess + 1} if hidden or guess else {0}
@@ -79,8 +108,7 @@ def mechanical_structure(task: Task, episodes: Sequence[Trajectory]) -> Structur
         return Structure(Mechanism.kind, Window(task.space, changes, delay + tap + hidden), delay)
 
     def surprise(choice: tuple[int, int]) -> float:
-        own = structure(*choice)
-        return own.mean(task, own.data(episodes))[1] + TAP_PRICE * (any(choice) + choice[1])
+        return fits.surprise(structure(*choice)) + TAP_PRICE * (any(choice) + choice[1])
 
     if len(delays) == 1:
         return structure(min(delays), 0)

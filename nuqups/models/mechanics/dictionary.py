@@ -15,6 +15,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 ORDER = 2  # the highest of a basis function
+# Families of terms. Rigid links in a plane need few, and which depends on how their angles count.
+PLANAR = "absolute", "relative"
 
 
 class Function(NamedTuple):
@@ -47,6 +49,7 @@ class Dictionary:
     is_angle: tuple[bool, ...]
     units: tuple[float, ...]  # radians for an angle; for any other, shares of its range
     pushes: int
+    family: str = "general"  # or one of PLANAR
 
     @property
     def size(self) -> int:
@@ -82,7 +85,7 @@ class Dictionary:
     def terms(self) -> list[Term]:
         """The first is M's first constant, which fixes the overall scale."""
         rows, functions = range(self.size), range(len(self.basis))
-        return [
+        terms = [
             *(Term("mass", i, j, f) for i, j in self.pairs for f in functions),
             *(Term("potential", 0, 0, f) for f in functions[1:]),
             *(Term("damping", i, j, 0) for i, j in self.pairs),
@@ -91,6 +94,31 @@ class Dictionary:
             # For a length, a constant force is a term of the potential already.
             *(Term("offset", i, 0, 0) for i in rows if self.is_angle[i]),
         ]
+        return list(filter(self._is_planar, terms)) if self.family in PLANAR else terms
+
+    def _is_planar(self, term: Term) -> bool:
+        """Whether rigid links in a plane, on a fixed or a sliding base, can have this term."""
+        if term.kind not in ("mass", "potential"):
+            return True
+        k, _, powers = self.basis[term.function]
+        angles = [i for i, angle in enumerate(self.is_angle) if angle]
+        own = [i for i in (term.row, term.column) if i in angles]
+        used = [i for i in angles if k[i]]
+        relative = self.family == "relative"
+        if powers or not used:
+            return not powers and (term.row == term.column or (relative and len(own) == 2))
+        if not relative:  # a link's height, or the angle between two links
+            if term.kind == "potential":
+                return sum(map(abs, k)) == 1
+            return used == own and [k[i] for i in used] in ([1], [1, -1])
+        first = angles.index(used[0])
+        if set(k) - {0, 1} or used != angles[first : first + len(used)]:
+            return False  # links differ in heading by the sum of the joints between them
+        if term.kind == "potential":
+            return first == 0
+        if not own or own[-1] > used[-1]:
+            return False
+        return own[0] < used[0] if len(own) == 2 else first == 0
 
     def slopes(self, index: int) -> Iterator[tuple[int, int, float]]:
         """A basis function's derivatives, as (coordinate, basis function, coefficient)."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nuqups.models.mechanics.coordinates import Coordinates
-from nuqups.models.mechanics.dictionary import Dictionary, Term
+from nuqups.models.mechanics.dictionary import PLANAR, Dictionary, Term
 from nuqups.models.mechanics.lagrangian import Lagrangian, Stage
 from nuqups.models.mechanics.mean import Mechanism
 from nuqups.models.noise import Spectrum
@@ -22,10 +22,12 @@ from nuqups.problem.window import Window
 class Tuning:
     rows: int = 900  # The most that a fit uses.
     unpruned: int = 30  # Gauss-Newton steps at most, before any term is pruned.
+    settled: float = 0.3  # The gain in log evidence at which they stop.
     iterations: int = 30  # And while terms are pruned.
     # Each pair is for hardly any data, and for as many values as there are terms.
     decay: tuple[float, float] = 0.15, 0.5  # A prior sd's factor for each order of its function.
     price: tuple[float, float] = 1.0, 5.0  # A term must explain this many times what chance would.
+    lopsided: float = 0.1  # The prior sd of a planar link's sine terms, beside its cosine terms.
     widening: float = 2.5  # Of the posterior, which pruning leaves too narrow far from the data.
     rank: int = 20  # The most axes of the posterior that predictions keep.
     dead: float = 1e-3  # A term is dropped once its prior sd is this share of its first one.
@@ -42,34 +44,37 @@ EXACT = 1e-4  # of a usual speed: no prediction is taken to be better
 
 
 def fit_mechanism(
-    task: Task, data: Transitions, window: Window, delay: int = 0
+    task: Task, data: Transitions, window: Window, delay: int = 0, family: str = "general"
 ) -> tuple[Mechanism, float]:
-    """The posterior, and the mean log of the errors' sd: the lower, the better the delay."""
+    """The posterior, and minus the log of the data's evidence for each value."""
     data = data.sampled_runs(window.space, TUNING.rows)
-    fit = _Fit(Coordinates.of(task, data, window, delay), data)
+    fit = _Fit(Coordinates.of(task, data, window, delay), data, family)
     for iteration in range(TUNING.unpruned):
         gain = fit.improve()
-        if iteration >= 8 and gain < 1:
+        if iteration >= 8 and gain < TUNING.settled:
             break
         if iteration % 3 == 2:
             fit.retime()
     fit.pin_masses()
     for iteration in range(TUNING.iterations):
         gain = fit.improve()
-        if not fit.prune() and gain < 0.3:
+        if not fit.prune() and gain < TUNING.settled:
             break
         if iteration == 5:
             fit.retime()
-    return fit.result(), (fit.noise * fit.coordinates.fitted_units.abs().T).log().mean().item()
+    # Pruning chose the terms that remain, and each choice had its price.
+    choices = 0.5 * len(fit.values) * math.log(len(fit.dictionary.terms))
+    return fit.result(), (fit.surprise + choices) / fit.noise.numel()
 
 
 class _Fit:
     """The parameters are the live terms' weights, then the logarithms of the friction widths."""
 
-    def __init__(self, coordinates: Coordinates, data: Transitions) -> None:
+    def __init__(self, coordinates: Coordinates, data: Transitions, family: str) -> None:
         self.coordinates, self.data, size = coordinates, data, coordinates.size
         self.spectrum = Spectrum(data.runs, 1 if coordinates.measured else 2, data.states.device)
         self.levels: Tensor | None = None
+        self.surprise = math.inf  # minus the log of the evidence
         self.posterior_power: Tensor | float = 0.0
         is_angle = tuple(coordinates.window.space.is_angle[i] for i in coordinates.columns[:size])
         angles, moves = data.states.new_tensor(is_angle) > 0, coordinates.units[:size, 0]
@@ -78,7 +83,7 @@ class _Fit:
         self.substeps = min(max(math.ceil(turn / TUNING.turn), 1), 3)
         units = torch.where(angles, moves, 0.5 / spread(place.T))
         pushes = len(coordinates.lags) * data.actions.shape[1]
-        self.dictionary = Dictionary(is_angle, tuple(units.tolist()), pushes)
+        self.dictionary = Dictionary(is_angle, tuple(units.tolist()), pushes, family)
         self._tabulate()
 
         speed_up = data.changes[:, coordinates.fitted_columns].T / coordinates.fitted_units
@@ -111,14 +116,17 @@ class _Fit:
     def _prior(self, term: Term, force: float) -> tuple[float, float, bool]:
         """A weight's mean and sd, and whether it may be pruned. `force` is a usual one."""
         function, units = self.dictionary.basis[term.function], self.dictionary.units
+        mass, potential = self.decay**function.order, self.decay ** (function.order - 1)
+        if self.dictionary.family in PLANAR:  # all its terms are to be expected
+            mass = potential = TUNING.lopsided if function.sine else 1.0
         if term.kind == "mass":
             if term.row == term.column and not term.function:
                 return 1.0, 2.0 if term.row else 1e-6, False
-            return 0.0, self.decay**function.order, True
+            return 0.0, mass, True
         if term.kind == "potential":
             moved = [abs(unit) for i, unit in enumerate(units) if function.k[i]]
             moved += [units[i] for i in function.powers]
-            return 0.0, 2 * force * self.decay ** (function.order - 1) / max(moved), True
+            return 0.0, 2 * force * potential / max(moved), True
         return 0.0, force * (2.0 if term.kind == "push" else self.decay), True
 
     def _system(self, values: Tensor, substeps: int = 0) -> Lagrangian:
@@ -155,7 +163,7 @@ class _Fit:
         return -stages[0]._replace(equations=equations).solve(regressor).permute(2, 0, 1)
 
     def improve(self) -> float:
-        """One Gauss-Newton step, and what it gained in log posterior."""
+        """One Gauss-Newton step, and what it gained in log posterior or log evidence."""
         system, transform = self._system(self.values), self.spectrum.transform
         errors, stages = self._errors(system)
         usual = errors.abs().quantile(0.8, dim=0) + EXACT
@@ -180,13 +188,17 @@ class _Fit:
             return 0.5 * ((transform(trust * errors) / noise).square().sum() + strayed).item()
 
         before = misfit(self.values, errors)
+        spreads = (noise * self.coordinates.fitted_units.abs().T / trust).log().sum()
+        surprise = before + (spreads + factor.diagonal().log().sum()).item()
+        # The noise takes many more steps to settle than the weights do.
+        gain, self.surprise = self.surprise - surprise, surprise
         for share in (1.0, 0.5, 0.2, 0.05, 0.01):
             values = self.values + share * step
             errors, stages = self._errors(self._system(values))
             if (after := misfit(values, errors)) < before and _positive(stages[0].mass):
                 self.values = values
-                return before - after
-        return 0.0
+                return max(before - after, gain)
+        return gain
 
     def pin_masses(self) -> None:
         """A body that hardly acts on the others has no scale, and pruning would shrink it away."""
@@ -232,7 +244,8 @@ class _Fit:
         root = self.values.new_zeros(*system.forces.shape, self.root.shape[1])
         entries = TUNING.widening * self.coefficient.unsqueeze(-1) * self.root[self.term]
         root.index_put_((self.row, self.factor, self.function), entries, accumulate=True)
-        whole, probes = Mechanism(self.coordinates, system, root.flatten(1, 2).mT), self._probes()
+        whole = Mechanism(self.coordinates, system, root.flatten(1, 2).mT, self.dictionary.family)
+        probes = self._probes()
         return self._coarsest(self._leading(whole, probes), probes)
 
     def _probes(self) -> list[Tensor]:

@@ -20,6 +20,7 @@ class Mechanism(BayesianPrior):
     coordinates: Coordinates
     system: Lagrangian
     root: Tensor  # (n, R, G K): the change of `system.forces` along each axis of the posterior
+    family: str = "general"  # of its dictionary
 
     kind = "mechanics"
 
@@ -73,10 +74,10 @@ class Mechanism(BayesianPrior):
     def state_dict(self) -> dict[str, Any]:
         own = {name: value for name, value in vars(self.coordinates).items() if name != "window"}
         system = {name: value for name, value in vars(self.system).items() if name[0] != "_"}
-        return {"coordinates": own, "system": system, "root": self.root}
+        return {"coordinates": own, "system": system, "root": self.root, "family": self.family}
 
     @classmethod
     def load(cls, window: Window, state: dict[str, Any], device: torch.device) -> "Mechanism":
         coordinates = Coordinates(window, **tensors_to(state["coordinates"], device))
         system = Lagrangian(**tensors_to(state["system"], device))
-        return cls(coordinates, system, state["root"].to(device))
+        return cls(coordinates, system, state["root"].to(device), state.get("family", cls.family))

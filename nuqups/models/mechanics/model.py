@@ -10,7 +10,7 @@ from nuqups.errors import require
 from nuqups.models.base import Model, Trajectory
 from nuqups.models.learned import LearnedDynamics
 from nuqups.models.mechanics.coordinates import coordinate_names
-from nuqups.models.structures import load_dynamics, mechanical_structure
+from nuqups.models.structures import Fits, load_dynamics, mechanical_structure
 from nuqups.problem.task import Task
 
 MAX_COORDINATES = 5
@@ -38,7 +38,8 @@ class MechanicsModel(Model):
         )
 
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
-        return mechanical_structure(task, episodes).fit(task, episodes)
+        fits = Fits(task, episodes)
+        return fits.with_gp(mechanical_structure(fits))
 
     def load(self, task: Task, state: dict[str, Any], device: torch.device) -> LearnedDynamics:
         return load_dynamics(task, state, device)
