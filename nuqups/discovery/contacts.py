@@ -46,17 +46,17 @@ def find_stops(steps: Steps, velocities: Mapping[str, str]) -> dict[str, list[fl
 def free_mechanism(
     steps: Steps, space: Space, velocities: Mapping[str, str], stops: Ranges
 ) -> tuple[Mechanism | None, float]:
-    """Fitted in `space` to the steps clear of the stops, with its surprise for each value."""
+    """Fitted in `space` to the steps clear of the stops, with the mean log of its errors' sd."""
     if len(velocities) > MAX_COORDINATES:
         return None, math.inf
     whole = [(np.asarray(e.observations), np.asarray(e.actions)) for e in steps.episodes]
     pieces = between_contacts(steps.space, stops, whole)
     data = Transitions.of(space, [_tensors(*piece) for piece in _first_steps(pieces)])
     try:
-        mechanism, error = fit_mechanism(Task(space, 1, velocities=velocities), data, Window(space))
+        fitted = fit_mechanism(Task(space, 1, velocities=velocities), data, Window(space))
     except torch.linalg.LinAlgError:
         return None, math.inf
-    return (mechanism, error) if math.isfinite(error) else (None, math.inf)
+    return (fitted.mechanism, fitted.error) if math.isfinite(fitted.error) else (None, math.inf)
 
 
 def _first_steps(pieces: list[Path]) -> list[Path]:

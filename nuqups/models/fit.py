@@ -46,8 +46,10 @@ def fit_dynamics(
     velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}
     whole = torch.eye(len(space.states), dtype=data.states.dtype, device=data.states.device)
     identity, midway = whole[:size, :size], whole.clone()
+    steps: dict[int, float] = {}
     for position, velocity in velocity_of.items():
         (step, blend, *_), _, _ = integrator(data, position, velocity, data.states[:, :0])
+        steps[position] = step.item()
         midway[velocity, position] = min(blend, step - blend).clamp_min(0)  # 0 for Euler steps
     spins = whole[:, [v for p, v in velocity_of.items() if space.is_angle[p]]]
 
@@ -79,7 +81,7 @@ def fit_dynamics(
     surprises, noise = data.changes.clone(), raw.new_zeros(size)
     for position, velocity in velocity_of.items():
         weights, surprises[:, position], noise[position] = integrator(
-            data, position, velocity, inputs, of_residuals=prior is not None
+            data, position, velocity, inputs, None if prior is None else steps[position]
         )
         carry[velocity, position], blending[velocity, position] = weights[:2]
         offset[position], linear[:, position] = weights[2], weights[3:]

@@ -7,22 +7,27 @@ from torch import Tensor
 
 from nuqups.models.transitions import Transitions
 
+FAINT = 0.1  # of what a prior misses of a position
+
 
 def integrator(
-    data: Transitions, position: int, velocity: int, inputs: Tensor, of_residuals: bool = False
+    data: Transitions, position: int, velocity: int, inputs: Tensor, step: float | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Regress a position's change on (velocity, its change, 1, inputs): weights, residuals, noise.
 
-    The time step is learned too. The information criterion chooses between the trapezoid rule,
-    any other blend of the two velocities, and a linear correction on top. What a prior misses of
-    a position is at its simplest a share of what it misses of the velocity.
+    The information criterion chooses between the trapezoid rule, any other blend of the two
+    velocities, and a linear correction on top. The first weight is the time step. Given that
+    `step`, the changes are what a prior misses: for a position that is at its simplest a share
+    of what it misses of the velocity.
     """
     moved, speed_up = data.changes[:, position], data.changes[:, velocity]
     design = torch.cat(
         [torch.stack([data.states[:, velocity], speed_up, torch.ones_like(moved)], -1), inputs], -1
     )
     everything = torch.eye(design.shape[1], dtype=moved.dtype, device=moved.device)
-    simplest = (0 if of_residuals else 1) * everything[:, :1] + 0.5 * everything[:, 1:2]
+    if step is not None and abs(step) * speed_up.norm() < FAINT * moved.norm():
+        everything[1, 1] = 0  # that share would be huge, and would magnify a GP's errors
+    simplest = (step is None) * everything[:, :1] + 0.5 * everything[:, 1:2]
     count = len(moved)
     fits: list[tuple[float, tuple[Tensor, Tensor, Tensor]]] = []
     for terms in (simplest, everything[:, :2], everything):

@@ -58,7 +58,7 @@ class Fits:
     def _fitted_mean(self, structure: Structure) -> tuple[BayesianPrior, float]:
         window, delay = structure.window, structure.delay
         if structure.kind == Mechanism.kind:
-            return fit_mechanism(self.task, self._data(window), window, delay, structure.family)
+            return fit_mechanism(self.task, self._data(window), window, delay, structure.family)[:2]
         return fit_linear(self._data(window), window, delay)
 
     def surprise(self, structure: Structure) -> float:

@@ -29,6 +29,9 @@ class Coordinates:
     origin: Tensor  # (2n, 1)
     units: Tensor  # (2n, 1)
     push_units: Tensor  # (F,)
+    # (n, 1): the share of a velocity's change that its position gains beyond exact integration,
+    # as in a simulator that takes Euler steps.
+    lead: Tensor | None = None
 
     @classmethod
     def of(cls, task: Task, data: Transitions, window: Window, delay: int) -> "Coordinates":
@@ -82,7 +85,11 @@ class Coordinates:
         motion, pushes = self.motion(state).to(precision), self._pushes(state, action).to(precision)
         if self.measured:
             following, stages = system.advance(motion, pushes)
-            return (following - motion) * self.units, stages
+            change = (following - motion) * self.units
+            if self.lead is not None:
+                moved, sped = change.chunk(2)
+                change = torch.cat([moved.addcmul(self.lead, sped), sped])
+            return change, stages
         # Verlet's scheme: a change is the velocity half a step ago, and the next change differs
         # from it by the acceleration now, under the mean of the two steps' pushes.
         (place, change), earlier = motion.chunk(2), self._pushes(state, action, 1).to(precision)

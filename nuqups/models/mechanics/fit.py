@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -43,10 +44,15 @@ TUNING = Tuning()
 EXACT = 1e-4  # of a usual speed: no prediction is taken to be better
 
 
+class Fitted(NamedTuple):
+    mechanism: Mechanism
+    surprise: float  # minus the log of the data's evidence, for each value
+    error: float  # the mean log of the errors' sd
+
+
 def fit_mechanism(
     task: Task, data: Transitions, window: Window, delay: int = 0, family: str = "general"
-) -> tuple[Mechanism, float]:
-    """The posterior, and minus the log of the data's evidence for each value."""
+) -> Fitted:
     data = data.sampled_runs(window.space, TUNING.rows)
     fit = _Fit(Coordinates.of(task, data, window, delay), data, family)
     for iteration in range(TUNING.unpruned):
@@ -64,7 +70,8 @@ def fit_mechanism(
             fit.retime()
     # Pruning chose the terms that remain, and each choice had its price.
     choices = 0.5 * len(fit.values) * math.log(len(fit.dictionary.terms))
-    return fit.result(), (fit.surprise + choices) / fit.noise.numel()
+    error = (fit.noise * fit.coordinates.fitted_units.abs().T).log().mean().item()
+    return Fitted(fit.result(), (fit.surprise + choices) / fit.noise.numel(), error)
 
 
 class _Fit:
@@ -232,12 +239,16 @@ class _Fit:
         own, data = self.coordinates, self.data
         if not own.measured:
             return
-        predicted = own.step(self._system(self.values), data.states, data.actions)[0][: own.size]
+        change = replace(own, lead=None).step(self._system(self.values), data.states, data.actions)
+        predicted, sped = change[0].chunk(2)
         moved = data.changes[:, own.columns[: own.size]].T
-        ratio = (predicted * moved).sum(1) / (predicted.square().sum(1) + 1e-300)
+        # What each has beyond the predicted move tells of Euler steps.
+        missed, other = (x - _multiple(x, predicted) * predicted for x in (moved, sped))
+        lead = _multiple(missed, other)
+        lead = lead * ((missed - lead * other).norm(dim=1) < 0.5 * missed.norm(dim=1))[:, None]
         units = own.units.clone()
-        units[own.size :, 0] /= ratio.clamp(0.9, 1.1)
-        self.coordinates = replace(own, units=units)
+        units[own.size :] /= _multiple(moved - lead * sped, predicted).clamp(0.9, 1.1)
+        self.coordinates = replace(own, units=units, lead=lead if lead.any() else None)
 
     def result(self) -> Mechanism:
         system = self._system(self.values)
@@ -277,6 +288,11 @@ class _Fit:
         axes = torch.linalg.eigh(moves.T @ moves).eigenvectors[:, -TUNING.rank :]
         root = whole.root if whole.rank <= TUNING.rank else axes.T @ whole.root
         return replace(whole, root=root.contiguous())
+
+
+def _multiple(rows: Tensor, of: Tensor) -> Tensor:
+    """(n, 1), by least squares."""
+    return (rows * of).sum(1, True) / (of.square().sum(1, True) + 1e-300)
 
 
 def _positive(mass: Tensor) -> bool:
