@@ -176,9 +176,10 @@ def seen_states(loop: ClosedLoop, episodes: Sequence[Trajectory]) -> Tensor:
     return torch.cat([seen, seen[:, commanded]], -1)
 
 
-def ran(trial: Trial, episode: Episode) -> bool:
+def ran(task: Task, trial: Trial, episode: Episode) -> bool:
     """Whether these are the trial's own actions: a user may tell any log for a trial."""
     assert episode.observations is not None and episode.actions is not None
     actions = episode.actions[:CHECKED_STEPS]
-    gaps = trial.replayed(episode.observations, actions) - actions
+    own = trial.replayed(episode.observations, actions)
+    gaps = (own.round() if task.rounded else own) - actions
     return bool(np.abs(gaps / trial.controller.space.action_radius).mean() < OWN_ACTIONS)

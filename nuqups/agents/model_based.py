@@ -131,7 +131,7 @@ class ModelBasedAgent(Agent):
             self.forecast, metrics["expected_return"] = trial_forecast(
                 self.task, self.dynamics, trial, episode.observations, self.seed
             )
-        if trial is not None and self.task.hold and ran(trial, episode):
+        if trial is not None and self.task.hold and ran(self.task, trial, episode):
             whole = not episode.failure and episode.ending not in ("terminated", "limit")
             whole = whole and len(episode.actions) >= 0.9 * self.task.steps
             self.tried.append((trial.controller, self.episodes[-1] if whole else None))

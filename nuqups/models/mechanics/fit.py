@@ -31,7 +31,8 @@ class Tuning:
     lopsided: float = 0.1  # The prior sd of a planar link's sine terms, beside its cosine terms.
     widening: float = 2.5  # Of the posterior, which pruning leaves too narrow far from the data.
     rank: int = 20  # The most axes of the posterior that predictions keep.
-    dead: float = 1e-3  # A term is dropped once its prior sd is this share of its first one.
+    dead: float = 1e-3  # A term is dropped once its prior sd is this share of its first one,
+    sure: float = 6.0  # unless it is this many sds from 0: gravity may be slight beside a push.
     outlier: float = 3.0  # Errors beyond this many times the usual one count less and less.
     friction_width: float = 0.05  # Dry friction's first width, as a share of the usual speed.
     turn: float = 0.6  # The most radians that an angle moves in one substep of the integration.
@@ -216,11 +217,12 @@ class _Fit:
 
     def prune(self) -> bool:
         """MacKay's relevance update, with a price on each term. True while terms still fade."""
-        determined = (1 - self.root.square().sum(-1) / self.sd.square()).clamp_min(1e-12)
+        variance = self.root.square().sum(-1)
+        determined = (1 - variance / self.sd.square()).clamp_min(1e-12)
         sd = self.values.abs() / (self.price * determined).sqrt()
         sd = torch.where(self.prunable, sd.minimum(30 * self.first_sd), self.sd)
         kept = sd > TUNING.dead * self.first_sd
-        kept |= ~self.prunable
+        kept |= ~self.prunable | (self.values.square() > TUNING.sure**2 * variance)
         fading = bool((sd < 0.9 * self.sd).any())
         self.values, self.mean, self.sd = self.values[kept], self.mean[kept], sd[kept]
         self.first_sd, self.prunable = self.first_sd[kept], self.prunable[kept]
