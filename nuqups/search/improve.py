@@ -203,9 +203,8 @@ class _Round:
         search, loop, rng, size = self.search, self.loop, self.rng, self.loop.policy.size
         finalists = screen(loop, candidates, FINALISTS, 4 if len(candidates) > 100 else 16, rng)
         finalists, best = self._ranked(torch.cat([finalists, candidates[:1]]))
-        # LQR gains are the best already, for their weights, but they know of no limits.
-        exact = self.tracking and not loop.task.limits
-        if exact or self._near_ideal(best, search.enough):
+        # LQR gains are the best already, for their weights.
+        if self.tracking or self._near_ideal(best, search.enough):
             return finalists[0], best
         if not loop.policy.keeps_plans:  # a fit to a plan has errors that are easily mended
             steps = search.scaled(search.robust_steps)
