@@ -26,7 +26,10 @@ MAX_COUNT = 100  # nodes along an axis, on average
 # Shaping and repeat, tried in turn until most particles end at the goal. Up to two
 # states the nodes are so close that the first will do. A way back takes the second, the surest.
 ATTEMPTS = (0.05, 1), (1.0, 2), (1.0, 3), (3.0, 2), (0.5, 2)
-MOST, NEARLY_ALL = 0.8, 0.98  # shares of the particles; below the second, the ellipsoid is reshaped
+NEARLY_ALL, MOST = (
+    0.97,
+    0.85,
+)  # shares that end the attempts: after the first, and after a later one
 CLOSE = 0.02  # of the way from the goal's reward to a start's: a particle within it is home too
 ROUNDS, SHAPES, ELITE, STRETCH = 3, 16, 4, 0.25  # of that reshaping; the sd of a logarithm
 LEVELS = 1.0, 2.0, 4.0  # the hand-over ellipsoid's size: the regulator's largest drive on it
@@ -96,7 +99,7 @@ class Tabulation:
             pairs = zip(self.holders, self.ellipsoids, strict=True)
             gates = [(local, shape / level, 0.0) for local, shape in pairs for level in LEVELS]
             tried.append(self._best(*self._tables(solution, gates)))
-            if tried[-1].home >= MOST:
+            if max(one.home for one in tried) >= (MOST if len(tried) > 1 else NEARLY_ALL):
                 break
         best = max(tried, key=lambda candidate: candidate.score)
         return best if best.home >= NEARLY_ALL or self.loop.size <= 2 else self._reshaped(best)
