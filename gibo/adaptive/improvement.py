@@ -31,7 +31,7 @@ CANDIDATES = 192
 MOST_MARGIN = 8.0
 RESOLUTION = 0.01  # of a constraint's score: beside exact results its GP is too sure of itself
 NEGLIGIBLE = (
-    1e-7  # of the amplitude: a converged search must not leave the limits to gain so little
+    1e-7  # of the amplitude: a converged search must not break a limit to gain so little
 )
 
 

@@ -153,6 +153,17 @@ def test_runaway_episodes_leave_the_elite_statistics_alone():
     assert len(normaliser.best) == 100
 
 
+@pytest.mark.parametrize(("ending", "kind"), [(None, EliteNormaliser), ("terminated", Normaliser)])
+def test_states_are_pooled_where_a_fall_ends_the_episode(ending, kind):
+    agent, resumed = make("gibo"), make("gibo")
+    agent.normalises = True
+    steps = len(STATES) - 1
+    agent.tell(agent.ask(), Episode(1.0, steps, observations=STATES, ending=ending))
+    resumed.load_state_dict(agent.state_dict())
+    assert type(agent.normaliser) is type(resumed.normaliser) is kind
+    np.testing.assert_array_equal(resumed.statistics, agent.statistics)
+
+
 def test_one_ars_update_follows_the_papers_formula():
     ars = ARS(np.zeros(2), seed=0, step=0.1, perturbation=0.5, directions=3, kept=2)
     directions = ars.population[:3] / 0.5
