@@ -217,7 +217,7 @@ class _Round:
         if objective.exact_gradient:
             top = climb_smooth(objective, start, size, search.scaled(search.steps), reach=1.0)
         else:
-            top = climb_noisy(objective, start, size, search.scaled(0.4 * search.steps), rate=0.01)
+            top = climb_noisy(objective, start, size, search.scaled(search.steps), rate=0.01)
         finalists, best = self._ranked(torch.stack([objective.settle(start, top), start]))
         return finalists[0], best
 
