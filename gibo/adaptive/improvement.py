@@ -30,9 +30,7 @@ from gibo.search import History, Results
 CANDIDATES = 192
 MOST_MARGIN = 8.0
 RESOLUTION = 0.01  # of a constraint's score: beside exact results its GP is too sure of itself
-NEGLIGIBLE = (
-    1e-7  # of the amplitude: a converged search must not break a limit to gain so little
-)
+NEGLIGIBLE = 1e-7  # of the amplitude: a converged search must not break a limit to gain so little
 
 
 def warped(values: Tensor, allowed: Tensor, deepest: float) -> tuple[Tensor, float]:
