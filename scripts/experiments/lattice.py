@@ -4,29 +4,36 @@ python -m scripts.experiments.lattice wide cart_pole_anywhere --episodes 2 --see
 """
 
 import argparse
+import copy
 import itertools
 import math
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor
 
 import nuqups
+from nuqups.config.compose import compose
+from nuqups.policies.controller import Controller
+from nuqups.problem.windowed import unwindowed
 from nuqups.propagation.failure.chance import NODES, Failures
 from nuqups.propagation.failure.paths import margin
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.composed import gauss, stroud
+from nuqups.runs.environment import open_environment
+from nuqups.runs.rollout import evaluate
 from nuqups.search.ascent import value_and_gradient
 from nuqups.search.safety import safer
 from nuqups_envs.cart_pole import CartPole
 from scripts.experiments.lattice_plants import plant
 
-FIRST_SEED, TESTS = 1000, 100
+TESTS = 100
 BATCH, REPEATS = 2048, 24  # particles at a time, and estimates of one chance
 
 
@@ -59,43 +66,57 @@ def knock(options: argparse.Namespace, seed: int) -> None:
     print(seed, *found, sep=" | ")
 
 
-@dataclass(frozen=True)
-class Watched(nuqups.Lattice):
-    """The default rule. It keeps what it was asked about, and both ends of each climb."""
-
-    asked: list[tuple[nuqups.ClosedLoop, Tensor]] = field(default_factory=list)
-    climbs: list[tuple[nuqups.ClosedLoop, Tensor, Tensor]] = field(default_factory=list)
-
-    def objective(self, loop: Any, around: Tensor, seed: int) -> Any:
-        self.asked.append((loop, around))
-        objective = super().objective(loop, around, seed)
-        settle = objective.settle
-
-        def watched(before: Tensor, after: Tensor) -> Tensor:
-            self.climbs.append((loop, before, settle(before, after)))
-            return self.climbs[-1][2]
-
-        objective.settle = watched  # type: ignore[method-assign]
-        return objective
-
-
-def watched_run(options: argparse.Namespace, seed: int, tests: int) -> tuple[Watched, Any]:
-    rule, count = Watched(), options.episodes
-    schedule = {"episodes": count, "eval_episodes": tests, "eval_every": count}
-    return rule, train(seed, rule=rule, **schedule, **plant(options.task)).metrics[-1]
+def last_model(options: argparse.Namespace, seed: int) -> tuple[nuqups.ClosedLoop, Tensor, Any]:
+    """A default run's last model, its recommendation, and its last metrics."""
+    count = options.episodes
+    schedule = {"episodes": count, "eval_episodes": TESTS, "eval_every": count}
+    spy = patch.object(
+        nuqups.Lattice, "objective", autospec=True, side_effect=nuqups.Lattice.objective
+    )
+    with spy as asked:
+        metrics = train(seed, **schedule, **plant(options.task)).metrics[-1]
+    return *asked.call_args.args[1:3], metrics
 
 
 def climb(options: argparse.Namespace, seed: int) -> None:
-    """The return on the model, by 2,048 fresh particles, before and after each last climb."""
-    for loop, *ends in watched_run(options, seed, 0)[0].climbs:
-        before, after = ParticleObjective(loop, 2048, seed)(torch.stack(ends)).tolist()
-        print(f"{seed} | {before:.2f} -> {after:.2f}")
+    """Each search again with `steps=0`, from the same random numbers, if it came to the climb."""
+    improve, settings = nuqups.Search.improve, compose([f"task={options.task}"])["task"]
+    found = []
+
+    def both(search: nuqups.Search, loop: nuqups.ClosedLoop, *given: Any) -> Any:
+        *others, rng = given
+        again, began = copy.deepcopy(rng), time.process_time()
+        spy = patch.object(
+            nuqups.Lattice, "for_search", autospec=True, side_effect=nuqups.Lattice.for_search
+        )
+        with spy as climbed:
+            results = improve(search, loop, *given)
+        if not climbed.called:
+            found.append(f"{loop.episodes}: no climb")
+            return results
+        middle, plain = time.process_time(), improve(replace(search, steps=0), loop, *others, again)
+        seconds = f"{time.process_time() - middle:.1f} -> {middle - began:.1f} s"
+        with open_environment(settings) as env:
+            real = [real_return(env, loop, one[0], seed) for one in (plain, results)]
+        found.append("{}: {:.2f} -> {:.2f}, {}".format(loop.episodes, *real, seconds))
+        return results
+
+    with patch.object(nuqups.Search, "improve", both):
+        result = train(seed, task=options.task, episodes=options.episodes, eval_episodes=0)
+    print(options.task, seed, result.policy.policy.kind, *found, sep=" | ")
+
+
+def real_return(env: Any, loop: nuqups.ClosedLoop, parameters: Tensor, seed: int) -> float:
+    task = unwindowed(loop.task)
+    rest = np.array(list(task.rest.values()))
+    controller = Controller(loop.policy, parameters.numpy(), rest, loop.window, task.commands)
+    return evaluate(env, task, controller, TESTS // 2, np.random.default_rng(seed))["eval_return"]
 
 
 def rules(options: argparse.Namespace, seed: int) -> None:
     """Each rule's return on the last model, and the real one."""
-    watched, line = watched_run(options, seed, TESTS)
-    (loop, parameters), found = watched.asked[-1], [f"real {line['eval_return']:.2f}"]
+    loop, parameters, metrics = last_model(options, seed)
+    found = [f"real {metrics['eval_return']:.2f}"]
     for name, rule in {"lattice": nuqups.Lattice(), "gauss": gauss(), "stroud": stroud()}.items():
         found.append(f"{name} {rule.objective(loop, parameters, seed)(parameters):.2f}")
     print(seed, *found, sep=" | ")
@@ -116,7 +137,7 @@ def limited(options: argparse.Namespace, seed: int) -> Iterator[tuple[Any, ...]]
 
     Gives the loop, the parameters, the particles' chance of failure and their CPU s for one.
     """
-    loop, parameters = watched_run(options, seed, 0)[0].asked[-1]
+    loop, parameters = last_model(options, seed)[:2]
     if loop.task.limits:
         shares, each = furthest(loop, parameters, options.particles)
         yield loop, parameters, (shares > 1).double().mean().item(), each
@@ -181,9 +202,10 @@ def main() -> None:
     parser.add_argument("--particles", type=int, default=100_000)
     parser.add_argument("--nodes", type=int, default=4096, help="for a chance of 1e-5")
     parser.add_argument("--state", help="to limit; by default the first")
+    parser.add_argument("--first-seed", type=int, default=1000)
     options = parser.parse_args()
     torch.set_num_threads(1)
-    for seed in range(FIRST_SEED, FIRST_SEED + options.seeds):
+    for seed in range(options.first_seed, options.first_seed + options.seeds):
         studies[options.study](options, seed)
 
 
