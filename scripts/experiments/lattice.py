@@ -28,8 +28,10 @@ from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.composed import gauss, stroud
 from nuqups.runs.environment import open_environment
 from nuqups.runs.rollout import evaluate
-from nuqups.search.ascent import value_and_gradient
+from nuqups.search.ascent import climb_noisy, value_and_gradient
+from nuqups.search.conditioning import conditioned
 from nuqups.search.safety import safer
+from nuqups.search.screening import Robust, score
 from nuqups_envs.cart_pole import CartPole
 from scripts.experiments.lattice_plants import plant
 
@@ -66,51 +68,68 @@ def knock(options: argparse.Namespace, seed: int) -> None:
     print(seed, *found, sep=" | ")
 
 
+def spy(method: str) -> Any:
+    """Records the calls of a method of the default rule."""
+    own = getattr(nuqups.Lattice, method)
+    return patch.object(nuqups.Lattice, method, autospec=True, side_effect=own)
+
+
 def last_model(options: argparse.Namespace, seed: int) -> tuple[nuqups.ClosedLoop, Tensor, Any]:
     """A default run's last model, its recommendation, and its last metrics."""
     count = options.episodes
     schedule = {"episodes": count, "eval_episodes": TESTS, "eval_every": count}
-    spy = patch.object(
-        nuqups.Lattice, "objective", autospec=True, side_effect=nuqups.Lattice.objective
-    )
-    with spy as asked:
+    with spy("objective") as asked:
         metrics = train(seed, **schedule, **plant(options.task)).metrics[-1]
     return *asked.call_args.args[1:3], metrics
 
 
 def climb(options: argparse.Namespace, seed: int) -> None:
-    """Each search again with `steps=0`, from the same random numbers, if it came to the climb."""
+    """For each search, the real return without and with the climb, and the CPU s of the two parts.
+
+    Where the search leaves the climb out, one is made here, to show what it would have added.
+    """
     improve, settings = nuqups.Search.improve, compose([f"task={options.task}"])["task"]
     found = []
 
     def both(search: nuqups.Search, loop: nuqups.ClosedLoop, *given: Any) -> Any:
-        *others, rng = given
-        again, began = copy.deepcopy(rng), time.process_time()
-        spy = patch.object(
-            nuqups.Lattice, "for_search", autospec=True, side_effect=nuqups.Lattice.for_search
-        )
-        with spy as climbed:
+        (previous, seen, rule, rng), times = given, [time.process_time()]
+        again = copy.deepcopy(rng)
+        with spy("for_search") as climbed:
             results = improve(search, loop, *given)
-        if not climbed.called:
-            found.append(f"{loop.episodes}: no climb")
-            return results
-        middle, plain = time.process_time(), improve(replace(search, steps=0), loop, *others, again)
-        seconds = f"{time.process_time() - middle:.1f} -> {middle - began:.1f} s"
+        times.append(time.process_time())
+        if climbed.called:
+            plain = improve(replace(search, steps=0), loop, previous, seen, rule, again)[0]
+            ends, times[1] = (plain, results[0]), times[0] + time.process_time() - times[1]
+            times.append(time.process_time() - times[1] + times[0])
+        else:
+            ends = results[0], climbed_anyway(conditioned(loop, seen), results[0], again)
+            times.append(time.process_time())
         with open_environment(settings) as env:
-            real = [real_return(env, loop, one[0], seed) for one in (plain, results)]
-        found.append("{}: {:.2f} -> {:.2f}, {}".format(loop.episodes, *real, seconds))
+            real = [real_return(env, loop, end, options.tests, seed) for end in ends]
+        form = "{}: {:.2f} -> {:.2f}, {:.1f} + {:.1f} s" + ("" if climbed.called else " (left out)")
+        found.append(form.format(loop.episodes, *real, *np.diff(times)))
         return results
 
+    own = {"episodes": options.episodes, "rule": nuqups.Lattice(table=False), "eval_episodes": 0}
     with patch.object(nuqups.Search, "improve", both):
-        result = train(seed, task=options.task, episodes=options.episodes, eval_episodes=0)
-    print(options.task, seed, result.policy.policy.kind, *found, sep=" | ")
+        train(seed, task=options.task, **own)
+    print(options.task, seed, *found, sep=" | ")
 
 
-def real_return(env: Any, loop: nuqups.ClosedLoop, parameters: Tensor, seed: int) -> float:
+def climbed_anyway(loop: nuqups.ClosedLoop, start: Tensor, rng: np.random.Generator) -> Tensor:
+    objective = nuqups.Lattice().for_search(loop).objective(loop, start, 0)
+    top = climb_noisy(objective, start, loop.policy.size, nuqups.Search.steps, rate=0.01)
+    ends = torch.stack([start, top])
+    return ends[score(Robust(loop, 128, rng), ends).argmax()]
+
+
+def real_return(
+    env: Any, loop: nuqups.ClosedLoop, parameters: Tensor, tests: int, seed: int
+) -> Any:
     task = unwindowed(loop.task)
     rest = np.array(list(task.rest.values()))
     controller = Controller(loop.policy, parameters.numpy(), rest, loop.window, task.commands)
-    return evaluate(env, task, controller, TESTS // 2, np.random.default_rng(seed))["eval_return"]
+    return evaluate(env, task, controller, tests, np.random.default_rng(seed))["eval_return"]
 
 
 def rules(options: argparse.Namespace, seed: int) -> None:
@@ -164,8 +183,9 @@ def failure(options: argparse.Namespace, seed: int) -> None:
         )
         seconds, error = (time.process_time() - began) / REPEATS, found.std(ddof=1) / found.mean()
         particles = each / found.mean() / error**2  # by the binomial's variance
+        rough = f"or {each / found.mean() / 0.3**2:.1f} s for 30%"
         ours = f"{found.mean():.2e} ± {error:.0%} in {seconds:.2f} s"
-        print(seed, ours, f"particles {sampled:.2e}, and {particles:.1f} s", sep=" | ")
+        print(seed, ours, f"particles {sampled:.2e}, and {particles:.1f} s, {rough}", sep=" | ")
 
 
 def safety(options: argparse.Namespace, seed: int) -> None:
@@ -202,6 +222,7 @@ def main() -> None:
     parser.add_argument("--particles", type=int, default=100_000)
     parser.add_argument("--nodes", type=int, default=4096, help="for a chance of 1e-5")
     parser.add_argument("--state", help="to limit; by default the first")
+    parser.add_argument("--tests", type=int, default=30, help="real episodes, for `climb`")
     parser.add_argument("--first-seed", type=int, default=1000)
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -67,6 +67,37 @@ class Wheel(SwingUp):
         return super()._observe() * [1, 1, RPM]
 
 
+class Rotary(SwingUp):
+    """A rod on a free, motor-driven arm, from anywhere: in degrees a second and volts, at 36 Hz."""
+
+    upright, deadline, reach = (2,), 4.0, np.array([math.pi, 2, math.pi, 5])
+    units = np.array([1, 180 / math.pi, 1, 180 / math.pi])
+
+    def __init__(self) -> None:
+        super().__init__(4, 12.0, 1 / 36, [0.002, 0.02, 0.002, 0.02], 0.005)
+
+    def derivative(self, state: Sequence[float], force: float) -> Sequence[float]:
+        _, turn, rod, spin = state
+        sine, cosine, own, shared = math.sin(rod), math.cos(rod), 0.0064, 0.006
+        arm, coupling = 0.016 + own * sine**2, shared * cosine
+        torque = (
+            0.04 * force - 0.012 * turn + sine * spin * (shared * spin - 2 * own * cosine * turn)
+        )
+        gravity = sine * (0.235 + own * cosine * turn**2) - 4e-4 * spin
+        determinant = arm * own - coupling**2
+        turning = (own * torque - coupling * gravity) / determinant
+        return turn, turning, spin, (gravity - coupling * turning) / own
+
+    def draw_start(self) -> np.ndarray:
+        return self.np_random.uniform(-self.reach, self.reach)
+
+    def reward(self) -> float:
+        return closeness(*self.tilts(), math.remainder(self.state[0], math.tau) / 2)
+
+    def _observe(self) -> np.ndarray:
+        return super()._observe() * self.units
+
+
 class CraneAnywhere(Crane):
     deadline, reach = 5.0, np.array([0.6, 0.8, math.pi, 3])
 
@@ -114,6 +145,17 @@ def plant(name: str) -> dict[str, Any]:
             "widths": {"angle": 1.5},
         }
         return {"task": task, "env": Wheel()}
+    if name == "rotary":
+        task = {
+            "observations": ["arm", "turn", "rod", "spin"],
+            "angles": ["arm", "rod"],
+            "velocities": {"arm": "turn", "rod": "spin"},
+            "horizon": 180,
+            "start": _box(Rotary.reach * Rotary.units),
+            "target": {"arm": 0, "rod": 0},
+            "widths": {"arm": 3.0, "rod": 1.5},
+        }
+        return {"task": task, "env": Rotary()}
     if name == "crane":
         start = _box(CraneAnywhere.reach * [1000, 1000, 1, RPM])
         own = {"horizon": 240, "start": start, "target": {"x": 0, "angle": 0}}
