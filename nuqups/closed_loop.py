@@ -84,22 +84,23 @@ class ClosedLoop:
         predict: Predict | None = None,
     ) -> Prediction:
         """One step from (..., D) states. `predict` stands in for the model, as a table may."""
-        window = self.window
-        action = law(state if sensor_error is None else state + sensor_error)
-        state = state.expand(*action.shape[:-1], -1)
-        action = window.restrained(state, action)
-        own = self.dynamics.window
-        modelled = self._part(state, own.space if own else window.system)
+        state, action, modelled = self._act(law, state, sensor_error)
         mean, variance = (predict or self.dynamics)(modelled, action)
+        window = self.window
         return Prediction(action, window.advance(state, action, mean), window.spread(variance))
 
     def mean_step(self, law: Law, state: Tensor) -> Tensor:
         """Only the mean of `step`, which is cheaper."""
+        state, action, modelled = self._act(law, state, None)
+        return self.window.advance(state, action, self.dynamics.mean(modelled, action))
 
-        def mean(state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-            return self.dynamics.mean(state, action), self.dynamics.sensor_sd
-
-        return self.step(law, state, predict=mean).mean
+    def _act(self, law: Law, state: Tensor, error: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The state for each action, the applied action, and what the model takes of the state."""
+        action, own = law(state if error is None else state + error), self.dynamics.window
+        if state.shape[:-1] != action.shape[:-1]:
+            state = state.expand(*action.shape[:-1], -1)
+        modelled = self._part(state, own.space if own else self.window.system)
+        return state, self.window.restrained(state, action), modelled
 
     def with_controller(self, controller: Controller) -> "ClosedLoop":
         """For a policy whose memory may be another. The loop then remembers enough for both."""

@@ -28,6 +28,7 @@ LATE = 0.2  # the share of an episode, at its end, that shows whether a policy w
 WORKED = 0.08  # how far a real episode's end may fall short of what the new policy promises
 SHORT = 0.3  # and of the best reward there is, since a poor model promises little
 SAFER = 0.02  # by how much more a new policy must hold in the end, to replace one that worked
+JITTER = 0.015  # holding better by so little is worth no trial
 LEAST_GAIN = 0.001  # that is worth a trial
 GAIN = 0.03  # and the same as a share of what a policy loses against the best reward
 OWN_ACTIONS = 0.1  # of the action's radius: how far logged actions may be from the policy's
@@ -83,9 +84,18 @@ class Judge:
 
     def worth_trying(self, new: Controller, old: Controller) -> bool:
         """Whether the model expects it to make up a fair share of what the old one loses."""
-        worth, old_worth = (self.prospect(c).worth.mean().item() for c in (new, old))
-        loss = (1 + afterwards(self.loop.task)) * self._extremes[1] - old_worth
-        return worth - old_worth > max(GAIN * loss, LEAST_GAIN * self._range)
+        after, before, weight = self.prospect(new), self.prospect(old), afterwards(self.loop.task)
+        gain, steadier = (
+            (after.worth - before.worth).mean(),
+            (after.holding - before.holding).mean(),
+        )
+        gain = gain - weight * steadier.clamp(0, JITTER * self._range)
+        loss = (1 + weight) * self._extremes[1] - before.worth.mean().item()
+        return bool(gain > max(GAIN * loss, LEAST_GAIN * self._range))
+
+    def failures(self, controller: Controller) -> float:
+        """The share of the particles that pass a limit."""
+        return 1 - self._paths(controller).alive[self.loop.task.steps].nan_to_num(0.0).mean().item()
 
     @cached_property
     def _extremes(self) -> tuple[float, float]:

@@ -44,7 +44,7 @@ from nuqups.search.regulation import regulating_window
 
 log = logging.getLogger(__name__)
 MAX_STATES, MAX_ACTIONS = 20, 8
-MAX_PREDICTIONS = 10_000  # states times steps; torch's Sobol points have 21,201 dimensions
+MAX_PREDICTIONS = 10_000  # states times steps, which bounds a search's time and memory
 NUMERICAL_FAILURES = (torch.linalg.LinAlgError, NanError, NotPSDError, FloatingPointError)
 
 

@@ -17,6 +17,8 @@ from nuqups.propagation.base import Propagator
 from nuqups.propagation.failure.chance import failure_chance
 from nuqups.search.safety import safer
 
+COMMON = 0.05  # failures so frequent need no splitting to count, and screening has seen them
+
 
 def policy_metrics(
     loop: ClosedLoop, controller: Controller, propagator: Propagator, seed: int
@@ -38,6 +40,8 @@ def with_risk(judge: Judge, controller: Controller, lower: bool) -> tuple[Contro
     loop = judge.loop.with_controller(controller)
     if not loop.task.limits:
         return controller, {}
+    if (share := judge.failures(controller)) >= COMMON:
+        return controller, {"failure_chance": share}
     own = judge.seen.new_tensor(controller.parameters)
     if not lower:
         return controller, {"failure_chance": failure_chance(loop, own, seed=judge.seed)}

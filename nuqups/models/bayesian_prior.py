@@ -44,33 +44,32 @@ class BayesianPrior(Prior):
     def flat_change(self, state: Tensor, action: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def flat_deviations(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The change, and (B, R, D) how it moves along each axis of the posterior, to one sd."""
+    def flat_moments(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The change, and its variance under the posterior."""
+
+    @abstractmethod
+    def flat_drawn(self, state: Tensor, action: Tensor, normal: Tensor) -> Tensor:
+        """The change under weights (R, particles) sds from their mean. Particles vary fastest."""
 
     def change(self, state: Tensor, action: Tensor) -> Tensor:
         return self.flat_change(*_flat(state, action)).view(*state.shape[:-1], -1)
 
-    def deviations(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        change, deviations = self.flat_deviations(*_flat(state, action))
-        batch = state.shape[:-1]
-        return change.view(*batch, -1), deviations.view(*batch, *deviations.shape[1:])
-
     def __call__(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        change, deviations = self.deviations(state, action)
-        return change, deviations.square().sum(-2)
+        change, variance = self.flat_moments(*_flat(state, action))
+        return change.view(*state.shape[:-1], -1), variance.reshape(*state.shape[:-1], -1)
 
     def drawn(self, normal: Callable[[int], Tensor]) -> Prior:
-        return _Drawn(self, normal(self.rank).unsqueeze(-1))
+        return _Drawn(self, normal(self.rank).T.contiguous())
 
 
 @dataclass(frozen=True)
 class _Drawn(Prior):
     prior: BayesianPrior
-    normal: Tensor  # (particles, R, 1)
+    normal: Tensor  # (R, particles)
 
     def change(self, state: Tensor, action: Tensor) -> Tensor:
-        change, deviations = self.prior.deviations(state, action)
-        return change + (deviations * self.normal).sum(-2)
+        change = self.prior.flat_drawn(*_flat(state, action), self.normal)
+        return change.view(*state.shape[:-1], -1)
 
 
 def _flat(state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:

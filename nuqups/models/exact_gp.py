@@ -10,6 +10,7 @@ import gpytorch
 import torch
 from gpytorch.distributions import MultivariateNormal
 from gpytorch.kernels import Kernel, RBFKernel, ScaleKernel
+from linear_operator.utils.cholesky import psd_safe_cholesky
 from torch import Tensor
 
 from nuqups.problem.lbfgs import minimise
@@ -91,6 +92,25 @@ class GaussianProcess(gpytorch.models.ExactGP):
         with exact_solves(), torch.device(inputs.device):
             return self.eval()(inputs)
 
+    def surprise(self, targets: Tensor) -> Tensor:
+        """Minus the log marginal likelihood of (E, N) targets.
+
+        Its gradient is in closed form, which takes half the time of GPyTorch's `log_prob`.
+        """
+        (inputs,) = self.train_inputs
+        noise = self.likelihood.noise.expand_as(targets).diag_embed()
+        covariance = self.kernel.forward(inputs, inputs).to_dense() + noise
+        with torch.no_grad():
+            factor = psd_safe_cholesky(covariance)
+            precision = torch.cholesky_inverse(factor)
+            weights = precision @ targets.unsqueeze(-1)
+            slopes = 0.5 * precision.baddbmm(weights, weights.mT, alpha=-1)
+        misfit = (weights.squeeze(-1) * targets).sum()
+        tangent = misfit + (slopes * covariance).sum()
+        spreads = math.sqrt(math.tau) * factor.diagonal(dim1=-2, dim2=-1)
+        value = 0.5 * misfit + spreads.log().sum()
+        return tangent + (value - tangent).detach()
+
     def fit(
         self, residuals: Callable[[], Tensor] | None = None, of_mean: Sequence[Tensor] = ()
     ) -> "GaussianProcess":
@@ -108,7 +128,7 @@ class GaussianProcess(gpytorch.models.ExactGP):
 
         def loss() -> Tensor:
             targets = self.train_targets if residuals is None else residuals().T
-            total = -self.likelihood(self(inputs)).log_prob(targets).sum()
+            total = self.surprise(targets)
             for name, ((median, sd), _) in self.log_priors.items():
                 total = total + _penalty(self.get_parameter(name), median, sd)
             for kernel in without_prior:

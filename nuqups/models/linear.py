@@ -57,10 +57,15 @@ class LinearMean(BayesianPrior):
     def flat_change(self, state: Tensor, action: Tensor) -> Tensor:
         return self._inputs(state, action) @ self.weights
 
-    def flat_deviations(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+    def flat_moments(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         inputs = self._inputs(state, action)
-        own = (inputs @ self.roots).permute(1, 2, 0)
-        return inputs @ self.weights, torch.diag_embed(own).flatten(1, 2)
+        return inputs @ self.weights, (inputs @ self.roots).square().sum(-1).T
+
+    def flat_drawn(self, state: Tensor, action: Tensor, normal: Tensor) -> Tensor:
+        moves = self.roots @ normal.unflatten(0, self.weights.shape).transpose(0, 1)
+        weights = self.weights + moves.permute(2, 1, 0)
+        inputs = self._inputs(state, action).unflatten(0, (-1, len(weights)))
+        return inputs.transpose(0, 1).bmm(weights).transpose(0, 1).reshape(len(state), -1)
 
     def state_dict(self) -> dict[str, Any]:
         return {"delay": self.delay, "parts": [self.shift, self.scale, self.weights, self.roots]}

@@ -189,7 +189,7 @@ def _inverse_root(matrix: Tensor) -> Tensor:
 
 
 def _whitener(kernel: Covariance, centres: Tensor, ratio: Tensor) -> Tensor:
-    jitter = (1e-3 * ratio).clamp_min(1e-12) * _identity(centres)
+    jitter = (1e-4 * ratio).clamp_min(1e-12) * _identity(centres)
     return _inverse_root(kernel(centres, centres) + jitter)
 
 

@@ -51,7 +51,7 @@ class Guard:
         xp, change = library(state), space.difference(state, before)
         wild = self._outside(space, self.calm, state, change, moving=True)
         for name, most in self.fastest.items():
-            wild = wild | (abs(change[..., [space.index(name)]]) > most)
+            wild = wild | (abs(change[..., space.index(name), None]) > most)
         # Whatever the sign of the system's gain, a push against the recent ones brakes it.
         added = (1 - shyness) * added * (~wild | (added * pushed < 0))
         stopped = self._outside(space, self.stop, state, change)
@@ -72,10 +72,10 @@ class Guard:
         outside = library(state).zeros_like(state[..., :1]) > 0
         for name, band in bands.items():
             index, (middle, reach, turn) = space.index(name), measures(space, name, band)
-            gap = state[..., [index]] - middle
+            gap = state[..., index, None] - middle
             if turn:
                 gap = (gap + turn / 2) % turn - turn / 2
-            speed = change[..., [index]]
+            speed = change[..., index, None]
             ahead = gap + self.lookahead * speed
             outside = outside | ((abs(ahead) > reach) & ((ahead * speed > 0) | (not moving)))
         return outside

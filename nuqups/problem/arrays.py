@@ -10,6 +10,7 @@ import torch
 
 # NumPy on the real system, where call overhead rules; torch on the model, for gradients.
 Array: TypeAlias = Any
+SOBOL_DIMENSIONS = 128
 
 
 def library(array: Array) -> Any:
@@ -84,8 +85,14 @@ def draw_seed(rng: np.random.Generator) -> int:
 
 
 def sobol(count: int, dimensions: int, seed: int, device: torch.device) -> torch.Tensor:
-    """Scrambled Sobol points strictly inside the unit cube, the same on every device."""
+    """Scrambled Sobol points strictly inside the unit cube, the same on every device.
+
+    Late dimensions are a Latin hypercube: Sobol's are no better there, and slow to scramble.
+    """
+    rng, late = np.random.default_rng(seed), max(dimensions - SOBOL_DIMENSIONS, 0)
+    strata = rng.permuted(np.broadcast_to(np.arange(count), (late, count)), axis=1).T
+    padding = torch.from_numpy((strata + rng.random(strata.shape)) / count)
     with torch.device("cpu"):
-        engine = torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=seed)
-        points = engine.draw(count, dtype=torch.float64)
+        engine = torch.quasirandom.SobolEngine(dimensions - late, scramble=True, seed=seed)
+        points = torch.cat([engine.draw(count, dtype=torch.float64), padding], 1)
     return points.clamp(1e-9, 1 - 1e-9).to(device)

@@ -113,15 +113,20 @@ class Window:
         """The next window, once `action` has led to the system's state `following`."""
         if self.plain:
             return following
-        state, changes, actions, setpoints = (window[..., part] for part in self.parts)
-        parts = [following]
+        (own, changes, actions, setpoints), parts = self.parts, [following]
         if self.changes:
-            parts += [self.system.difference(following, state), changes[..., : -state.shape[-1]]]
+            parts.append(self.system.difference(following, window[..., own]))
+        if self.changes > 1:
+            parts.append(window[..., changes.start : changes.stop - own.stop])
         if self.actions:
-            parts += [action, actions[..., : -action.shape[-1]]]
+            parts.append(action)
+        if self.actions > 1:
+            parts.append(window[..., actions.start : actions.stop - action.shape[-1]])
         if self.sums:
             parts.append(window[..., self.summed] + self._errors(window, action))
-        return library(window).concatenate([*parts, setpoints], -1)
+        if self.setpoints:
+            parts.append(window[..., setpoints])
+        return library(window).concatenate(parts, -1)
 
     def _errors(self, window: Array, action: Array) -> Array:
         matrix, targets = (constant(values, window) for values in self.summands)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from nuqups.problem.lbfgs import minimise
 
+PATIENCE, IDLE = 3, 0.002  # a climb ends where its first steps gain under this share of the return
+
 
 def value_and_gradient(
     objective: Callable[[Tensor], Tensor], parameters: Tensor, size: int
@@ -29,11 +31,15 @@ def climb_noisy(
     best, best_value = parameters, torch.full_like(parameters[..., :1], -torch.inf)
     first = second = torch.zeros_like(parameters[..., :size])
     rates = torch.full_like(best_value, rate)
+    start_value = best_value
     for step in range(1, steps):
         value, gradient = value_and_gradient(objective, parameters, size)
         value = value.unsqueeze(-1)
         best = torch.where(value > best_value, parameters, best)
         best_value = torch.maximum(value, best_value)
+        start_value = value if step == 1 else start_value
+        if step == PATIENCE and (best_value - start_value < IDLE * best_value.abs()).all():
+            return best
         fell = value < best_value - 0.05 * best_value.abs()
         gradient = torch.nn.functional.normalize(gradient, dim=-1) * ~fell
         first, second = first.lerp(gradient, 0.2), second.lerp(gradient.square(), 0.05)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nuqups.search.linearisation import convex_expansion, following, linearise
+from nuqups.problem.arrays import jacobian_of
+from nuqups.search.linearisation import convex_expansion, following, holding
 from nuqups.search.plan_cost import PlanCost
 
 STEP_SIZES = (1.0, 0.5, 0.2, 0.05)
@@ -81,12 +82,14 @@ def riccati(moves: Tensor, costs: Tensor, value: Tensor) -> Tensor:
 
 def _expansion(cost: PlanCost, plans: Plans) -> tuple[Tensor, Tensor, Tensor]:
     """Each step's Jacobian, and its cost's gradient and convex Hessian, in (state, drive)."""
-    size = cost.loop.size
-    _, jacobian = linearise(cost.loop, plans.states[:-1], plans.drives)
-    with torch.enable_grad():
-        before = torch.cat([plans.states[:-1], plans.drives], -1).requires_grad_()
-        uncertainty = cost.uncertainty(before[..., :size], before[..., size:]).sum()
-        (caution,) = torch.autograd.grad(uncertainty + 0 * before.sum(), before)
+    size, running = cost.loop.size, cost.running(len(plans.drives))
+    with torch.enable_grad():  # half of all the steps lie past their plan's end
+        point = torch.cat([plans.states[:-1], plans.drives], -1)[running].requires_grad_()
+        _, mean, variance = cost.loop.step(holding(cost.loop, point[:, size:]), point[:, :size])
+        sd = (cost.sd(variance) + 0 * point[:, 0]).unsqueeze(-1)
+        slopes = point.new_zeros(*running.shape, size + 1, point.shape[1])
+        slopes[running] = torch.cat([jacobian_of(mean, point), jacobian_of(sd, point)], 1)
+    jacobian, caution = slopes[..., :size, :], cost.caution.unsqueeze(-1) * slopes[..., size, :]
     after = torch.cat([plans.states[1:], plans.drives], -1)
     slope, curvature = convex_expansion(lambda z: cost.steps(z[..., :size], z[..., size:]), after)
     passes = torch.eye(after.shape[-1], dtype=after.dtype, device=after.device)[size:]

@@ -132,9 +132,12 @@ class _Round:
             return best, best
         return best, self._most_promising(best, candidates)
 
-    def _optimistic(self) -> ParticleObjective:
+    def _optimistic(self, steps: int | None = None) -> ParticleObjective:
         """Returns as they would be if the model knew every place as well as its best-known ones."""
         trusted = replace(self.loop, dynamics=MeanDynamics(self.loop.dynamics, self.least_variance))
+        trusted = replace(
+            trusted, task=replace(trusted.task, lookahead=steps or trusted.task.steps)
+        )
         return ParticleObjective(trusted, 16 if self.wide else 4, draw_seed(self.rng))
 
     def _guesses(self, previous: Tensor) -> Tensor:
@@ -181,9 +184,13 @@ class _Round:
         """Whether one of them earns nearly what the target does: then there is nothing to plan."""
         loop, action = self.loop, drive_action(self.loop, goal.drive)
         rewards = loop.reward(self.seen, action.expand(len(self.seen), -1))
-        earned = score(self._optimistic(), policies).max() / loop.task.steps
         worst = rewards.min().clamp_max(0) if loop.task.limits else rewards.min()
-        return bool(held - earned <= self.search.promise * (held - worst))
+        allowed = self.search.promise * (held - worst) * loop.task.steps
+        # Most tasks have lost that much soon after the start.
+        return all(
+            held * steps - score(self._optimistic(steps), policies).max() <= allowed
+            for steps in (math.ceil(0.2 * loop.task.steps), loop.task.steps)
+        )
 
     def _evolved(self, previous: Tensor) -> Tensor:
         """A linear law cannot follow a plan. One that both swings up and holds is a needle."""

@@ -64,13 +64,13 @@ class PlanCost:
         ending = (FINAL_WEIGHT - 1) * cost + self.pull * self.distance(following)
         return running * (cost + self.effort * drives.square().sum(-1)) + last * ending
 
-    def price_of(self, variance: Tensor) -> Tensor:
-        return self.caution * ((variance / self.scale**2).sum(-1) + 1e-12).sqrt()
-
-    def uncertainty(self, states: Tensor, drives: Tensor) -> Tensor:
-        variance = self.loop.step(holding(self.loop, drives), states).variance
-        return self.price_of(variance) * self.running(len(drives), drives.ndim - 1)
+    def sd(self, variance: Tensor) -> Tensor:
+        """Of a prediction, in the states' scales."""
+        return ((variance / self.scale**2).sum(-1) + 1e-12).sqrt()
 
     def total(self, states: Tensor, drives: Tensor) -> Tensor:
-        costs = self.steps(states[1:], drives) + self.uncertainty(states[:-1], drives)
-        return costs.sum(0).nan_to_num(torch.inf)
+        costs = self.steps(states[1:], drives)
+        running = self.running(len(drives), drives.ndim - 1).expand_as(costs)
+        prediction = self.loop.step(holding(self.loop, drives[running]), states[:-1][running])
+        sd = torch.zeros_like(costs).masked_scatter(running, self.sd(prediction.variance))
+        return (costs + self.caution * sd).sum(0).nan_to_num(torch.inf)

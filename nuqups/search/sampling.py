@@ -12,7 +12,7 @@ from nuqups.search.plan_cost import PlanCost
 
 KNOTS, ELITE = 12, 1 / 6
 SPANS = 0.25, 0.8  # of the horizon: the shortest and the longest time that a population may take
-STRIDE = 3  # steps between looks at the model's uncertainty, which is costly
+STRIDE, LOOKS = 3, 20  # the model's uncertainty is costly: the fewest steps between looks, the most
 ARRIVAL = 50.0  # the weight of the squared distance at the end
 
 
@@ -50,8 +50,9 @@ def sampled_plans(
 def _scores(cost: PlanCost, start: Tensor, drives: Tensor) -> Tensor:
     """(T, S, B): what each sample costs if it ends after each step."""
     loop, states, variances = cost.loop, [start.expand(*drives.shape[1:-1], -1)], list[Tensor]()
+    stride = max(STRIDE, len(drives) // LOOKS)
     for time, own in enumerate(drives):
-        if time % STRIDE:
+        if time % stride:
             states.append(following(loop, states[-1], own))
             variances.append(variances[-1])
             continue
@@ -60,7 +61,7 @@ def _scores(cost: PlanCost, start: Tensor, drives: Tensor) -> Tensor:
         variances.append(variance)
     path = torch.stack(states[1:])
     spent = cost.on_the_way(path, drives) + cost.effort * drives.square().sum(-1)
-    spent = spent + cost.price_of(torch.stack(variances))
+    spent = spent + cost.caution * cost.sd(torch.stack(variances))
     # Per step, so that a short span has no edge and the rate of control does not matter.
     spent = 50 * spent.cumsum(0) / loop.task.steps
     return (0.2 * spent + ARRIVAL * cost.distance(path).log1p()).nan_to_num(torch.inf)

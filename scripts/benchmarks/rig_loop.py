@@ -154,7 +154,13 @@ def main() -> None:
         if options.words and not any(word in name for word in options.words):
             continue
         seconds, upright = tells(rig, options.trials, options.seed)
-        shown = [seconds[0], seconds[:10][-1], seconds[-1], statistics.median(seconds), max(seconds)]
+        shown = [
+            seconds[0],
+            seconds[:10][-1],
+            seconds[-1],
+            statistics.median(seconds),
+            max(seconds),
+        ]
         first = str(upright.index(True) + 1) if any(upright) else "none"
         cells = [name, *(f"{each:.1f}" for each in shown), first, f"{sum(upright)}/{len(upright)}"]
         print("|", " | ".join(cells), "|", flush=True)

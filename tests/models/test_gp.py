@@ -7,7 +7,7 @@ from gpytorch.kernels import LinearKernel, MaternKernel, PeriodicKernel, RQKerne
 
 from nuqups.agents.pilco import pilco
 from nuqups.errors import InputError
-from nuqups.models.exact_gp import GaussianProcess
+from nuqups.models.exact_gp import GaussianProcess, exact_solves
 from nuqups.models.gp import GPModel
 from nuqups.models.predictor import freeze
 from nuqups.policies.controller import make_policy
@@ -107,3 +107,16 @@ def test_a_users_kernel_does_not_take_a_sharp_signal_for_noise(kernel):
         *episodes, (states, actions) = map(drive, range(first, first + 4))
         fitted = GPModel(kernel).fit(TASK, episodes)
         assert (fitted.mean(states[:-1], actions) - states[1:])[:, 1].abs().median() < 0.05
+
+
+@pytest.mark.parametrize("kernel", [None, *KERNELS])
+def test_the_closed_form_likelihood_and_its_gradient_are_gpytorchs(kernel):
+    data = transitions(lambda x, u: (2 * x).sin() * u, 40, 2)
+    inputs, targets = torch.cat([data.states, data.actions], -1), data.changes.T.requires_grad_()
+    gp = GaussianProcess(inputs, data.changes, kernel).train()
+    with exact_solves():
+        theirs = -gp.likelihood(gp(inputs)).log_prob(targets).sum()
+    ours, free = gp.surprise(targets), [*gp.parameters(), targets]
+    torch.testing.assert_close(ours, theirs)
+    slopes = [torch.autograd.grad(value, free) for value in (ours, theirs)]
+    torch.testing.assert_close(*slopes, rtol=1e-5, atol=1e-6)

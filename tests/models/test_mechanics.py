@@ -6,16 +6,17 @@ import torch
 
 from nuqups.errors import InputError
 from nuqups.models.auto import AutoModel
-from nuqups.models.mechanics.dictionary import Dictionary
+from nuqups.models.mechanics.dictionary import PLANAR, Dictionary
 from nuqups.models.mechanics.lagrangian import Lagrangian
 from nuqups.models.mechanics.model import MechanicsModel
 from nuqups.models.noise import Spectrum
+from nuqups_envs.pendubot import Pendubot
 from tests.systems import task_of, tensor
 
 ANGLE = {"angles": ["x0"], "velocities": {"x0": "x1"}}
 
 
-def pendulum(steps, delay=0, noise=(0.0, 0.0), feedback=0.0, dt=0.03, seed=0):
+def pendulum(steps, delay=0, noise=(0.0, 0.0), feedback=0.0, dt=0.03, seed=0, substeps=100):
     """Hanging at π, and pushed at random."""
     rng, state = np.random.default_rng(seed), np.array([np.pi, 0.0])
     seen, actions = [], [0.0] * delay
@@ -23,16 +24,17 @@ def pendulum(steps, delay=0, noise=(0.0, 0.0), feedback=0.0, dt=0.03, seed=0):
         seen.append(state + noise * rng.normal(size=2))
         push = 0.6 * np.sign(np.sin(step / 9)) + (0 if feedback else 0.4 * rng.uniform(-1, 1))
         actions.append(np.clip(push - feedback * seen[-1][1], -1, 1))
-        for _ in range(100):
-            state[1] += dt / 100 * (12 * np.sin(state[0]) + 5 * actions[step] - 0.2 * state[1])
-            state[0] += dt / 100 * state[1]
+        for _ in range(substeps):
+            state[1] += dt / substeps * (12 * np.sin(state[0]) + 5 * actions[step] - 0.2 * state[1])
+            state[0] += dt / substeps * state[1]
     return tensor(seen), tensor(actions[delay:-1])[:, None]
 
 
+@pytest.mark.parametrize("family", ["general", *PLANAR])
 @pytest.mark.parametrize("is_angle", [(True,), (False, True), (True, True, False), (True,) * 4])
-def test_the_dictionary_obeys_lagranges_equations(is_angle):
+def test_the_dictionary_obeys_lagranges_equations(is_angle, family):
     rng, size = np.random.default_rng(0), len(is_angle)
-    dictionary = Dictionary(is_angle, tuple(rng.uniform(0.3, 1, size)), pushes=1)
+    dictionary = Dictionary(is_angle, tuple(rng.uniform(0.3, 1, size)), pushes=1, family=family)
     terms = [term for term in dictionary.terms if term.kind in ("mass", "potential")]
     weights = 0.01 * rng.normal(size=len(terms))
     weights += [t.kind == "mass" and t.row == t.column and not t.function for t in terms]
@@ -160,3 +162,43 @@ def test_a_quick_state_that_is_no_coordinate_is_not_taken_for_sensor_noise():
     missed = dynamics.pruned().mean(states[:-1], actions) - states[1:]
     assert missed[:, 2].norm() < 0.02 * states[:, 2].diff().norm()
     assert dynamics.sensor_sd[2] < 0.005
+
+
+def test_two_links_from_one_episode_get_the_planar_terms_and_are_right_when_upright():
+    plant, rng = Pendubot(), np.random.default_rng(0)
+    actions = rng.uniform(-2.5, 2.5, (15, 1)).repeat(5, 0)
+    states = [plant.reset(seed=0)[0], *(plant.step(action)[0] for action in actions)]
+    task = task_of(4, limit=4.0, angles=["x0", "x2"], velocities={"x0": "x1", "x2": "x3"})
+    model = MechanicsModel().fit(task, [(tensor(np.array(states)), tensor(actions))])
+    plant.reset(options={"state": (near_top := [0.1, 0.5, -0.2, -0.5])})
+    change = tensor(plant.step(np.ones(1))[-1]["state"]) - tensor(near_top)
+    missed = model.mean(tensor(near_top), tensor([1.0])) - tensor(near_top) - change
+    assert model.prior.family == "relative" and missed.norm() < 0.05 * change.norm()
+
+
+def test_the_positions_of_a_simulator_that_takes_euler_steps_are_predicted():
+    states, actions = pendulum(80, dt=0.05, substeps=1)
+    model = MechanicsModel().fit(task_of(2, **ANGLE), [(states, actions)])
+    missed = model.prior.change(states[:-1], actions) - states.diff(dim=0)
+    assert missed[:, 0].norm() < 0.01 * states[:, 0].diff().norm()
+
+
+@pytest.mark.parametrize(("dt", "order"), [(0.004, 2), (0.15, 4)])
+def test_the_searchs_cheaper_model_agrees_with_the_plant(dt, order):
+    states, actions = pendulum(200, noise=(dt * 1e-3, dt * 1e-2), dt=dt)
+    model = MechanicsModel().fit(task_of(2, **ANGLE), [(states, actions)])
+    truth = pendulum(200, dt=dt)[0]
+    missed = model.pruned().mean(truth[:-1], actions) - truth[1:]
+    assert model.prior.system.order == order
+    assert (missed.norm(dim=0) < 0.02 * truth.diff(dim=0).norm(dim=0)).all()
+
+
+def test_drawn_linear_means_differ_as_their_variance_says():
+    model, rng = AutoModel().fit(task_of(1), [heater(120, True, 0)]), np.random.default_rng(0)
+    states = tensor(rng.normal(size=(2, 1, len(model.window.space.states)))).repeat(1, 4000, 1)
+    drawn = model.prior.drawn(lambda count: tensor(rng.normal(size=(4000, count))))
+    changes, (mean, variance) = (
+        f(states, states[..., :1]) for f in (drawn.change, model.prior.__call__)
+    )
+    torch.testing.assert_close(changes.var(1), variance[:, 0], rtol=0.1, atol=0)
+    assert ((changes.mean(1) - mean[:, 0]).abs() < 0.1 * variance[:, 0].sqrt()).all()

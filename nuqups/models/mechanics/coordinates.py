@@ -1,6 +1,7 @@
 """Between a task's states and a mechanism's motion, with or without measured velocities."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from nuqups.models.integration import integrator
 from nuqups.models.mechanics.lagrangian import MAX_SPEED, Lagrangian, Stage
 from nuqups.models.transitions import Transitions
+from nuqups.problem.arrays import eye
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
@@ -72,18 +74,37 @@ class Coordinates:
         return self.columns if self.measured else self.columns[: self.size]
 
     def motion(self, state: Tensor) -> Tensor:
-        return ((state.T[self.columns] - self.origin) / self.units).clamp(-FAR, FAR)
+        return (state.T[self.columns] - self.origin) / self.units
 
     def _pushes(self, state: Tensor, action: Tensor, earlier: int = 0) -> Tensor:
         window = self.window
         actions = [window.action_before(state, action, lag + earlier) for lag in self.lags]
         return torch.cat([window.system.unit_action(u) / self.push_units for u in actions], -1).T
 
+    @cached_property
+    @torch.inference_mode(False)  # a gradient may need these later
+    def _arguments(self) -> tuple[Tensor, Tensor, list[int]]:
+        """What a step's stages take, as one affine map of the state and the action."""
+        size = len(self.window.space.states)
+        count = size + len(self.push_units)
+        points = eye(count + 1, self.units, count)  # the last is 0
+        state, action = points[:, :size], points[:, size:]
+        motion, pushes = self.motion(state), self._pushes(state, action)
+        parts = [motion, pushes]
+        if not self.measured:
+            (place, change), earlier = motion.chunk(2), self._pushes(state, action, 1)
+            midway = torch.cat([place - change / 2, change])
+            parts = [place, change, pushes.lerp(earlier, 0.5), midway, earlier]
+        values = torch.cat(parts)
+        return values[:, -1:], values[:, :-1] - values[:, -1:], list(map(len, parts))
+
     def step(self, system: Lagrangian, state: Tensor, action: Tensor) -> tuple[Tensor, list[Stage]]:
         """The changes of `predicted_columns`, batch last, and the stages that make them up."""
-        precision = system.forms.dtype
-        motion, pushes = self.motion(state).to(precision), self._pushes(state, action).to(precision)
+        offsets, slopes, sizes = self._arguments
+        values = offsets.addmm(slopes, torch.cat([state, action], -1).T).clamp(-FAR, FAR)
+        arguments = values.to(system.forms.dtype).split_with_sizes(sizes)
         if self.measured:
+            motion, pushes = arguments
             following, stages = system.advance(motion, pushes)
             change = (following - motion) * self.units
             if self.lead is not None:
@@ -92,10 +113,9 @@ class Coordinates:
             return change, stages
         # Verlet's scheme: a change is the velocity half a step ago, and the next change differs
         # from it by the acceleration now, under the mean of the two steps' pushes.
-        (place, change), earlier = motion.chunk(2), self._pushes(state, action, 1).to(precision)
-        before = system.stage(torch.cat([place - change / 2, change]), earlier)
-        velocity = change.add(before.acceleration, alpha=0.5)
-        now = system.stage(torch.cat([place, velocity]), pushes.lerp(earlier, 0.5))
+        place, change, pushes, midway, earlier = arguments
+        velocity = change.add(system.stage(midway, earlier).acceleration, alpha=0.5)
+        now = system.stage(torch.cat([place, velocity]), pushes)
         return (change + now.acceleration).clamp(-MAX_SPEED, MAX_SPEED) * self.fitted_units, [now]
 
 

@@ -271,13 +271,18 @@ class _Fit:
         return both.gather(0, rows).split([data.states.shape[1], data.actions.shape[1]], -1)
 
     def _coarsest(self, fine: Mechanism, probes: list[Tensor]) -> Mechanism:
-        """With the fewest substeps that change its predictions far less than they are uncertain."""
+        """With the cheapest integration that changes its predictions far less than their sd."""
         own, (states, actions) = self.coordinates, probes
+        if not own.measured:
+            return fine
         states[:, own.columns[own.size :]] *= TUNING.faster
-        change, variance = (x[:, own.fitted_columns] for x in fine(states, actions))
-        variance = variance + (self.noise * own.fitted_units.T).square().mean(0)
-        for substeps in range(1, self.substeps):
-            coarse = replace(fine, system=self._system(self.values, substeps))
+        change, uncertain = (x[:, own.fitted_columns] for x in fine(states, actions))
+        noisy = uncertain + (self.noise * own.fitted_units.T).square().mean(0)
+        # The midpoint rule is for short steps, where noise hides an error that adds up.
+        options = [(replace(self._system(self.values, 1), order=2), uncertain)]
+        options += [(self._system(self.values, count), noisy) for count in range(1, self.substeps)]
+        for system, variance in options:
+            coarse = replace(fine, system=system)
             moved = coarse.change(states, actions)[:, own.fitted_columns] - change
             if (moved.square() / variance).mean(0).max() < TUNING.coarsening**2:
                 return coarse
@@ -285,7 +290,7 @@ class _Fit:
 
     def _leading(self, whole: Mechanism, probes: list[Tensor]) -> Mechanism:
         """With only the posterior's axes that matter most."""
-        moves = whole.flat_deviations(*probes)[1].mT.flatten(0, 1).nan_to_num(0.0)
+        moves = whole.deviations(*probes).mT.flatten(0, 1).nan_to_num(0.0)
         moves = torch.nn.functional.normalize(moves, dim=-1, eps=1e-100)
         axes = torch.linalg.eigh(moves.T @ moves).eigenvectors[:, -TUNING.rank :]
         root = whole.root if whole.rank <= TUNING.rank else axes.T @ whole.root

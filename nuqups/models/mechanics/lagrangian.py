@@ -11,7 +11,10 @@ from nuqups.problem.arrays import eye
 
 # Far from the data a fitted M may not stay positive, and a motion may run off. These bound both.
 MIN_PIVOT, MAX_SPEED = 1e-3, 300.0
-RK4 = (0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)  # each stage's time and weight
+RUNGE_KUTTA = {  # by order: each stage's time and weight
+    2: ((0.0, 0.0), (0.5, 1.0)),
+    4: ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)),
+}
 
 
 class Stage(NamedTuple):
@@ -65,6 +68,7 @@ class Lagrangian:
     forces: Tensor  # (n, G, K): the coefficient of each factor times each basis function
     friction_width: Tensor  # (n, 1)
     substeps: int
+    order: int = 4
 
     @cached_property
     @torch.inference_mode(False)  # a gradient may need these later
@@ -86,9 +90,9 @@ class Lagrangian:
         slopes, offsets, sizes, factor, function, weights = self._layout
         functions, size = sizes[0], sizes[-1]
         phases, left, right, speeds = torch.addmm(offsets, slopes, motion).split_with_sizes(sizes)
-        products = left * right
-        basis = phases.cos() * products[:functions]
-        factors = torch.cat([products[functions:], speeds.tanh(), pushes])
+        powers, products = (left * right).split_with_sizes([functions, sizes[1] - functions])
+        basis = phases.cos() * powers
+        factors = torch.cat([products, speeds.tanh(), pushes])
         terms = factors.index_select(0, factor) * basis.index_select(0, function)
         equations = weights.mm(terms).view(size, size + 1, -1)
         return Stage(_solved(equations).clamp(-MAX_SPEED, MAX_SPEED), equations, basis, factors)
@@ -96,16 +100,16 @@ class Lagrangian:
     def single(self) -> "Lagrangian":
         """In single precision, which rounds far less than any sensor does."""
         forms, forces, width = (x.float() for x in (self.forms, self.forces, self.friction_width))
-        return Lagrangian(forms, forces, width, self.substeps)
+        return Lagrangian(forms, forces, width, self.substeps, self.order)
 
     def advance(self, motion: Tensor, pushes: Tensor) -> tuple[Tensor, list[Stage]]:
         """The motion one step later by Runge-Kutta, and its stages."""
         size, step, stages = self.forces.shape[0], 1 / self.substeps, []
         for _ in range(self.substeps):
             start = slope = motion
-            for time, weight in RK4:
+            for time, weight in RUNGE_KUTTA[self.order]:
                 point = start.add(slope, alpha=time * step) if time else start
                 stages.append(self.stage(point, pushes))
                 slope = torch.cat([point[size:], stages[-1].acceleration])
-                motion = motion.add(slope, alpha=weight * step)
+                motion = motion.add(slope, alpha=weight * step) if weight else motion
         return torch.cat([motion[:size], motion[size:].clamp(-MAX_SPEED, MAX_SPEED)]), stages

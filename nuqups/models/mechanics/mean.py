@@ -64,16 +64,36 @@ class Mechanism(BayesianPrior):
     def flat_change(self, state: Tensor, action: Tensor) -> Tensor:
         return self._step(state, action)[0].T @ self._maps[0]
 
-    def flat_deviations(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+    def flat_moments(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        change, accelerations = self._deviations(state, action)
+        return change, accelerations.square().sum(1).T.double() @ self._maps[1].square()
+
+    def flat_drawn(self, state: Tensor, action: Tensor, normal: Tensor) -> Tensor:
+        change, accelerations = self._deviations(state, action, normal)
+        return change.addmm(accelerations[:, 0].T.double(), self._maps[1])
+
+    def deviations(self, state: Tensor, action: Tensor) -> Tensor:
+        """(B, R, D): how the change moves along each axis of the posterior, to one sd."""
+        return self._deviations(state, action)[1].permute(2, 1, 0) @ self._maps[1]
+
+    def _deviations(
+        self, state: Tensor, action: Tensor, normal: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The change, and the (n, R, B) accelerations of the axes, or of each particle's mix."""
         change, stages = self._step(state, action)
         middle = stages[len(stages) // 2]
-        accelerations = middle.solve(self.root @ middle.products())
-        accelerations = accelerations.clamp(-MAX_SPEED, MAX_SPEED)
-        return change.T @ self._maps[0], accelerations.permute(2, 1, 0).double() @ self._maps[1]
+        forces = self.root @ middle.products()
+        if normal is not None:
+            each = forces.unflatten(-1, (-1, normal.shape[1])) * normal.to(forces).unsqueeze(1)
+            forces = each.sum(1, keepdim=True).flatten(2)
+        return change.T @ self._maps[0], middle.solve(forces).clamp(-MAX_SPEED, MAX_SPEED)
 
     def state_dict(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self.coordinates).items() if name != "window"}
-        system = {name: value for name, value in vars(self.system).items() if name[0] != "_"}
+        own, system = (
+            {name: value for name, value in vars(part).items() if name[0] != "_"}
+            for part in (self.coordinates, self.system)
+        )
+        del own["window"]
         return {"coordinates": own, "system": system, "root": self.root, "family": self.family}
 
     @classmethod

@@ -27,6 +27,7 @@ class FixedNodes(Objective):
     """A rule supplies the nodes, the start's mass on them, and `columns` of `width` entries."""
 
     exact_gradient = True
+    solved: tuple[Tensor, Solution] | None = None  # the last parameters, and their result
 
     def __init__(
         self, loop: ClosedLoop, nodes: Tensor, start: Tensor, width: int, around: Tensor
@@ -67,7 +68,9 @@ class FixedNodes(Objective):
         forfeited = forfeited + self.loop.task.steps * self.missing
         prices = torch.stack([torch.ones_like(earned), self.worst * forfeited.sign()])[:, None]
         value, lost = earned + self.worst * forfeited.abs(), self.missing + tallies[0] @ outcomes[1]
-        return Solution(value, lost, prices * tallies, prices * outcomes)
+        solution = Solution(value, lost, prices * tallies, prices * outcomes)
+        self.solved = parameters.clone(), solution
+        return solution
 
     def __call__(self, parameters: Tensor) -> Tensor:
         solution = self.solve(parameters)
@@ -91,7 +94,8 @@ class FixedNodes(Objective):
         return [Distribution(self.nodes, mass * self.alive) for mass in self.phi.masses]
 
     def report(self, parameters: Tensor) -> dict[str, float]:
-        solution = self.solve(parameters)
+        last = self.solved
+        solution = last[1] if last and torch.equal(last[0], parameters) else self.solve(parameters)
         return {
             "predicted_return": solution.value.item(),
             "nodes": len(self.nodes),

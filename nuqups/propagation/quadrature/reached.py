@@ -22,7 +22,7 @@ from nuqups.propagation.base import Distribution, Objective
 from nuqups.propagation.quadrature.thinning import allot, land
 
 FINEST = 2.0**-10  # spacing, in standard deviations of the whole distribution
-REPLICATES = 3  # independent thinnings behind a reported return
+REPLICATES, PRECISE = 3, 0.003  # independent thinnings behind a report, unless one is this good
 
 
 class Reached(Objective):
@@ -38,13 +38,13 @@ class Reached(Objective):
         self.levels = landing.mT.contiguous()
 
     def _steps(self, parameters: Tensor) -> Iterator[tuple[Tensor, Distribution, Tensor]]:
-        """Each step's expected reward, its next particles, and the node number of each."""
+        """Each step's reward for each particle, its next particles, and the node number of each."""
         loop, law = self.loop, self.loop.policy.bind(parameters)
         states = self.starts
         mass = loop.task.survival(states) / len(states)
         for sensor, offset, levels in zip(self.sensor, self.offsets, self.levels, strict=True):
             action, mean, variance = loop.step(law, states, sensor)
-            earned = mass @ loop.reward.expected(mean, variance, action)
+            earned = mass * loop.reward.expected(mean, variance, action)
             if loop.task.limits:  # only then do the particles become unequal
                 sources, mass = allot(mass, offset[0])
                 mean, variance = mean[sources], variance[sources]
@@ -98,14 +98,20 @@ class Reached(Objective):
     @torch.no_grad()
     def report(self, parameters: Tensor) -> dict[str, float]:
         """The mean of independent thinnings, whose spread gives its error."""
-        returns = []
-        for replicate in range(REPLICATES):
-            objective = Reached(self.loop, self.budget, self.seed + replicate)
+        returns: list[float] = []
+        while len(returns) < REPLICATES:
+            objective = Reached(self.loop, self.budget, self.seed + len(returns))
             earned, _, numbers = zip(*objective._steps(parameters), strict=True)
-            returns.append(float(sum(earned)))
+            returns.append(torch.stack(earned).sum().item())
+            # At worst the particles are independent, and their steps' errors all add up.
+            error = torch.stack(earned).std(1).sum().item() * math.sqrt(self.budget)
+            if len(returns) == 1 and error <= PRECISE * abs(returns[0]):
+                break
+        else:
+            error = float(np.std(returns, ddof=1)) / math.sqrt(REPLICATES)
         return {
             "predicted_return": float(np.mean(returns)),
-            "predicted_return_error": float(np.std(returns, ddof=1)) / math.sqrt(REPLICATES),
+            "predicted_return_error": error,
             "nodes": int(sum(ranks[-1] + 1 for ranks in numbers)),
             "lost_mass": 0.0,  # this lattice has no edge, and thinning keeps the total
         }

@@ -194,6 +194,7 @@ def test_the_grid_reports_a_sampled_return_and_warns_of_a_mismatch(caplog):
     metrics = grid.report(parameters)
     assert metrics["sampled_return"] == pytest.approx(exact(parameters)[0].item(), rel=0.03)
     assert metrics["nodes"] == 63**2 and not caplog.text
+    grid = Grid(loop, parameters, 4000, 0)
     grid.alive = 0.7 * grid.alive
     grid.report(parameters)
     assert "Do not trust this prediction: the lattice" in caplog.text
