@@ -153,7 +153,7 @@ class ModelBasedAgent(Agent):
         task, episodes = self.evidence()
         # After a search that gained nothing, the next waits for a surprise or twice the data.
         waiting = self._steps <= 2 * self.settled and not self.new_logs
-        if waiting and self.dynamics is not None:
+        if self.dynamics is not None and (waiting or self._model_has_served):
             dynamics = self.model.refit(task, episodes, self.dynamics)
         else:
             dynamics = self.model.fit(task, episodes)  # line 8
@@ -176,6 +176,13 @@ class ModelBasedAgent(Agent):
         self.planned = None if idle else planner.trial([promising, best.controller])
         self.dynamics, self.best, self.settled = dynamics, best, settled
         return metrics | {"predicted_return_low": low, "predicted_return_high": high}
+
+    @property
+    def _model_has_served(self) -> bool:
+        """A policy from it has worked and every new trial has lasted, so its structure may stay."""
+        lasted = bool(self.tried) and all(episode for _, episode in self.tried)
+        due = self.settled or self.new_logs or self.task.setpoints or self.best.inherited
+        return self.best.proven and lasted and not due
 
     @property
     def _steps(self) -> int:

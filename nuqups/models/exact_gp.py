@@ -39,6 +39,11 @@ def _penalty(logarithm: Tensor, median: float, sd: float) -> Tensor:
     return 0.5 * ((logarithm - math.log(median)) / sd).square().sum()
 
 
+class _Scaled(ScaleKernel):
+    # GPyTorch's own broadcasts the shapes, for which torch imports SymPy: a tenth of a short run.
+    batch_shape = ScaleKernel.batch_shape.getter(lambda self: self.base_kernel.batch_shape)
+
+
 class KernelForEach(Kernel):
     """Copies of any kernel as one batch, each with its own hyperparameters and output scale."""
 
@@ -72,7 +77,7 @@ class GaussianProcess(gpytorch.models.ExactGP):
                     batch_shape=batch,
                     lengthscale_constraint=_logarithmic(),
                 )
-                self.kernel = ScaleKernel(
+                self.kernel = _Scaled(
                     shape, batch_shape=batch, outputscale_constraint=_logarithmic()
                 )
                 self.log_priors["kernel.raw_outputscale"] = SIGNAL_VARIANCE
