@@ -26,12 +26,9 @@ MAX_COUNT = 100  # nodes along an axis, on average
 # Shaping and repeat, tried in turn until most particles end at the goal. Up to two
 # states the nodes are so close that the first will do. A way back takes the second, the surest.
 ATTEMPTS = (0.05, 1), (1.0, 2), (1.0, 3), (3.0, 2), (0.5, 2)
-NEARLY_ALL, MOST = (
-    0.97,
-    0.85,
-)  # shares that end the attempts: after the first, and after a later one
+NEARLY_ALL, MOST = 0.97, 0.85  # shares that end the attempts: after the first, or a later one
 CLOSE = 0.02  # of the way from the goal's reward to a start's: a particle within it is home too
-ROUNDS, SHAPES, ELITE, STRETCH = 3, 16, 4, 0.25  # of that reshaping; the sd of a logarithm
+ROUNDS, SHAPES, ELITE, STRETCH = 3, 16, 4, 0.25  # of `_reshaped`; the sd of a logarithm
 LEVELS = 1.0, 2.0, 4.0  # the hand-over ellipsoid's size: the regulator's largest drive on it
 TUBES = 2.0, 6.0  # times the remoteness that undisturbed paths reach
 STARTS, SCREENING, FINAL = 96, 24, 128  # particles
@@ -45,6 +42,16 @@ class Candidate(NamedTuple):
     parameters: Tensor
     score: float
     home: float  # the share of particles that end at the goal
+
+
+class _Recording(Robust):
+    """Keeps its last paths, so that a score and a look at where they end cost one rollout."""
+
+    last: Paths
+
+    def paths(self, parameters: Tensor) -> Paths:
+        self.last = super().paths(parameters)
+        return self.last
 
 
 def suits_table(loop: ClosedLoop) -> bool:
@@ -127,7 +134,7 @@ class Tabulation:
         """`local` along its own paths and a table elsewhere, if that only gains."""
         loop = self.loop
         undisturbed = self._particles(loop, FINAL)
-        paths = undisturbed.paths(local).states
+        usual, paths = undisturbed(local).item(), undisturbed.last.states
         knocked = self._knocked(paths.flatten(0, 1))
         before = self._particles(loop, FINAL, knocked)(local).item()
 
@@ -136,9 +143,9 @@ class Tabulation:
         remoteness = policy.remoteness(policy.unpack(plain), paths).amax(0).nanquantile(0.9).item()
         gates = [(local, self.ellipsoids[0] / a, remoteness * b) for a in LEVELS for b in TUBES]
         best = self._best(*self._tables(solution, gates), knocked)
-        usual, kept = undisturbed(local).item(), self.score(policy, best.parameters)
-        gains = kept >= usual - NO_LOSS * abs(usual) and best.score > before + GAIN * abs(before)
-        return best if gains else None
+        if not best.score > before + GAIN * abs(before):
+            return None
+        return best if self.score(policy, best.parameters) >= usual - NO_LOSS * abs(usual) else None
 
     @torch.no_grad()
     def score(self, policy: Policy, parameters: Tensor) -> float:
@@ -190,19 +197,20 @@ class Tabulation:
             variants = variants[scores.argsort(descending=True, stable=True)[:2]]
         particles = self._particles(loop, FINAL, starts)
         scores = score(particles, variants)
-        best = variants[scores.argmax()]
-        return Candidate(policy, best, scores.max().item(), self._home(particles.paths(best)))
+        best, homes = scores.argmax(), self._home(particles.last)
+        return Candidate(policy, variants[best], scores[best].item(), homes[best].item())
 
-    def _home(self, paths: Paths) -> float:
-        """The share that ends at the goal, or earns as much: a reward may ignore a slow state."""
+    def _home(self, paths: Paths) -> Tensor:
+        """The shares that end at the goal, or earn as much: a reward may ignore a slow state."""
         loop, goal = self.loop, self.goal
         gaps = loop.task.space.difference(paths.states[-1], goal.state)
         inside = (gaps @ self.ellipsoids[0]).norm(dim=-1) < LEVELS[-1]
         held = loop.reward(goal.state, drive_action(loop, goal.drive))
-        earning = held - paths.rewards[-5:].mean(0) < CLOSE * (held - paths.rewards[0].nanmean())
-        return ((inside | earning) & (paths.alive[-1] > 0.5)).double().mean().item()
+        first = paths.rewards[0].nanmean(-1, keepdim=True)
+        earning = held - paths.rewards[-5:].mean(0) < CLOSE * (held - first)
+        return ((inside | earning) & (paths.alive[-1] > 0.5)).double().mean(-1)
 
-    def _particles(self, loop: ClosedLoop, count: int, starts: Tensor | None = None) -> Robust:
-        particles = Robust(loop, count, np.random.default_rng(self.seed))
+    def _particles(self, loop: ClosedLoop, count: int, starts: Tensor | None = None) -> _Recording:
+        particles = _Recording(loop, count, np.random.default_rng(self.seed))
         particles.starts = particles.starts if starts is None else starts[:count]
         return particles

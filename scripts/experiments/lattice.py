@@ -9,7 +9,7 @@ import itertools
 import math
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
@@ -68,16 +68,23 @@ def knock(options: argparse.Namespace, seed: int) -> None:
     print(seed, *found, sep=" | ")
 
 
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    began = time.process_time()
+    return function(*arguments), time.process_time() - began
+
+
 def spy(method: str) -> Any:
     """Records the calls of a method of the default rule."""
     own = getattr(nuqups.Lattice, method)
     return patch.object(nuqups.Lattice, method, autospec=True, side_effect=own)
 
 
-def last_model(options: argparse.Namespace, seed: int) -> tuple[nuqups.ClosedLoop, Tensor, Any]:
+def last_model(
+    options: argparse.Namespace, seed: int, tests: int
+) -> tuple[nuqups.ClosedLoop, Tensor, Any]:
     """A default run's last model, its recommendation, and its last metrics."""
     count = options.episodes
-    schedule = {"episodes": count, "eval_episodes": TESTS, "eval_every": count}
+    schedule = {"episodes": count, "eval_episodes": tests, "eval_every": count}
     with spy("objective") as asked:
         metrics = train(seed, **schedule, **plant(options.task)).metrics[-1]
     return *asked.call_args.args[1:3], metrics
@@ -92,22 +99,20 @@ def climb(options: argparse.Namespace, seed: int) -> None:
     found = []
 
     def both(search: nuqups.Search, loop: nuqups.ClosedLoop, *given: Any) -> Any:
-        (previous, seen, rule, rng), times = given, [time.process_time()]
+        *known, rng = given
         again = copy.deepcopy(rng)
         with spy("for_search") as climbed:
-            results = improve(search, loop, *given)
-        times.append(time.process_time())
+            results, whole = timed(improve, search, loop, *given)
         if climbed.called:
-            plain = improve(replace(search, steps=0), loop, previous, seen, rule, again)[0]
-            ends, times[1] = (plain, results[0]), times[0] + time.process_time() - times[1]
-            times.append(time.process_time() - times[1] + times[0])
+            (plain, _), rest = timed(improve, replace(search, steps=0), loop, *known, again)
+            ends, seconds = (plain, results[0]), (rest, whole - rest)
         else:
-            ends = results[0], climbed_anyway(conditioned(loop, seen), results[0], again)
-            times.append(time.process_time())
+            top, extra = timed(climbed_anyway, conditioned(loop, known[1]), results[0], again)
+            ends, seconds = (results[0], top), (whole, extra)
         with open_environment(settings) as env:
             real = [real_return(env, loop, end, options.tests, seed) for end in ends]
         form = "{}: {:.2f} -> {:.2f}, {:.1f} + {:.1f} s" + ("" if climbed.called else " (left out)")
-        found.append(form.format(loop.episodes, *real, *np.diff(times)))
+        found.append(form.format(loop.episodes, *real, *seconds))
         return results
 
     own = {"episodes": options.episodes, "rule": nuqups.Lattice(table=False), "eval_episodes": 0}
@@ -134,7 +139,7 @@ def real_return(
 
 def rules(options: argparse.Namespace, seed: int) -> None:
     """Each rule's return on the last model, and the real one."""
-    loop, parameters, metrics = last_model(options, seed)
+    loop, parameters, metrics = last_model(options, seed, TESTS)
     found = [f"real {metrics['eval_return']:.2f}"]
     for name, rule in {"lattice": nuqups.Lattice(), "gauss": gauss(), "stroud": stroud()}.items():
         found.append(f"{name} {rule.objective(loop, parameters, seed)(parameters):.2f}")
@@ -154,9 +159,11 @@ def furthest(loop: nuqups.ClosedLoop, parameters: Tensor, count: int) -> tuple[T
 def limited(options: argparse.Namespace, seed: int) -> Iterator[tuple[Any, ...]]:
     """The task's own limits; without any, some on one state that few particles pass.
 
-    Gives the loop, the parameters, the particles' chance of failure and their CPU s for one.
+    Gives the loop, the parameters before any step against failures, the particles' chance of
+    failure and their CPU s for one.
     """
-    loop, parameters = last_model(options, seed)[:2]
+    with patch("nuqups.agents.prediction.safer", lambda _, parameters, *__: (parameters, 0.0)):
+        loop, parameters, _ = last_model(options, seed, 0)
     if loop.task.limits:
         shares, each = furthest(loop, parameters, options.particles)
         yield loop, parameters, (shares > 1).double().mean().item(), each

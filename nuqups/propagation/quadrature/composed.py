@@ -26,10 +26,8 @@ from nuqups.propagation.quadrature.partition import ROUNDS, Partition, Visits, r
 from nuqups.propagation.quadrature.transition import MAX_NODES
 
 NODES = 10_000
-MAX_FIXED_DIMENSIONS, MOVING_NODES = (
-    2,
-    256,
-)  # above, the cells move, with so many nodes at each step
+MAX_FIXED_DIMENSIONS = 2  # above, the cells move
+MOVING_NODES = 256  # at each step
 NODES_PER_START, CELLS_PER_ROLLOUT = 16, 16
 
 
