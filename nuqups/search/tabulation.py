@@ -142,10 +142,14 @@ class Tabulation:
         policy, (plain,) = self._tables(solution, [(local, self.ellipsoids[0], 0.0)])
         remoteness = policy.remoteness(policy.unpack(plain), paths).amax(0).nanquantile(0.9).item()
         gates = [(local, self.ellipsoids[0] / a, remoteness * b) for a in LEVELS for b in TUBES]
-        best = self._best(*self._tables(solution, gates), knocked)
-        if not best.score > before + GAIN * abs(before):
+        policy, variants = self._tables(solution, gates)
+        # The narrowest tube usually does best after a knock, and is also the likeliest to lose.
+        kept = score(self._particles(replace(loop, policy=policy), FINAL), variants)
+        harmless = variants[kept >= usual - NO_LOSS * abs(usual)]
+        if not len(harmless):
             return None
-        return best if self.score(policy, best.parameters) >= usual - NO_LOSS * abs(usual) else None
+        best = self._best(policy, harmless, knocked)
+        return best if best.score > before + GAIN * abs(before) else None
 
     @torch.no_grad()
     def score(self, policy: Policy, parameters: Tensor) -> float:
