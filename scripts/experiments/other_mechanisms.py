@@ -68,7 +68,77 @@ class Acrobot(SwingUp):
         return closeness(*self.tilts())
 
 
+class Wheel(SwingUp):
+    """A 15 cm pendulum that is swung by the reaction of a flywheel at its tip, at 60 Hz."""
+
+    upright, deadline = (0,), 3.5
+
+    def __init__(self) -> None:
+        super().__init__(4, 12.0, 1 / 60, [0.002, 0.02, 0.01, 0.3], 0.004)
+
+    def derivative(self, state: Sequence[float], force: float) -> Sequence[float]:
+        angle, spin, _, wheel = state
+        torque = 0.011 * (force - 0.035 * wheel) - 0.002 * math.tanh(wheel / 0.5)
+        acceleration = (0.33 * math.sin(angle) - 4e-4 * spin - torque) / 5.5e-3
+        return spin, acceleration, wheel, torque / 3e-4 - acceleration
+
+    def draw_start(self) -> np.ndarray:
+        return self.np_random.normal([math.pi, 0, 0, 0], 0.005)
+
+    def reward(self) -> float:
+        return closeness(*self.tilts())
+
+    def _observe(self) -> np.ndarray:
+        return super()._observe() * [1, 180 / math.pi, 1 / math.tau, 30 / math.pi]
+
+
+class Boom(SwingUp):
+    """A pendubot with 3 and 1.2 kg on links of 0.7 and 1 m, at 15 Hz, driven in percent."""
+
+    upright, deadline = (0, 2), 5.0
+
+    def __init__(self) -> None:
+        super().__init__(4, 100.0, 1 / 15, [0.002, 0.01, 0.002, 0.01], 0.005)
+
+    def derivative(self, state: Sequence[float], force: float) -> Sequence[float]:
+        lower, speed, upper, spin = state  # both from the vertical
+        a, b, c = 4.2 * 0.7**2, 0.84 * math.cos(lower - upper), 1.2
+        swing, rub = 0.84 * math.sin(lower - upper), 0.03 * (spin - speed)
+        p = 0.24 * force - swing * spin**2 + 9.81 * 2.94 * math.sin(lower) + rub
+        p -= 0.2 * speed + 0.3 * math.tanh(speed / 0.1)
+        q = swing * speed**2 + 9.81 * 1.2 * math.sin(upper) - rub
+        return speed, (c * p - b * q) / (a * c - b * b), spin, (a * q - b * p) / (a * c - b * b)
+
+    def draw_start(self) -> np.ndarray:
+        return self.np_random.normal([math.pi, 0, math.pi, 0], 0.005)
+
+    def reward(self) -> float:
+        return closeness(*self.tilts())
+
+
 PLANTS: dict[str, tuple[type, dict[str, Any]]] = {
+    "wheel": (
+        Wheel,
+        {
+            "observations": ["angle", "degrees_per_s", "turns", "rpm"],
+            "angles": ["angle"],
+            "velocities": {"angle": "degrees_per_s", "turns": "rpm"},
+            "horizon": 210,
+            "start": {"mean": {"angle": math.pi}, "sd": [0.005, 0.3, 0.001, 0.05]},
+            "widths": {"angle": 1.5},
+        },
+    ),
+    "boom": (
+        Boom,
+        {
+            "observations": ["lower", "lower_dot", "upper", "upper_dot"],
+            "angles": ["lower", "upper"],
+            "velocities": {"lower": "lower_dot", "upper": "upper_dot"},
+            "horizon": 75,
+            "start": {"mean": {"lower": math.pi, "upper": math.pi}, "sd": 0.005},
+            "widths": {"lower": 1.5, "upper": 1.5},
+        },
+    ),
     "crane": (
         Crane,
         {
@@ -100,7 +170,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--episodes", type=int, default=4)
     options = parser.parse_args()
-    plant, task = PLANTS[options.plant]  # neither task has a target
+    plant, task = PLANTS[options.plant]  # no task has a target
     gymnasium.register("Other-v0", plant, max_episode_steps=task["horizon"])
     env = gymnasium.make("Other-v0")
     for seed in range(FIRST_SEED, FIRST_SEED + options.seeds):
