@@ -78,9 +78,10 @@ class DiscoveringAgent(Agent):
         if not found.settings:
             return self.observe(trial, episode)
         old, before = self.planner, (self.task.space, self.stride)
+        news = {"settled": 0} if found.notes != self.found.notes else {}  # they call for a search
         self._adopt(found)
         if (self.task.space, self.stride) == before:
-            self.planner.load_state_dict(old.state_dict())
+            self.planner.load_state_dict(old.state_dict() | news)
         else:  # the old model and policies are of other states
             stand_in = Trial(self.planner.recommend())
             for earlier, asked in self.told:

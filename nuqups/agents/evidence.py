@@ -17,6 +17,7 @@ from nuqups.policies.controller import Controller
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.problem.windowed import commanded_rewards, unwindowed
+from nuqups.propagation.failure.paths import margin
 from nuqups.propagation.particles import Paths
 from nuqups.search.conditioning import conditioned
 from nuqups.search.scales import is_wide
@@ -95,7 +96,8 @@ class Judge:
 
     def failures(self, controller: Controller) -> float:
         """The share of the particles that pass a limit."""
-        return 1 - self._paths(controller).alive[self.loop.task.steps].nan_to_num(0.0).mean().item()
+        loop, states = self.loop.with_controller(controller), self._paths(controller).states
+        return (margin(loop, states[1 : loop.task.steps + 1]) < 0).any(0).double().mean().item()
 
     @cached_property
     def _extremes(self) -> tuple[float, float]:

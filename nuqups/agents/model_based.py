@@ -83,6 +83,7 @@ class ModelBasedAgent(Agent):
         self.new_logs: list[Episode] = []  # since it last learned
         self.track_record = TrackRecord()
         self.tried: list[Tried] = []  # since it last learned
+        self.surprised = False  # a trial has fallen short of its forecast, since it last learned
         self.dynamics: Dynamics | None = None
 
     @property
@@ -128,9 +129,10 @@ class ModelBasedAgent(Agent):
         data = Transitions.of(self.task.space, self.episodes[-1:], window, full=False)
         metrics = prediction_errors(self.dynamics, data)
         if trial is not None:
-            self.forecast, metrics["expected_return"] = trial_forecast(
-                self.task, self.dynamics, trial, episode.observations, self.seed
+            self.forecast, metrics["expected_return"], fell_short = trial_forecast(
+                self.task, self.dynamics, trial, self.episodes[-1], self.seed
             )
+            self.surprised |= fell_short
         if trial is not None and self.task.hold and ran(self.task, trial, episode):
             whole = not episode.failure and episode.ending not in ("terminated", "limit")
             whole = whole and len(episode.actions) >= 0.9 * self.task.steps
@@ -147,13 +149,14 @@ class ModelBasedAgent(Agent):
             log.warning("Learning failed, so the last policy stays. %s", error)
             return {"learning_failed": 1.0}
         finally:
-            self.tried, self.new_logs = [], []
+            self.tried, self.new_logs, self.surprised = [], [], False
 
     def _learn(self, rng: np.random.Generator) -> Metrics:
         task, episodes = self.evidence()
         # After a search that gained nothing, the next waits for a surprise or twice the data.
-        waiting = self._steps <= 2 * self.settled and not self.new_logs
-        if self.dynamics is not None and (waiting or self._model_has_served):
+        waiting = self._as_expected and self._steps <= 2 * self.settled
+        served = self._as_expected and self.best.proven and not (self.settled or task.setpoints)
+        if self.dynamics is not None and (waiting or (served and not self.best.inherited)):
             dynamics = self.model.refit(task, episodes, self.dynamics)
         else:
             dynamics = self.model.fit(task, episodes)  # line 8
@@ -178,11 +181,10 @@ class ModelBasedAgent(Agent):
         return metrics | {"predicted_return_low": low, "predicted_return_high": high}
 
     @property
-    def _model_has_served(self) -> bool:
-        """A policy from it has worked and every new trial has lasted, so its structure may stay."""
+    def _as_expected(self) -> bool:
+        """Whether all that is new are whole trials that earned what the model foresaw."""
         lasted = bool(self.tried) and all(episode for _, episode in self.tried)
-        due = self.settled or self.new_logs or self.task.setpoints or self.best.inherited
-        return self.best.proven and lasted and not due
+        return lasted and not (self.surprised or self.new_logs)
 
     @property
     def _steps(self) -> int:

@@ -9,15 +9,17 @@ from nuqups.agents.base import FORECAST_LEVELS, Forecast, Metrics, Trial
 from nuqups.agents.evidence import Judge
 from nuqups.agents.outlook import trial_paths
 from nuqups.closed_loop import ClosedLoop
-from nuqups.models.base import Dynamics
+from nuqups.models.base import Dynamics, Trajectory
 from nuqups.policies.controller import Controller
 from nuqups.problem.starts import GaussianStart
 from nuqups.problem.task import Task
+from nuqups.problem.windowed import commanded_rewards
 from nuqups.propagation.base import Propagator
 from nuqups.propagation.failure.chance import failure_chance
 from nuqups.search.safety import safer
 
 COMMON = 0.05  # failures so frequent need no splitting to count, and screening has seen them
+SHORTFALL = 0.05  # of the expected return: a trial that earns so much less is a surprise
 
 
 def policy_metrics(
@@ -43,21 +45,28 @@ def with_risk(judge: Judge, controller: Controller, lower: bool) -> tuple[Contro
     if (share := judge.failures(controller)) >= COMMON:
         return controller, {"failure_chance": share}
     own = judge.seen.new_tensor(controller.parameters)
-    if not lower:
-        return controller, {"failure_chance": failure_chance(loop, own, seed=judge.seed)}
-    own, chance = safer(loop, own, judge.seen, np.random.default_rng(judge.seed))
-    return controller.with_parameters(own.cpu().numpy()), {"failure_chance": chance}
+    if lower:
+        own, chance = safer(loop, own, judge.seen, np.random.default_rng(judge.seed))
+        controller = controller.with_parameters(own.cpu().numpy())
+    else:
+        chance = failure_chance(loop, own, seed=judge.seed)
+    # Splitting takes the model's errors as independent, so it misses what persistent ones cause.
+    return controller, {"failure_chance": max(chance, share)}
 
 
 def trial_forecast(
-    task: Task, dynamics: Dynamics, trial: Trial, observations: np.ndarray, seed: int
-) -> tuple[Forecast, float]:
-    """What the model says of a trial from its real start, and its expected return."""
-    states = task.space.state(observations)
-    states = np.where(task.space.is_angle, np.unwrap(states, axis=0), states)
-    start = GaussianStart(tuple(states[0].tolist()), tuple(dynamics.sensor_sd.tolist()))
+    task: Task, dynamics: Dynamics, trial: Trial, episode: Trajectory, seed: int
+) -> tuple[Forecast, float, bool]:
+    """The model's forecast from a trial's real start, its return, and whether it fell short."""
+    states, actions = task.space.state(episode[0]), episode[1]
+    real = states.cpu().numpy()
+    real = np.where(task.space.is_angle, np.unwrap(real, axis=0), real)
+    start = GaussianStart(tuple(real[0].tolist()), tuple(dynamics.sensor_sd.tolist()))
     loop = ClosedLoop(replace(task, start=start), dynamics.pruned(), trial.controller.policy)
     paths = trial_paths(loop, trial, seed)
     quantiles = paths.states.quantile(paths.states.new_tensor(FORECAST_LEVELS), dim=1)
-    expected = task.action_repeat * paths.rewards.sum(0).mean().item()
-    return Forecast(quantiles.cpu().numpy(), states), expected
+    returns, command = paths.rewards.sum(0), trial.controller.setpoints.default or None
+    earned = commanded_rewards(task, states[1:], actions, command)[: task.steps].sum()
+    expected = returns.mean()
+    short = bool(earned < expected - 3 * returns.std() - SHORTFALL * expected.abs())
+    return Forecast(quantiles.cpu().numpy(), real), task.action_repeat * expected.item(), short

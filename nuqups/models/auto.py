@@ -15,6 +15,7 @@ from nuqups.models.gp import GPModel
 from nuqups.models.held_out import forecast_error, shortened
 from nuqups.models.learned import LearnedDynamics
 from nuqups.models.linear import LinearMean
+from nuqups.models.mechanics.mean import Mechanism
 from nuqups.models.mechanics.model import is_mechanism
 from nuqups.models.structures import (
     Fits,
@@ -61,8 +62,11 @@ class AutoModel(Model):
         return _fitted(fits, structure, with_gp)
 
     def refit(self, task: Task, episodes: Sequence[Trajectory], previous: Dynamics) -> Dynamics:
-        assert isinstance(previous, LearnedDynamics)
+        if type(self).fit is not AutoModel.fit or not isinstance(previous, LearnedDynamics):
+            return self.fit(task, episodes)
         mean = previous.prior
+        if isinstance(mean, Mechanism) and not is_mechanism(task):  # discovery may change the task
+            return self.fit(task, episodes)
         structure = Structure.of(mean) if isinstance(mean, BayesianPrior) else None
         return _fitted(Fits(task, episodes), structure, bool(previous.mixing.any()))
 

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
@@ -15,6 +14,7 @@ from nuqups.models.noise import Spectrum
 from nuqups.models.predictor import freeze
 from nuqups.models.prior import Prior
 from nuqups.models.transitions import Transitions
+from nuqups.problem.arrays import eye
 from nuqups.problem.space import embedded_spread
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
@@ -44,7 +44,7 @@ def fit_dynamics(
     """With a window, `data` holds windows for its states."""
     space, size = window.space if window else task.space, data.changes.shape[1]
     velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}
-    whole = torch.eye(len(space.states), dtype=data.states.dtype, device=data.states.device)
+    whole = eye(len(space.states), data.states)
     identity, midway = whole[:size, :size], whole.clone()
     steps: dict[int, float] = {}
     for position, velocity in velocity_of.items():

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nuqups.problem.lbfgs import minimise
 
-PATIENCE, IDLE = 3, 0.002  # a climb ends where its first steps gain under this share of the return
+PATIENCE, IDLE = 3, 0.002  # a climb ends where its first steps move the return under this share
 
 
 def value_and_gradient(
@@ -38,7 +38,8 @@ def climb_noisy(
         best = torch.where(value > best_value, parameters, best)
         best_value = torch.maximum(value, best_value)
         start_value = value if step == 1 else start_value
-        if step == PATIENCE and (best_value - start_value < IDLE * best_value.abs()).all():
+        flat = (best_value - start_value).maximum(best_value - value) < IDLE * best_value.abs()
+        if step == PATIENCE and (flat & (rates == rate)).all():
             return best
         fell = value < best_value - 0.05 * best_value.abs()
         gradient = torch.nn.functional.normalize(gradient, dim=-1) * ~fell

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from nuqups.problem.arrays import jacobian_of
+from nuqups.problem.arrays import eye, jacobian_of
 from nuqups.search.linearisation import convex_expansion, following, holding
 from nuqups.search.plan_cost import PlanCost
 
@@ -92,7 +92,7 @@ def _expansion(cost: PlanCost, plans: Plans) -> tuple[Tensor, Tensor, Tensor]:
     jacobian, caution = slopes[..., :size, :], cost.caution.unsqueeze(-1) * slopes[..., size, :]
     after = torch.cat([plans.states[1:], plans.drives], -1)
     slope, curvature = convex_expansion(lambda z: cost.steps(z[..., :size], z[..., size:]), after)
-    passes = torch.eye(after.shape[-1], dtype=after.dtype, device=after.device)[size:]
+    passes = eye(after.shape[-1], after)[size:]
     chain = torch.cat([jacobian, passes.expand(*jacobian.shape[:-2], -1, -1)], -2)
     gradient = caution.unsqueeze(-1) + chain.mT @ slope.unsqueeze(-1)
     return jacobian, gradient, chain.mT @ curvature @ chain

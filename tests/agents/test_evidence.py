@@ -23,7 +23,7 @@ def test_a_search_that_gained_nothing_waits_for_a_surprise(monkeypatch):
         return len(searches) > before
 
     assert searched(leaky) and not all(searched(leaky) for _ in range(4))
-    assert searched(lambda state, action: leaky(state, action) - 0.3)
+    assert searched(lambda state, action: leaky(state, action) - 0.025)
 
 
 def test_an_offset_that_a_wide_reward_hides_counts_against_holding():
@@ -45,3 +45,12 @@ def test_frequent_failures_are_counted_under_model_errors_that_persist():
         errors[step] = 0.9 * errors[step - 1] + rng.normal(0, 0.19**0.5, 20_000)
     expected = (np.abs(0.07 * errors.cumsum(0)).max(0) > 1).mean()
     assert metrics["failure_chance"] == pytest.approx(expected, abs=0.07) and expected > 0.2
+
+
+def test_staying_near_a_limit_is_no_failure():
+    task = task_of(1, limits={"x0": [-1, 1]}, start={"mean": 0.0, "sd": 1e-6}, horizon=50)
+    policy = make_policy(task.space, "linear")
+    loop = ClosedLoop(task, Analytic(lambda x, _: 0.5 * x + 0.46, [1e-4]), policy)
+    resting = Controller(policy, policy.resting(np.zeros(1)))
+    _, metrics = with_risk(Judge(loop, tensor([[-0.5], [0.5]]), 0), resting, lower=False)
+    assert metrics["failure_chance"] < 1e-6
