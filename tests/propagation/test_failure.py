@@ -65,6 +65,13 @@ def test_a_failure_that_no_slope_shows_is_still_found():
     assert np.mean(found) == pytest.approx(0.85 * exact(0.7), rel=0.3)
 
 
+def test_shifts_are_used_only_where_they_lead_to_failure():
+    loop, parameters = walk(5.0)
+    trap = Analytic(lambda x, _: DECAY * x + 10.0 * (x[..., 1:2] > 0.9), [SD] * 4)
+    assert not len(Failures(replace(loop, dynamics=trap), parameters).shifts)
+    assert len(Failures(*walk(0.9)).shifts)
+
+
 def test_a_value_carried_back_through_each_phi_gives_the_chance():
     failures = Failures(*walk(0.75), shifts=torch.zeros(0, 4 + 8 * STEPS, dtype=torch.float64))
     nodes, value = failures.nodes, tensor(np.zeros(len(failures.nodes.mass)))

@@ -16,6 +16,7 @@ PILOTS = 0.5  # for each node
 INFLATION = 1.7, 4.5  # the range of factors on the pilots' noise; most are near the least
 PATHS = 32  # failing ones, that are linearised
 SHORTEST, CAPS = 2.0, (2.5, 7.0)  # a shift's least length, and the range for its greatest
+PROBES, HITS = 128, 3  # paths that try the shifts, and how many must fail for them to be used
 
 
 class Failures:
@@ -31,8 +32,11 @@ class Failures:
         shifts: Tensor | None = None,
     ) -> None:
         self.loop, self.parameters, rng = loop, parameters, np.random.default_rng(seed)
-        self.shifts = self._shifts(round(PILOTS * nodes), rng) if shifts is None else shifts
-        self.nodes = Splitting(loop, parameters, self.shifts, nodes, rng)
+        if shifts is None:
+            shifts = self._shifts(round(PILOTS * nodes), rng)
+            if len(shifts) and not self._lead_to_failure(shifts, rng):
+                shifts, nodes = shifts[:0], 2 * nodes  # splitting must do all the work
+        self.shifts, self.nodes = shifts, Splitting(loop, parameters, shifts, nodes, rng)
         failed, survived = self.nodes.chance.item(), self.nodes.mass.sum().item()
         self.chance = failed if failed < survived else 1 - survived  # the smaller is known better
 
@@ -47,6 +51,12 @@ class Failures:
         # A pilot that fell may lie far past the edge, so the nearer ones are believed.
         lengths = distances.clamp_min(SHORTEST).minimum(distances.quantile(0.25).clamp(*CAPS))
         return normals * lengths.unsqueeze(-1)
+
+    def _lead_to_failure(self, shifts: Tensor, rng: np.random.Generator) -> bool:
+        """Not where it begins with a jump, such as a policy's switch, which has no slope."""
+        means = shifts.repeat(PROBES // len(shifts), 1)
+        noise = means + means.new_tensor(rng.standard_normal(means.shape))
+        return len(passages(self.loop, self.parameters, noise, HITS).noise) == HITS
 
     @torch.no_grad()
     def gradients(self) -> Tensor:

@@ -19,6 +19,7 @@ UNSHIFTED = 0.3  # the mixture's weight on the model's own noise, against 1 for 
 CROWDING = 0.6  # at 1, each way to fail would have the same weight, however many shifts show it
 PAUSE = 2  # steps between resamplings
 SHARES = 0.6, 0.25, 0.15  # of the nodes: as the mixture has them, at unusual states, near a limit
+BLIND_SHARES = 0.1, 0.8, 0.1  # the same, without any shift
 TEMPER = 0.8  # at 1, each tenfold rarer part of a tail would get as many nodes
 FAR = 15.0  # a Mahalanobis distance beyond which all states are equally unusual
 FREEDOM = 30.0  # of the Student-t fit, which keeps falling paths out of the covariance
@@ -37,6 +38,7 @@ class Splitting:
         rng: np.random.Generator,
     ) -> None:
         self.loop, self.rng = loop, rng
+        self.shares = constant(SHARES if len(shifts) else BLIND_SHARES, shifts)
         crowds = (-0.5 * torch.cdist(shifts, shifts).square()).exp().sum(-1)
         weights = torch.nn.functional.normalize(crowds**-CROWDING, 1, 0)
         weights = torch.cat([weights.new_full((1,), UNSHIFTED), weights])
@@ -90,7 +92,7 @@ class Splitting:
         unusual = (_tails(mass, order).maximum(far) + 1e-5 + 0.3 * self.chance) ** -TEMPER
         near = (_tails(mass, self.margins.argsort()) + 1e-7 + 0.03 * self.chance) ** -TEMPER
         parts = torch.stack([self.likelihoods.sum(-1), unusual, near])
-        weighted = mass * ((constant(SHARES, mass) / (parts @ mass)) @ parts)
+        weighted = mass * ((self.shares / (parts @ mass)) @ parts)
         sources, each = allot(weighted[order], self.rng.random())
         sources = order[sources]
         self.likelihoods, self.distances = self.likelihoods[sources], distances[sources]
