@@ -19,7 +19,7 @@ TRAIN_HELP = """examples:
   nuqups train task=my_task.yaml
   nuqups train -m task=mountain_car,cart_pole seed=0,1,2 hydra/launcher=parallel
 
-groups:   task= agent= policy= rule= model=   (--list shows the choices)
+groups:   task= agent= policy= rule= model= search=   (--list shows the choices)
 settings: seed= episodes= eval_episodes= eval_every= device= threads= run_dir=
 `nuqups train --cfg job ...` prints every setting, and Hydra's other flags work too."""
 

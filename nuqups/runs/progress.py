@@ -92,7 +92,8 @@ class Progress:
         mishaps = f", {failures} failed" if failures else ""
         mishaps += f", {limited} ended at a limit" if limited else ""
         self.say(
-            f"{'Already learned' if self.idle else 'Learned'} from {final['episode']} episodes "
+            f"{'Already learned' if self.idle else 'Learned'} from {final['episode']} "
+            f"episode{'s' * (final['episode'] != 1)} "
             f"({final['env_steps']} steps{mishaps}) "
             f"in {final['cpu_seconds']:.1f} CPU s.{tested}"
         )

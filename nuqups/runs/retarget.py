@@ -64,6 +64,7 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
             _require_read(settings["task"], stored_task(old.config["task"]).target or {}, batch)
         settings["episodes"] = len(batch)
         journal = Journal.create(folder, storable(settings), batch)
+        say("The returns below are the old episodes', by the new reward.")
         with one_pool(settings):
             learn(journal, task, agent, say)
     say(f"Made {folder} from the {len(batch)} episodes of {source}.")

@@ -55,7 +55,11 @@ def describe_trial(record: Mapping[str, Any]) -> str:
         pairs = zip(commands["names"], commands["default"], strict=True)
         text += ", with " + " and ".join(f"{name} set to {value:.4g}" for name, value in pairs)
     if not outlook:
-        text += ". It explores, and no model can say yet how" if record["excitation"] else ""
+        text += (
+            ". It explores, and no model can say yet where it will go"
+            if record["excitation"]
+            else ""
+        )
         if guard and guard["calm"]:
             return (
                 f"{text}, or its chance of reaching a limit. It stops pushing while it heads "

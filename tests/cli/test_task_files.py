@@ -141,3 +141,9 @@ def test_retarget_refuses_a_target_that_the_reward_does_not_read(reward, target)
     with pytest.raises(nuqups.InputError, match=r"does not read target\.v"):
         nuqups.retarget("old", "new", target=target, **again)
     assert not Path("new").exists()
+
+
+def test_a_whole_start_replaces_the_tasks_own_and_a_part_joins_it():
+    whole = compose(["task=mountain_car", "task.start={mean:0,sd:0.1}"])["task"]["start"]
+    part = compose(["task=cart_pole", "task.start={sd:0.1}"])["task"]["start"]
+    assert whole == {"mean": 0, "sd": 0.1} and part["sd"] == 0.1 and part["mean"]["theta"] > 3

@@ -83,3 +83,10 @@ def test_many_turns_are_no_sign_of_degrees(gravity, wrapped):
             angle += 0.005 * speed
     assert wrapped or np.ptp(np.array(rows)[:, 1]) > 20
     assert not findings(np.array(rows), angles=["x"])
+
+
+def test_an_angle_that_is_held_where_its_encoder_wraps_is_no_dead_sensor():
+    log = swing(200)
+    log[:20, 1], log[20:, 1] = np.linspace(3, 0, 20), np.random.default_rng(0).normal(0, 0.01, 180)
+    log[:, 1] %= 2 * np.pi
+    assert "only noise" not in findings(log, angles=["x"])

@@ -170,7 +170,7 @@ def _dead_sensors(task: Task, reading: Reading, steps: Steps, asked: bool) -> It
 
 
 def _is_noise(steps: Steps, index: int) -> bool:
-    values = steps.after[:, index]
+    values = (steps.before + steps.changes)[:, index]  # an encoder's wrap is no jump
     return bool(_unexplained(values, steps.before, steps.actions) > 0.9 * values.var())
 
 
