@@ -20,6 +20,7 @@ from nuqups.agents.recommendation import Recommendation, logged_controller
 from nuqups.agents.tables import Found, improve_with_table, with_way_back
 from nuqups.agents.track_record import TrackRecord
 from nuqups.closed_loop import ClosedLoop
+from nuqups.discovery.contacts import with_found_stops
 from nuqups.errors import require
 from nuqups.models.auto import AutoModel, warn_of_missing_memory
 from nuqups.models.base import Dynamics, Model
@@ -255,11 +256,11 @@ class ModelBasedAgent(Agent):
         return {name: text for name, text in found.items() if text}
 
     def evidence(self) -> tuple[Task, list[tuple[Tensor, Tensor]]]:
-        """The task with its real start, and the episodes without their glitches."""
+        """The task with its real start, and the episodes without their glitches and contacts."""
         raw = [(x.cpu().numpy(), u.cpu().numpy()) for x, u in self.episodes]
         mended, asked = mended_episodes(self.task, raw, self.asked)
         task = with_real_start(self.task, [x for x, _ in mended], asked)
-        task, mended = clear_of_stops(task, mended)
+        task, mended = clear_of_stops(with_found_stops(task, mended, asked), mended)
         return task, [(self._tensor(x), self._tensor(u)) for x, u in mended]
 
     def improve(

@@ -1,7 +1,8 @@
 """End stops, and the mechanics of the motion between them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from nuqups.models.mechanics.fit import fit_mechanism
 from nuqups.models.mechanics.mean import Mechanism
 from nuqups.models.mechanics.model import MAX_COORDINATES
 from nuqups.models.transitions import Transitions
+from nuqups.problem.episode import Episode
 from nuqups.problem.space import Space, embed
 from nuqups.problem.stops import Path, between_contacts
 from nuqups.problem.task import Ranges, Task
@@ -21,6 +23,16 @@ NEAR_STOP = 0.12  # of a position's range
 FAR = 3.0  # ranges beyond the data, for the side on which no stop was met
 MOST_ROWS, LEAST_RUN = 600, 30  # for a fit of mechanics
 KNOCK = 4.0  # times the largest error of mechanics in free motion
+
+
+def with_found_stops(task: Task, episodes: Sequence[Path], asked: Sequence[bool]) -> Task:
+    """A trial that ended early may have run into a stop that the task does not name."""
+    lengths = [len(actions) for (_, actions), own in zip(episodes, asked, strict=True) if own]
+    if task.stops or not task.velocities or min(lengths, default=task.steps) >= task.steps:
+        return task
+    steps = Steps(task.space, [Episode(0.0, len(u), x, u) for x, u in episodes])
+    stops = find_stops(steps, task.velocities)
+    return replace(task, stops={name: (low, high) for name, (low, high) in stops.items()})
 
 
 def find_stops(steps: Steps, velocities: Mapping[str, str]) -> dict[str, list[float]]:

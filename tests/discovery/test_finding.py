@@ -1,6 +1,7 @@
 """What is found from episodes, against what the environments' own documentation says."""
 
 import math
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 import nuqups
 from nuqups.config.keywords import compose_keywords
 from nuqups.discovery.complete import completed, discover
+from nuqups.discovery.contacts import with_found_stops
 from nuqups.problem.episode import Episode
 from nuqups.problem.stops import clear_of_stops
 from nuqups.runs.build import build_learner
@@ -122,6 +124,14 @@ def test_a_stop_is_found_and_left_out_of_the_data():
     for states, actions in pieces:
         place, speed = states[:-1].T
         assert states[1:, 1] == pytest.approx(0.98 * speed + 0.1 * (actions[:, 0] - 0.2 * place))
+
+
+def test_a_declared_task_gets_its_stops_once_a_trial_has_ended_early():
+    task, episode = cart(rail=1.0)
+    declared = replace(task, stops={}, horizon=1000, lookahead=None)
+    paths = [(episode.observations, episode.actions)]
+    assert with_found_stops(declared, paths, [True]).stops["a"] == pytest.approx(task.stops["a"])
+    assert not with_found_stops(declared, paths, [False]).stops
 
 
 def test_without_a_slope_it_heads_beyond_the_data_and_then_for_the_goal():
