@@ -28,9 +28,9 @@ from gibo.models.unit_gp import TINY, Prediction
 from gibo.search import History, Results
 
 CANDIDATES = 192
-MOST_MARGIN = 8.0
+CENTER_MARGIN, MOST_MARGIN = 0.5, 8.0  # standard deviations inside each limit
 RESOLUTION = 0.01  # of a constraint's score: beside exact results its GP is too sure of itself
-NEGLIGIBLE = 1e-7  # of the amplitude: a converged search must not break a limit to gain so little
+NEGLIGIBLE = 1e-7  # of the amplitude: too little a gain to break a limit for
 
 
 def warped(values: Tensor, allowed: Tensor, deepest: float) -> tuple[Tensor, float]:
@@ -135,11 +135,22 @@ class ImprovementSteps(TestedSteps):
         return self.tunables.gain_bonus * folds * (count < 10 * self.region.d or count % 2)
 
     @property
+    def _longest(self) -> float:
+        tunables = self.tunables
+        if not self.region.coordinates.logarithmic.any():
+            return tunables.first_radius  # such lengthscales grow by themselves on smooth ground
+        return (
+            tunables.wary_radius if self.history.constraints.shape[1] else tunables.longest_radius
+        )
+
+    @property
     def _metric(self) -> Tensor:
-        """Steps may be longest in the direction that scales all gains alike."""
+        """Longest where all gains scale alike. A radius beyond `_longest` only widens it."""
         gains = self.region.coordinates.logarithmic.double()
         logs = (gains.diag() - torch.outer(gains, gains)) / gains.sum().clamp_min(1)
-        return (logs * math.log(self.tunables.together)).matrix_exp()
+        capped = max(math.log(self.radius / self._longest), 0.0)
+        others = torch.eye(len(gains), dtype=gains.dtype) - logs
+        return (logs * math.log(self.tunables.together) + others * capped).matrix_exp()
 
     def _merit(self) -> Objective:
         """The logarithm of the expected improvement, weighted by safety and by novelty."""
@@ -182,15 +193,14 @@ class ImprovementSteps(TestedSteps):
         problem = StepProblem(self._merit(), self.region, metric, radius, limits)
         return problem.solve(torch.cat([wide, 0.2 * wide[: CANDIDATES // 4]]))
 
-    def _best(self, margin: float, bonus: Tensor) -> Tensor:
+    def _best(self, margin: float) -> Tensor:
         """The evaluated point with the best mean among those `margin` sd inside the limits."""
         surrogate, region, points = self.surrogate, self.region, self._trusted
         outside = region.frame.offsets(region.point(points)) - points
         inside = outside.norm(dim=-1) < TWIN_DISTANCE
         if not inside.any():
             return region.center
-        model = surrogate.model
-        merits = model.amplitude * model.predict(points).mean[:, 0] + points @ bonus
+        merits = surrogate.model.predict(points).mean[:, 0]
         excess = surrogate.constraints.excess(points, margin)
         if self.repeats.noise_free and (inside & self._allowed).any():
             excess = (~self._allowed).double()
@@ -198,7 +208,7 @@ class ImprovementSteps(TestedSteps):
         return region.point(points[merits.where(excess == excess.min(), -math.inf).argmax()])
 
     def recommend(self) -> Tensor:
-        return self._best(self.tunables.final_margin, 0 * self.region.center)
+        return self._best(self.tunables.final_margin)
 
     def learn(self, new: Results) -> None:
         region, tunables, results = self.region, self.tunables, self.history.results
@@ -212,7 +222,7 @@ class ImprovementSteps(TestedSteps):
             region.place(results.points[best])
         if self.owed and self.history.count <= region.d:  # the first queries surround the start
             return
-        surrogate, center = self.surrogate, self._best(0.5, self._bonus)
+        surrogate, center = self.surrogate, self._best(CENTER_MARGIN)
         if settled is not None:
             self._resize(settled[1], center)
         region.place(center)
@@ -238,7 +248,7 @@ class ImprovementSteps(TestedSteps):
             radius *= tunables.limit_shrink
         else:
             self.owed = self.region.d // 4
-        # Other lengthscales grow by themselves where the ground is smooth.
-        gains = self.region.coordinates.logarithmic.any()
-        longest = tunables.longest_radius if gains else tunables.first_radius
+        # After a run of successes with no limit in the way, parameters may also move apart quickly.
+        free = won and not self.debt
+        longest = self._longest * (tunables.together if free else 1)
         self.radius = min(max(radius, tunables.least_radius), longest)

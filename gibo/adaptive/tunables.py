@@ -18,13 +18,13 @@ class Tunables:
     # The first trust region
     first_length: float = 0.15
     """The first lengthscale over √d, where each parameter's range is 1."""
-    first_log_range: float = 4.5
+    first_log_range: float = 3.5
     """A log parameter starts as if its range's logarithm were at most this wide."""
 
     # Log parameters
     most_factor: float = 10.0
     """No trial changes one by more than this factor from the centre."""
-    together: float = 3.5
+    together: float = 2.5
     """The region is this many times longer in the direction that scales all of them alike."""
 
     # Queries
@@ -120,8 +120,10 @@ class Tunables:
     """The first radius of a step."""
     least_radius: float = 0.2
     """Its least."""
-    longest_radius: float = 1.0
+    longest_radius: float = 1.3
     """Its largest, with log parameters."""
+    wary_radius: float = 0.65
+    """The same, under constraints."""
     limit_shrink: float = 0.8
     """The factor for the radius after a step beyond a limit."""
     gain_bonus: float = 0.1
@@ -130,7 +132,7 @@ class Tunables:
     """A step's merit is weighted by this power of its distance from the nearest trial."""
     wildest: float = 3.0
     """The limit of a constraint's score, which grows like the logarithm of its value."""
-    deepest: float = 0.7
+    deepest: float = 2.0
     """A cost beyond a limit counts as at most this far above the best, as a logarithm."""
     tolerated_share: float = 0.13
     """The share of trials beyond a limit that calls for no margin."""

@@ -24,7 +24,7 @@ import numpy as np
 import torch
 from curves import gibo_options, median_text, write_table
 from scipy.optimize import Bounds, minimize
-from tuning_problems import HELD_OUT, LOOPS, TUNED_ON, Problem, bbob, pid
+from tuning_problems import HELD_OUT, LOOP_SETS, LOOPS, TUNED_ON, Problem, bbob, pid
 
 import gibo
 
@@ -100,6 +100,7 @@ def run(method: str, problem: Problem, args: argparse.Namespace, seed: int) -> d
         "gap": max(problem.gap(x), LEAST_GAP),
         "first hit": hits[0] + 1 if len(hits) else np.inf,
         "above best": cost / problem.best - 1,
+        "beaten": cost > costs.min(),
         "allowed": excess <= 0,
         "beyond": np.mean(excesses > 0),
         "ms": 1000 * (time.process_time() - started) / len(costs),
@@ -112,7 +113,9 @@ def summarise(runs: list[dict[str, float]], args: argparse.Namespace) -> dict[st
         return {
             "runs": str(len(runs)),
             "median cost above best": f"{np.median(found['above best']):.0%}",
+            "geometric mean": f"{np.expm1(np.log1p(found['above best']).mean()):.0%}",
             "within 40%": f"{np.mean(found['above best'] <= 0.4):.0%}",
+            "within 10%": f"{np.mean(found['above best'] <= 0.1):.0%}",
             "allowed": f"{found['allowed'].mean():.0%}",
             "trials beyond": f"{found['beyond'].mean():.0%}",
             "most in a run": f"{found['beyond'].max():.0%}",
@@ -123,6 +126,7 @@ def summarise(runs: list[dict[str, float]], args: argparse.Namespace) -> dict[st
         "99%": f"{np.mean(found['gap'] <= 1e-2):.0%}",
         "99.9%": f"{np.mean(found['gap'] <= 1e-3):.0%}",
         "median evaluations to 99.9%": "" if args.noise else median_text(found["first hit"]),
+        "answers worse than a trial": "" if args.noise else str(found["beaten"].sum()),
         "CPU ms a sample": f"{found['ms'].mean():.1f}",
     }
 
@@ -159,7 +163,11 @@ def main() -> None:
             name: [run(method, problem, args, seed) for problem, seed in cases]
             for name, cases in problems.items()
         }
-        runs["all"] = [result for results in runs.values() for result in results]
+        everything = [result for results in runs.values() for result in results]
+        for name, loops in LOOP_SETS.items():
+            if set(loops) <= set(runs):
+                runs[name] = [result for loop in loops for result in runs[loop]]
+        runs["all"] = everything
         rows += [{"method": method, "on": name, **summarise(r, args)} for name, r in runs.items()]
     args.out.mkdir(parents=True, exist_ok=True)
     write_table(rows, args.out / f"{args.suite}.md")

@@ -206,7 +206,7 @@ def test_the_optimisers_model_is_a_botorch_model_in_the_users_units(case):
     steps = 1e-6 * torch.tensor(units).diag()
     joint = model.posterior(torch.cat([x + steps, x - steps])).mean[:, 0]
     differences = (joint[:3] - joint[3:]) / (2 * steps.diagonal())
-    torch.testing.assert_close(gradient_posterior(model, x).mean, differences, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(gradient_posterior(model, x).mean, differences, rtol=1e-3, atol=1e-6)
     box = torch.stack([x - 1e4 * steps.diagonal(), x + 1e4 * steps.diagonal()])
     for acquisition in (GradientInformation(model, x), qLogExpectedImprovement(model, last.y)):
         with manual_seed(0):

@@ -152,8 +152,7 @@ def test_only_the_parameters_without_bounds_are_rescaled():
         lambda x: peak(x[:2]) + 1e-4 * rng.normal(), [300, 300, 0.5], 100, bounds
     )
     assert peak(result.x[:2]) > 0.95
-    lengths = result.optimizer.lengthscales
-    assert lengths[2] > 0.003 and lengths[0] / lengths[2] < 100  # the guess was 600 times as long
+    assert result.optimizer.lengthscales[2] > 0.02
 
 
 def test_three_logged_trials_are_enough_for_a_recommendation():
