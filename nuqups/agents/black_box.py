@@ -174,7 +174,7 @@ class BlackBoxAgent(Agent):
         return math.nan
 
     def _normalise(self, episode: Episode, score: float) -> None:
-        if episode.ending and not self.normaliser.count:
+        if episode.ending in ("terminated", "limit") and not self.normaliser.count:
             # Where a fall ends the episode, no state runs away, and pooling learns sooner.
             self.normaliser = Normaliser(self.normaliser.policy)
         self.normaliser.add(episode, score)

@@ -153,7 +153,10 @@ def test_runaway_episodes_leave_the_elite_statistics_alone():
     assert len(normaliser.best) == 100
 
 
-@pytest.mark.parametrize(("ending", "kind"), [(None, EliteNormaliser), ("terminated", Normaliser)])
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [(None, EliteNormaliser), ("truncated", EliteNormaliser), ("terminated", Normaliser)],
+)
 def test_states_are_pooled_where_a_fall_ends_the_episode(ending, kind):
     agent, resumed = make("gibo"), make("gibo")
     agent.normalises = True
