@@ -55,7 +55,6 @@ class TestedSteps(Stage):
             "point": region.point(step),
             "from": model.level + model.amplitude * here,
             "promise": model.amplitude * (there - here),
-            "noise": model.amplitude * model.noise**0.5,
             "length": float(step.norm()) / self.tunables.longest_step,
         }
         return self.trial["point"]
