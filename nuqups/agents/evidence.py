@@ -33,6 +33,7 @@ JITTER = 0.015  # holding better by so little is worth no trial
 LEAST_GAIN = 0.001  # that is worth a trial
 GAIN = 0.03  # and the same as a share of what a policy loses against the best reward
 OWN_ACTIONS = 0.1  # of the action's radius: how far logged actions may be from the policy's
+UNRELIABLE = 0.05  # of the particles: a policy that fails on so many is not good enough
 CHECKED_STEPS = 2000
 
 Tried = tuple[Controller, Trajectory | None]  # None for an episode that did not last
@@ -94,6 +95,11 @@ class Judge:
         loss = (1 + weight) * self._extremes[1] - before.worth.mean().item()
         return bool(gain > max(GAIN * loss, LEAST_GAIN * self._range))
 
+    def reliable(self, prospect: Prospect) -> bool:
+        """Whether nearly all the particles end about as well as the best of them."""
+        late = prospect.late
+        return bool((late < late.quantile(0.9) - SHORT * self._range).double().mean() < UNRELIABLE)
+
     def failures(self, controller: Controller) -> float:
         """The share of the particles that pass a limit."""
         loop, states = self.loop.with_controller(controller), self._paths(controller).states
@@ -150,8 +156,8 @@ class Judge:
     def _better_untried(self, new: Prospect, old: Prospect) -> bool:
         """Whether the model alone is evidence enough against a policy that has worked.
 
-        From one start, that takes a lower risk: a gain in speed can wait for its trial. From a
-        wide start one real episode says little, so any clear gain at no more risk will do,
+        From one start, that takes a lower risk, and a low one: all else can wait for its trial.
+        From a wide start one real episode says little, so any clear gain at no more risk will do,
         unless the episode can end early.
         """
         gain, safer = new.worth - old.worth, (new.holding - old.holding).mean().item()
@@ -160,6 +166,8 @@ class Judge:
         wide = is_wide(self.loop, self.seen) and not self.loop.task.limits
         if not wide and old.late.median() < new.late.median() - SHORT * self._range:
             return False  # a model that denies what really happened is no evidence
+        if not wide and not self.reliable(new):
+            return False
         return safer > (-0.25 if wide else 1.0) * SAFER * self._range
 
     def returns(self, controller: Controller) -> tuple[Tensor, Tensor]:

@@ -205,6 +205,7 @@ class ModelBasedAgent(Agent):
             return replace(best, controller=controller), promising, 0
         # Trials of a set-point task go on widening, and a search of your own has the last word.
         done = self.search.built_in and not self.task.setpoints and same(found, promising)
+        done = done and judge.reliable(judge.prospect(controller))
         done = done and not judge.worth_trying(found, controller)
         if self._makes_tables and not (self.best.proven and same(controller, self.recommend())):
             controller = self._with_way_back(loop, controller, seen, rng)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -177,10 +178,16 @@ class Structure:
             # Without a mechanism, slow states would pass for each other.
             close = FOLLOWS if moving else 1e-5
             if np.std(fit.values - values[rows]) < close * values[rows].std():
-                self._set(ignore=[*self.space.ignore, name])
                 self.derived[name] = f"({fit.formula()})"
+                self._ignore(name, self.derived[name])
             elif moving and np.mean(values == np.median(values)) > 0.8:  # such as a contact's force
-                self._set(ignore=[*self.space.ignore, name])
+                self._ignore(name, f"({np.median(values):.6g})")
+
+    def _ignore(self, name: str, formula: str) -> None:
+        """`formula` takes its place in those of the values that follow from it."""
+        self._set(ignore=[*self.space.ignore, name])
+        whole = re.compile(rf"(?<![\w'.]){re.escape(symbol(name))}(?![\w'])")
+        self.derived = {n: whole.sub(lambda _: formula, own) for n, own in self.derived.items()}
 
 
 def waves(space: Space, names: Collection[str]) -> list[Term]:

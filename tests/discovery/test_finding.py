@@ -12,7 +12,10 @@ import nuqups
 from nuqups.config.keywords import compose_keywords
 from nuqups.discovery.complete import completed, discover
 from nuqups.discovery.contacts import with_found_stops
+from nuqups.discovery.steps import Table
+from nuqups.discovery.structure import Structure
 from nuqups.problem.episode import Episode
+from nuqups.problem.space import Space
 from nuqups.problem.stops import clear_of_stops
 from nuqups.runs.build import build_learner
 from nuqups.runs.environment import describe
@@ -113,6 +116,17 @@ def cart(rail, steps=400, bonus_at=math.inf):
     declared["horizon"] = steps
     found = discover(nuqups.make_task(**declared), declared, [episode])
     return completed(declared, found.settings), episode
+
+
+def test_a_value_may_follow_from_one_that_follows_itself():
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 61))
+    space = Space(["a", "b", "both", "twice"], ["u"], [-1], [1])
+    episode = Episode(0.0, 60, np.c_[a, b, a + b, 2 * (a + b)], rng.uniform(-1, 1, (60, 1)))
+    structure = Structure(space, [episode], {}, fixed=False)
+    assert structure.space.states == ["a", "b"]
+    table = Table(structure.space, np.c_[a, b], np.zeros((61, 1)))
+    assert table(structure.derived["twice"]) == pytest.approx(2 * (a + b), abs=1e-3)
 
 
 def test_a_stop_is_found_and_left_out_of_the_data():
