@@ -1,6 +1,6 @@
 """The figures of docs/lattice.md.
 
-python -m scripts.experiments.lattice wide cart_pole_anywhere --episodes 2 --seeds 10
+python -m scripts.experiments.lattice wide cart_pole_anywhere --seeds 10
 """
 
 import argparse
