@@ -168,13 +168,14 @@ class ImprovementSteps(TestedSteps):
             # Without the distance from the nearest trial, steps huddle to gain the last percent.
             gaps = x - tried[torch.cdist(x, tried).argmin(-1)]
             squares = gaps.square().sum(-1, keepdim=True) + TWIN_DISTANCE**2
-            terms = (
-                (1.0, improvement.log(), slope / improvement),
-                (tunables.step_care, log_chance, chance_slope),
-                (-tunables.step_risk_cost, risk, risk_slope),
-                (tunables.spacing, 0.5 * squares.log(), gaps / squares),
+            care, cost, spacing = tunables.step_care, tunables.step_risk_cost, tunables.spacing
+            return (
+                improvement.log() + care * log_chance - cost * risk + spacing * 0.5 * squares.log(),
+                slope / improvement
+                + care * chance_slope
+                - cost * risk_slope
+                + spacing * (gaps / squares),
             )
-            return sum(w * value for w, value, _ in terms), sum(w * part for w, _, part in terms)
 
         return merit
 
