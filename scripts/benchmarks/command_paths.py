@@ -134,8 +134,8 @@ def export(shell: bool, factor: float) -> Row:
     )
 
 
-def train(task: str, agent: str, episodes: int, factor: float) -> Row:
-    settings = [f"task={task}", f"agent={agent}", f"episodes={episodes}", f"seed={SEED}"]
+def train(task: str, episodes: int, factor: float) -> Row:
+    settings = [f"task={task}", f"episodes={episodes}", f"seed={SEED}"]
     return Row(
         f"{episodes} episodes", process(*NUQUPS, "train", *settings, f"run_dir={fresh()}").cpu
     )
@@ -144,11 +144,10 @@ def train(task: str, agent: str, episodes: int, factor: float) -> Row:
 UNSIZED: dict[str, Callable[[float], Row]] = {
     "--help": help_text,
     "start-up": start_up,
-    "train mountain_car": partial(train, "mountain_car", "nuqups", 5),
-    **{
-        f"train cart_pole, {agent}": partial(train, "cart_pole", agent, 4)
-        for agent in ("nuqups", "particles")
-    },
+    "train mountain_car": partial(train, "mountain_car", 5),
+    "train cart_pole until solved": partial(train, "cart_pole", 1),
+    "train cart_pole": partial(train, "cart_pole", 4),
+    "train Reacher-v5": partial(train, "Reacher-v5", 6),
 }
 PATHS: dict[str, Callable[[float], Row]] = {
     f"{path.__name__.replace('_', ' a ')}, {'shell' if shell else 'Python'}": partial(path, shell)
