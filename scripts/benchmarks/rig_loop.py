@@ -154,15 +154,10 @@ def main() -> None:
         if options.words and not any(word in name for word in options.words):
             continue
         seconds, upright = tells(rig, options.trials, options.seed)
-        shown = [
-            seconds[0],
-            seconds[:10][-1],
-            seconds[-1],
-            statistics.median(seconds),
-            max(seconds),
-        ]
+        picked = [f"{seconds[i]:.1f}" if i < len(seconds) else "" for i in (0, 9, -1)]
+        spread = [f"{summary(seconds):.1f}" for summary in (statistics.median, max)]
         first = str(upright.index(True) + 1) if any(upright) else "none"
-        cells = [name, *(f"{each:.1f}" for each in shown), first, f"{sum(upright)}/{len(upright)}"]
+        cells = [name, *picked, *spread, first, f"{sum(upright)}/{len(upright)}"]
         print("|", " | ".join(cells), "|", flush=True)
 
 
