@@ -78,8 +78,9 @@ class DiscoveringAgent(Agent):
         if not found.settings:
             return self.observe(trial, episode)
         old, before = self.planner, (self.task.space, self.stride)
-        news = {"settled": 0} if found.notes != self.found.notes else {}  # they call for a search
+        outline = _outline(self.task)
         self._adopt(found)
+        news = {"settled": 0} if _outline(self.task) != outline else {}
         if (self.task.space, self.stride) == before:
             self.planner.load_state_dict(old.state_dict() | news)
         else:  # the old model and policies are of other states
@@ -144,6 +145,11 @@ def _provisional(task: Task) -> Task:
         reward=task.reward or FormulaReward(task.space, {}, "0"),
         lookahead=task.lookahead or FIRST_LOOKAHEAD,
     )
+
+
+def _outline(task: Task) -> tuple[object, ...]:
+    """What calls for a new search when it changes. Fitted numbers shift with every episode."""
+    return task.velocities, task.hold, set(task.limits), set(task.stops)
 
 
 def _actions(episode: Episode) -> np.ndarray:

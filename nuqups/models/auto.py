@@ -30,6 +30,7 @@ from nuqups.problem.window import Window
 log = logging.getLogger(__name__)
 LEAST_STEPS = 20  # with fewer, none can be spared for a test
 GOOD = 0.04  # a mechanism with a relative forecast error this small needs no rival
+EXCELLENT = 0.01  # and with this, no GPs: a few knocks would make them cost most of a search
 POOR = 0.8  # an error that is hardly better than taking the state as still
 RESIDUAL = 0.85  # GPs on a learned mean must cut its error to this share, as they stray far away
 CLEAR = 0.55  # a memory that cuts the error to this share is clearly needed
@@ -127,7 +128,7 @@ class _Contest:
         """The structure, or None for a plain GP, and whether GPs improve on its mean."""
         task = self.task
         if mechanism is not None and self.error_alone(mechanism) < GOOD:
-            return mechanism, True
+            return mechanism, self.error_alone(mechanism) > EXCELLENT
         linear, still = linear_structure(task, self.episodes), self.plain_linear
         structures = [mechanism] if mechanism else []
         # Set-points call for a model that holds beyond its data, where a plain GP knows nothing.

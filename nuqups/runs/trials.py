@@ -50,7 +50,7 @@ def describe_trial(record: Mapping[str, Any]) -> str:
     if record.get("kind") == "parameters":
         values = ", ".join(f"{name}={value:.6g}" for name, value in record["parameters"].items())
         return f"Trial {record['trial']} has {values}."
-    text = f"Trial {record['trial']} lasts {record['steps']} steps"
+    text = f"Trial {record['trial']} lasts {record['steps']} step{'s' * (record['steps'] != 1)}"
     if commands and record.get("window", {}).get("setpoints"):
         pairs = zip(commands["names"], commands["default"], strict=True)
         text += ", with " + " and ".join(f"{name} set to {value:.4g}" for name, value in pairs)
