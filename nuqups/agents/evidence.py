@@ -164,11 +164,11 @@ class Judge:
         if not gain.mean() > 2 * gain.std() / math.sqrt(len(gain)):
             return False
         wide = is_wide(self.loop, self.seen) and not self.loop.task.limits
-        if not wide and old.late.median() < new.late.median() - SHORT * self._range:
+        if wide:
+            return safer > -0.25 * SAFER * self._range
+        if old.late.median() < new.late.median() - SHORT * self._range:
             return False  # a model that denies what really happened is no evidence
-        if not wide and not self.reliable(new):
-            return False
-        return safer > (-0.25 if wide else 1.0) * SAFER * self._range
+        return self.reliable(new) and safer > SAFER * self._range
 
     def returns(self, controller: Controller) -> tuple[Tensor, Tensor]:
         """Each particle's return by the task's own reward, and the steps that it lasts.

@@ -57,10 +57,9 @@ def for_hydra(words: Sequence[str], folders: Sequence[Path] = (), task: str = ""
         elif key in PARTS and ":" in value:
             names = [own_part(key, name) if ":" in name else name for name in value.split(",")]
             word = f"{key}={','.join(names)}"
-        elif key == "task.start" and WHOLE_START.search(value):
-            result.append("++task.start=null")  # or Hydra would merge it with the task's other form
-            word = f"++{spelled(word)}"
         elif key.startswith("task.") or re.fullmatch(r"\w+\._target_", key):
+            if key == "task.start" and WHOLE_START.search(value):
+                result.append("++task.start=null")  # or Hydra would merge the two forms
             word = f"++{spelled(word)}"  # the task itself checks these names
         elif key == "run_dir" and equals and not value.startswith(("'", '"')):
             require(value, "run_dir is empty")

@@ -134,10 +134,9 @@ class _Round:
 
     def _optimistic(self, steps: int | None = None) -> ParticleObjective:
         """Returns as they would be if the model knew every place as well as its best-known ones."""
-        trusted = replace(self.loop, dynamics=MeanDynamics(self.loop.dynamics, self.least_variance))
-        trusted = replace(
-            trusted, task=replace(trusted.task, lookahead=steps or trusted.task.steps)
-        )
+        task = replace(self.loop.task, lookahead=steps or self.loop.task.steps)
+        dynamics = MeanDynamics(self.loop.dynamics, self.least_variance)
+        trusted = replace(self.loop, task=task, dynamics=dynamics)
         return ParticleObjective(trusted, 16 if self.wide else 4, draw_seed(self.rng))
 
     def _guesses(self, previous: Tensor) -> Tensor:

@@ -98,16 +98,16 @@ class Reached(Objective):
     @torch.no_grad()
     def report(self, parameters: Tensor) -> dict[str, float]:
         """The mean of independent thinnings, whose spread gives its error."""
-        returns: list[float] = []
-        while len(returns) < REPLICATES:
-            objective = Reached(self.loop, self.budget, self.seed + len(returns))
-            earned, _, numbers = zip(*objective._steps(parameters), strict=True)
-            returns.append(torch.stack(earned).sum().item())
-            # At worst the particles are independent, and their steps' errors all add up.
-            error = torch.stack(earned).std(1).sum().item() * math.sqrt(self.budget)
-            if len(returns) == 1 and error <= PRECISE * abs(returns[0]):
-                break
-        else:
+        earned, _, numbers = zip(*self._steps(parameters), strict=True)
+        rewards = torch.stack(earned)
+        returns = [rewards.sum().item()]
+        # At worst the particles are independent, and their steps' errors all add up.
+        error = rewards.std(1).sum().item() * math.sqrt(self.budget)
+        if not error <= PRECISE * abs(returns[0]):
+            for replicate in range(1, REPLICATES):
+                objective = Reached(self.loop, self.budget, self.seed + replicate)
+                earned, _, numbers = zip(*objective._steps(parameters), strict=True)
+                returns.append(torch.stack(earned).sum().item())
             error = float(np.std(returns, ddof=1)) / math.sqrt(REPLICATES)
         return {
             "predicted_return": float(np.mean(returns)),
