@@ -11,6 +11,7 @@ from typing import Any
 from nuqups.config.compose import parse_overrides
 from nuqups.config.keywords import compose_keywords, dotted
 from nuqups.errors import require
+from nuqups.logs.episodes import Log
 from nuqups.policies.controller import Controller
 from nuqups.problem.schema import plain
 from nuqups.runs import asking, rig
@@ -18,7 +19,6 @@ from nuqups.runs import train as training
 from nuqups.runs.evaluate import evaluate_run
 from nuqups.runs.export import export_run
 from nuqups.runs.journal import Journal
-from nuqups.runs.logs.episodes import Log
 from nuqups.runs.retarget import TASK_KEYS
 from nuqups.runs.retarget import retarget as retarget_run
 from nuqups.runs.stored import AskedTrial, load_policy, load_trial

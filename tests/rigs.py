@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from nuqups.logs.checks import contradictions, refuse_degrees
+from nuqups.logs.episodes import open_log, read_log
 from nuqups.problem.task import make_task
-from nuqups.runs.logs.checks import contradictions, refuse_degrees
-from nuqups.runs.logs.episodes import open_log, read_log
 
 STAGE = {
     "observations": ["x", "speed"],

@@ -2,35 +2,35 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from nuqups.agents.base import Agent
+from nuqups.agents.base import Agent, Trial
 from nuqups.agents.black_box import NEARLY_WHOLE
 from nuqups.errors import InputError, require
-from nuqups.problem.columns import UNITS
+from nuqups.logs import timing
+from nuqups.logs.checks import contradictions, ran_trial, refuse_degrees
+from nuqups.logs.episodes import Log, Opened, Reading, layout_of, open_log, read_log
+from nuqups.logs.past_trials import lists_trials, parameter_names, read_trials
+from nuqups.logs.report import LogReport, Report
+from nuqups.logs.rewards import NEEDED, logged_rewards
+from nuqups.logs.table import MAX_ROWS, Table
+from nuqups.logs.text import Text
+from nuqups.problem.columns import RETURN, UNITS
 from nuqups.problem.episode import Episode
 from nuqups.problem.setpoints import Setpoints
 from nuqups.problem.task import Task
 from nuqups.runs.folder import command
 from nuqups.runs.journal import Journal, Origin
-from nuqups.runs.logs import timing
-from nuqups.runs.logs.checks import contradictions, ran_trial, refuse_degrees
-from nuqups.runs.logs.episodes import Log, Opened, Reading, layout_of, open_log, read_log
-from nuqups.runs.logs.past_trials import lists_trials, read_trials
-from nuqups.runs.logs.report import LogReport, Report
-from nuqups.runs.logs.rewards import NEEDED, logged_rewards
-from nuqups.runs.logs.table import MAX_ROWS
-from nuqups.runs.logs.text import Text
 from nuqups.runs.scoring import digest, task_rewards
-from nuqups.runs.stored import trial_from
 from nuqups.runs.trials import TRIAL, next_trial
 
 FAILED = "told as failed"
+LARGEST = 1e300  # stands for infinity, which JSON lacks
 FORM = ("policy", "rest", "window", "setpoints")  # a stored controller, but for its parameters
 
 Told = tuple[Episode, Origin]
@@ -117,7 +117,22 @@ class Outcome:
     def _past_trials(self, text: Text) -> list[Told]:
         require(self.agent.takes_logs, "this agent learns only from trials that it asked for")
         require(self.waiting is None, "a trial is waiting: tell its outcome before other trials")
-        table, told = read_trials(text, self.agent.recommend().policy, layout_of(self.task).columns)
+        policy = self.agent.recommend().policy
+        table = read_trials(text, policy, layout_of(self.task).columns)
+        return self._rows(table, parameter_names(policy), {})
+
+    def _rows(self, table: Table, names: list[str], headers: Mapping[str, str]) -> list[Told]:
+        """The new trials of a table. `headers` holds each constraint's column."""
+        told = []
+        for index, values in enumerate(table.stacked(names)):
+            score = float(table.columns[RETURN][index])
+            limits = {name: stored_limit(table.columns[at][index]) for name, at in headers.items()}
+            episode = Episode(score, 0, constraints=limits or None)
+            if math.isnan(score):
+                episode = replace(episode, total_reward=0.0, failure="no return")
+            mark = digest(values, np.array(episode.total_reward))
+            source = f"{Path(table.source).name}, row {table.rows[index]}"
+            told.append((episode, Origin(source, mark, values.tolist())))
         told = self._new(told, table.notes)
         self.report.logs.append(LogReport(table.source, f"{len(told)} trials", table.notes, []))
         return told
@@ -213,7 +228,7 @@ class Outcome:
     def _is_waiting_trial(self, reading: Reading) -> bool:
         """A model-based agent can take the log as that of another policy."""
         assert self.waiting is not None
-        if ran_trial(trial_from(self.waiting, self.journal.folder), reading.pieces[0]):
+        if ran_trial(Trial.from_dict(self.waiting), self.waiting["steps"], reading.pieces[0]):
             return True
         finding = f"these are not the actions of trial {self.waiting['trial']}"
         sequel = ", so it is learned from as any other log" * self.agent.needs_trajectories
@@ -268,6 +283,11 @@ class Outcome:
         for episode, origin in batch:
             finite = episode.observations is None or math.isfinite(episode.total_reward)
             require(finite, f"{origin.source}: the task's reward is not finite on these rows")
+
+
+def stored_limit(value: Any) -> float | None:
+    """A constraint's value, or None where it was not measured."""
+    return None if value is None or math.isnan(value) else float(np.clip(value, -LARGEST, LARGEST))
 
 
 def _with_rewards(episodes: list[Episode], rewards: list[np.ndarray]) -> list[Episode]:

@@ -9,15 +9,15 @@ from typing import Any
 from nuqups.agents.base import Agent
 from nuqups.agents.tuner import Tuner
 from nuqups.errors import require, require_count
+from nuqups.logs.episodes import Log
+from nuqups.logs.report import Report
+from nuqups.logs.rewards import NEEDED
 from nuqups.problem.task import Task
 from nuqups.runs import trials, withdrawals
 from nuqups.runs.build import build_learner, one_pool, process_settings
 from nuqups.runs.environment import describe, open_environment
 from nuqups.runs.folder import command, require_vacant
 from nuqups.runs.journal import Journal
-from nuqups.runs.logs.episodes import Log
-from nuqups.runs.logs.report import Report
-from nuqups.runs.logs.rewards import NEEDED
 from nuqups.runs.loop import Line, open_run
 from nuqups.runs.objects import changed, storable
 from nuqups.runs.outcomes import Outcome

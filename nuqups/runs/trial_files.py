@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from nuqups.agents.base import Trial
 from nuqups.exports.c_header import trial_header
-from nuqups.runs.logs.past_trials import parameter_names
+from nuqups.logs.past_trials import parameter_names
 from nuqups.runs.trials import EXCITATION, HEADER, PARAMETERS, TRIAL
 
 

@@ -1,30 +1,23 @@
 """A trial's return and constraints, or a table of past trials, checked before they are stored."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from nuqups.agents.tuner import Tuner
 from nuqups.errors import InputError, require
+from nuqups.logs.episodes import Log, open_log
+from nuqups.logs.headers import Layout, listed
+from nuqups.logs.past_trials import trial_table
+from nuqups.logs.text import Text
 from nuqups.problem.columns import RETURN, parse_columns
 from nuqups.problem.episode import Episode
 from nuqups.problem.tuning import NAME, require_name
 from nuqups.runs.folder import command
 from nuqups.runs.journal import Journal, Origin
-from nuqups.runs.logs.episodes import Log, open_log
-from nuqups.runs.logs.headers import Layout, listed
-from nuqups.runs.logs.past_trials import trial_table
-from nuqups.runs.logs.report import LogReport
-from nuqups.runs.logs.text import Text
-from nuqups.runs.outcomes import FAILED, Outcome, Told
-from nuqups.runs.scoring import digest
+from nuqups.runs.outcomes import FAILED, Outcome, Told, stored_limit
 
-LARGEST = 1e300  # stands for infinity, which JSON lacks
 PREFIX = re.compile(r"^constraints?[\s_./:]+", re.IGNORECASE)
 
 
@@ -58,7 +51,7 @@ class TuningOutcome(Outcome):
         complete = set(self.given) == set(names) or (failed and set(self.given) <= set(names))
         wanted = " ".join(f"--constraint {name}=X" for name in names) or "no constraint"
         require(complete, f"this run's trials need {wanted}, but got {list(self.given)}")
-        limits = {name: _stored(self.given.get(name)) for name in names} or None
+        limits = {name: stored_limit(self.given.get(name)) for name in names} or None
         failure = FAILED if failed else None
         episode = Episode(float(total_reward or 0), 0, failure=failure, constraints=limits)
         values = list(self.waiting["parameters"].values())
@@ -72,28 +65,14 @@ class TuningOutcome(Outcome):
         headers, notes = self._constraint_headers(text, Layout([*task.parameters, RETURN], columns))
         table = trial_table(text, self.tuner.names, columns, list(headers.values()))
         self.names = list(headers) or self.names
-        told, probe = [], Tuner(task, 0).optimiser
-        for i, (row, values) in enumerate(
-            zip(table.rows, table.stacked(self.tuner.names), strict=True)
-        ):
+        probe = Tuner(task, 0).optimiser
+        for row, values in zip(table.rows, table.stacked(self.tuner.names), strict=True):
             try:
                 probe.check(values)
             except ValueError as error:
                 raise InputError(f"{table.source}, row {row}: {error}") from error
-            score = float(table.columns[RETURN][i])
-            limits = {name: _stored(table.columns[header][i]) for name, header in headers.items()}
-            failure = "no return" if math.isnan(score) else None
-            episode = Episode(
-                0.0 if failure else score, 0, failure=failure, constraints=limits or None
-            )
-            mark = digest(values, np.array(episode.total_reward))
-            told.append(
-                (episode, Origin(f"{Path(table.source).name}, row {row}", mark, values.tolist()))
-            )
-        notes += table.notes
-        told = self._new(told, notes)
-        self.report.logs.append(LogReport(table.source, f"{len(told)} trials", notes, []))
-        return told
+        table.notes[:0] = notes
+        return self._rows(table, self.tuner.names, headers)
 
     def _constraint_headers(self, text: Text, layout: Layout) -> tuple[dict[str, str], list[str]]:
         """Each constraint's header by its name, and notes on that choice.
@@ -127,8 +106,3 @@ def _holds_negative(text: Text, layout: Layout, header: str) -> bool:
     except InputError:  # a column of text
         return False
     return bool((table.columns[header] < 0).any())
-
-
-def _stored(value: Any) -> float | None:
-    """None where it was not measured."""
-    return None if value is None or math.isnan(value) else float(np.clip(value, -LARGEST, LARGEST))

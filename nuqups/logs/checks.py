@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from nuqups.agents.base import Trial
 from nuqups.errors import InputError
+from nuqups.logs.episodes import Piece, Reading
 from nuqups.problem.arrays import wrap
 from nuqups.problem.real_starts import far_from_start
 from nuqups.problem.task import Task
-from nuqups.runs.logs.episodes import Piece, Reading
-from nuqups.runs.stored import AskedTrial
 
 MAX_STEPS = 20_000  # that are looked at
 MIN_STEPS = 12  # fewer show nothing
@@ -113,10 +113,10 @@ def _velocity_fit(
     return product / sizes, product / (float(speeds @ speeds) + 1e-300)
 
 
-def ran_trial(trial: AskedTrial, piece: Piece) -> bool:
+def ran_trial(plan: Trial, steps: int, piece: Piece) -> bool:
     """Whether the logged actions are the trial's, from its first step on."""
-    logged, plan = piece.actions[: min(trial.steps, 100)], trial.plan
-    seen, radius = piece.observations[: len(logged)], np.array(trial.policy.space.action_radius)
+    logged, space = piece.actions[: min(steps, 100)], plan.controller.space
+    seen, radius = piece.observations[: len(logged)], np.array(space.action_radius)
     # A rig that plays excitation.csv has no guard.
     for form in (plan, replace(plan, guard=None)):
         asked = np.array([form.act(observation, step) for step, observation in enumerate(seen)])

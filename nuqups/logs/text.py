@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from nuqups.errors import InputError, require
+from nuqups.logs.cells import Numbers, number, stamp
+from nuqups.logs.headers import Header, Layout, listed
+from nuqups.logs.table import MAX_BYTES, MAX_ROWS, Table, row_list
 from nuqups.problem.columns import TIME, unit_key
-from nuqups.runs.logs.cells import Numbers, number, stamp
-from nuqups.runs.logs.headers import Header, Layout, listed
-from nuqups.runs.logs.table import MAX_BYTES, MAX_ROWS, Table, row_list
 
 PREAMBLE_LINES = 10_000  # how far down the header may be
 DELIMITERS = ",;\t| "

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nuqups.errors import InputError, require
+from nuqups.logs.table import Clock, Table
 from nuqups.problem.columns import (
     EPISODE,
     RADIANS,
@@ -21,7 +22,6 @@ from nuqups.problem.columns import (
     Column,
     unit_key,
 )
-from nuqups.runs.logs.table import Clock, Table
 
 BRACKETED = re.compile(r"(.*?\S)\s*[\[({]([^\[\](){}]*[^\[\](){}\d][^\[\](){}]*)[\])}]")
 SEPARATOR = re.compile(r"\s+in\s+|[\s_/,]+|(?<=[a-z])(?=[A-Z])")

@@ -1,20 +1,15 @@
 """A table with a row for each past trial: its parameters, and its return unless it failed."""
 
-import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from nuqups.errors import InputError
+from nuqups.logs.headers import Layout
+from nuqups.logs.table import Table, lacks_cell, row_list
+from nuqups.logs.text import Text
 from nuqups.policies.base import Policy
 from nuqups.problem.columns import RETURN, Column
-from nuqups.problem.episode import Episode
-from nuqups.runs.journal import Origin
-from nuqups.runs.logs.headers import Layout
-from nuqups.runs.logs.table import Table, lacks_cell, row_list
-from nuqups.runs.logs.text import Text
-from nuqups.runs.scoring import digest
 
 
 def parameter_names(policy: Policy) -> list[str]:
@@ -45,19 +40,10 @@ def trial_table(
     return table
 
 
-def read_trials(
-    text: Text, policy: Policy, columns: Mapping[str, Column]
-) -> tuple[Table, list[tuple[Episode, Origin]]]:
+def read_trials(text: Text, policy: Policy, columns: Mapping[str, Column]) -> Table:
     names = parameter_names(policy)
     table = trial_table(text, names, columns)
-    values, returns = table.stacked(names), table.columns[RETURN]
-    for index, column in np.argwhere(values[:, -policy.inputs :] <= 0)[:1]:
+    for index, column in np.argwhere(table.stacked(names)[:, -policy.inputs :] <= 0)[:1]:
         place = table.at(names[column - policy.inputs], index)
         raise InputError(f"{place}: a scale must be positive")
-    told = []
-    for row, parameters, value in zip(table.rows, values, returns.tolist(), strict=True):
-        episode = Episode(0.0, 0, failure="no return") if math.isnan(value) else Episode(value, 0)
-        mark = digest(parameters, np.array(episode.total_reward))
-        source = f"{Path(table.source).name}, row {row}"
-        told.append((episode, Origin(source, mark, parameters.tolist())))
-    return table, told
+    return table

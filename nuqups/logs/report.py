@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from nuqups.runs.logs import timing
-from nuqups.runs.logs.episodes import Reading
+from nuqups.logs import timing
+from nuqups.logs.episodes import Reading
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from nuqups.errors import InputError
+from nuqups.logs import table, text
 from nuqups.problem.task import make_task
-from nuqups.runs.logs import table, text
 from tests.rigs import lengths, lines, named, read, stage, swing, write
 
 TASK = make_task(observations=["x", "speed"], actions=["force"], low=[-2], high=[1], horizon=3)

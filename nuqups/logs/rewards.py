@@ -3,9 +3,9 @@
 import numpy as np
 
 from nuqups.errors import InputError, require
-from nuqups.runs.logs.episodes import Opened, Reading
-from nuqups.runs.logs.headers import Layout
-from nuqups.runs.logs.text import Text
+from nuqups.logs.episodes import Opened, Reading
+from nuqups.logs.headers import Layout
+from nuqups.logs.text import Text
 
 NEEDED = "The task has no reward, so each log needs a column `reward`, or an array `rewards`"
 

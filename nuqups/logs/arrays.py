@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from nuqups.errors import InputError, require
-from nuqups.runs.logs.cells import stamp
-from nuqups.runs.logs.headers import Header, Layout, listed
-from nuqups.runs.logs.table import MAX_BYTES, MAX_ROWS, Clock, Table
-from nuqups.runs.logs.text import read_bytes
+from nuqups.logs.cells import stamp
+from nuqups.logs.headers import Header, Layout, listed
+from nuqups.logs.table import MAX_BYTES, MAX_ROWS, Clock, Table
+from nuqups.logs.text import read_bytes
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:

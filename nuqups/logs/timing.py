@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nuqups.errors import InputError, require
-from nuqups.runs.logs.table import Clock, Table, row_list
+from nuqups.logs.table import Clock, Table, row_list
 
 TOLERANCE = 0.1  # two periods this close are one
 SPAN = 25  # steps over which jitter averages out, so that another rate shows

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from nuqups.errors import InputError, require
+from nuqups.logs import timing
+from nuqups.logs.arrays import from_arrays, read_npz
+from nuqups.logs.headers import Layout, setpoint_of
+from nuqups.logs.table import Table, lacks_cell, row_list
+from nuqups.logs.text import Text
 from nuqups.problem.columns import parse_columns
 from nuqups.problem.glitches import mend, whole_pieces
 from nuqups.problem.task import Task
-from nuqups.runs.logs import timing
-from nuqups.runs.logs.arrays import from_arrays, read_npz
-from nuqups.runs.logs.headers import Layout, setpoint_of
-from nuqups.runs.logs.table import Table, lacks_cell, row_list
-from nuqups.runs.logs.text import Text
 
 ACTION_SLACK = 0.05  # of the range: a measured action may overshoot its limit by this much
 MAX_GUESSED = 0.2  # of a column's cells
