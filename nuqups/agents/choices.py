@@ -96,4 +96,6 @@ def rounding(controller: Controller) -> Controller:
         edges = SQUASHES[policy.squash].inverse(space.unit_action(space.low[0] + ranks[1:] - 0.5))
         parts["readout"] = parts["readout"] * ranks
         parts["bias"] = parts["bias"] * ranks - np.r_[0, edges.cumsum()]
-    return Controller(chooser, chooser.join(parts), np.rint(controller.rest))
+    return Controller(
+        chooser, chooser.join(parts), np.rint(controller.rest), fault=np.rint(controller.fault)
+    )

@@ -94,7 +94,7 @@ class ModelBasedAgent(Agent):
     def _resting(self) -> Controller:
         window = rate_limited(self.task)
         policy = self._policy_for(window)
-        return Controller(policy, policy.resting(self.rest), self.rest, window, self.task.commands)
+        return Controller.for_task(self.task, policy, policy.resting(self.rest), self.rest, window)
 
     @property
     def rest(self) -> np.ndarray:
@@ -214,7 +214,7 @@ class ModelBasedAgent(Agent):
 
     def _controller(self, loop: ClosedLoop, policy: Policy, parameters: Tensor) -> Controller:
         values = parameters.cpu().numpy()
-        return Controller(policy, values, self.rest, loop.window, self.task.commands)
+        return Controller.for_task(self.task, policy, values, self.rest, loop.window)
 
     @property
     def _makes_tables(self) -> bool:

@@ -80,7 +80,7 @@ class LinPVI(PVI):
         return metrics | judge.report(self.fitted)
 
     def recommend(self) -> Controller:
-        return Controller(self.family, self.fitted.cpu().numpy(), self.rest)
+        return Controller.for_task(self.task, self.family, self.fitted.cpu().numpy(), self.rest)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"fitted": self.fitted}

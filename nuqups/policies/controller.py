@@ -12,9 +12,10 @@ from nuqups.policies.families import POLICIES, Policy
 from nuqups.policies.guard import Leeway
 from nuqups.policies.memory import Memory
 from nuqups.policies.torch_policy import TorchPolicy
-from nuqups.problem.rest import nearest_zero
+from nuqups.problem.rest import fault_action, nearest_zero, rest_action
 from nuqups.problem.setpoints import Command, Setpoints
 from nuqups.problem.space import Space
+from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
 
@@ -59,9 +60,10 @@ class Controller:
     Args:
         policy: The family, with the names and limits in `policy.space`.
         parameters: Its parameter vector.
-        rest: The (F,) action that an export gives after a fault; by default the nearest to 0.
+        rest: The (F,) action that the system is under after a reset; by default the nearest to 0.
         window: What it remembers, if anything. `policy.space` is then the window's.
         setpoints: What may be commanded, and what is by default.
+        fault: The (F,) action once a sensor has failed; by default the nearest to 0.
 
     Example:
         >>> policy = nuqups.load_policy("runs/car")
@@ -76,6 +78,7 @@ class Controller:
         rest: ArrayLike | None = None,
         window: Window | None = None,
         setpoints: Setpoints | None = None,
+        fault: ArrayLike | None = None,
     ) -> None:
         self.policy, self.window = policy, window or Window(policy.space)
         self.space, self.setpoints = self.window.system, setpoints or Setpoints()
@@ -89,9 +92,24 @@ class Controller:
         self.rest = np.array(nearest_zero(space) if rest is None else rest, dtype=np.float64)
         valid = self.rest.shape == (len(space.actions),) and all(np.isfinite(self.rest))
         require(valid, f"the rest action needs a number for each of {list(space.actions)}")
+        self.fault = np.array(nearest_zero(space) if fault is None else fault, dtype=np.float64)
         self._law, self._default = law, np.array(self.setpoints.default)
         self._memory = Memory(self.window, self.rest, self.setpoints.home)
         self._remembers = not self.window.plain
+
+    @classmethod
+    def for_task(
+        cls,
+        task: Task,
+        policy: Policy,
+        parameters: ArrayLike,
+        rest: ArrayLike | None = None,
+        window: Window | None = None,
+    ) -> "Controller":
+        """With the task's set-points and fault action, and by default its rest action."""
+        rest = rest_action(task) if rest is None else rest
+        fault = fault_action(task.space, task.fault, task.rest)
+        return cls(policy, parameters, rest, window, task.commands, fault)
 
     def act(
         self,
@@ -112,12 +130,16 @@ class Controller:
         return action
 
     def with_parameters(self, parameters: ArrayLike) -> "Controller":
-        return Controller(self.policy, parameters, self.rest, self.window, self.setpoints)
+        return Controller(
+            self.policy, parameters, self.rest, self.window, self.setpoints, self.fault
+        )
 
     def with_setpoint(self, values: ArrayLike) -> "Controller":
         """The same law with these (S,) set-points as its default command."""
         setpoints = self.setpoints.with_default(values)
-        return Controller(self.policy, self.parameters, self.rest, self.window, setpoints)
+        return Controller(
+            self.policy, self.parameters, self.rest, self.window, setpoints, self.fault
+        )
 
     def checked(self, observation: ArrayLike) -> np.ndarray:
         values = np.asarray(observation, dtype=np.float64)
@@ -160,7 +182,14 @@ class Controller:
         return self.policy.state_dict(self.parameters)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Controller, (self.policy, self.parameters, self.rest, self.window, self.setpoints)
+        return Controller, (
+            self.policy,
+            self.parameters,
+            self.rest,
+            self.window,
+            self.setpoints,
+            self.fault,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that survive JSON."""
@@ -170,6 +199,7 @@ class Controller:
             "policy": policy,
             "parameters": self.parameters.tolist(),
             "rest": self.rest.tolist(),
+            "fault": self.fault.tolist(),
         }
         if not self.window.plain:
             values["window"] = asdict(self.window)
@@ -183,4 +213,6 @@ class Controller:
         policy = make_policy(Space(**options.pop("space")), **options)
         window = values.get("window") and Window.from_dict(values["window"])
         setpoints = Setpoints.from_dict(values.get("setpoints", {}))
-        return cls(policy, values["parameters"], values.get("rest"), window, setpoints)
+        return cls(
+            policy, values["parameters"], values.get("rest"), window, setpoints, values.get("fault")
+        )

@@ -1,6 +1,6 @@
-"""The action that leaves a system at ease."""
+"""The action that leaves a system at ease, and the one for when a sensor has failed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,3 +18,10 @@ def rest_action(task: Task, logged: Sequence[np.ndarray] = ()) -> np.ndarray:
     usual = np.concatenate(logged).mean(0) if logged else nearest_zero(space)
     rest = [task.rest.get(name, value) for name, value in zip(space.actions, usual, strict=True)]
     return np.clip(np.round(rest) if space.discrete else rest, space.low, space.high).astype(float)
+
+
+def fault_action(space: Space, fault: Mapping[str, float], rest: Mapping[str, float]) -> np.ndarray:
+    """(F,): `task.fault`, else 0 if that is allowed, else `task.rest`, else the nearest to 0."""
+    nearest = zip(space.actions, nearest_zero(space).tolist(), strict=True)
+    action = [fault.get(name, rest.get(name, value) if value else 0.0) for name, value in nearest]
+    return np.round(action) if space.discrete else np.array(action, dtype=float)

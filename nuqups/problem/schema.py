@@ -12,7 +12,8 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field,
 from nuqups.errors import InputError, require_choice
 
 MAX_STEPS = 1_000_000  # in an episode
-MAX_MEMORY, MAX_DELAY = 12, 30
+MAX_MEMORY, MAX_DELAY, MAX_PREVIEW = 12, 30, 100
+MAX_REFERENCE = 10_000  # steps; a run stores it among its settings
 
 
 def _ordered(pair: list[float]) -> list[float]:
@@ -35,6 +36,7 @@ Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Range = Annotated[list[Number], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
 NumberPair = Annotated[list[Number], Field(min_length=2, max_length=2)]
 NamePair = Annotated[list[Name], Field(min_length=2, max_length=2)]
+Series = Annotated[list[Number], Field(min_length=1, max_length=MAX_REFERENCE)]
 Vector = Number | list[Number] | dict[Name, Number]
 
 
@@ -106,10 +108,12 @@ class TaskSettings(Section):
     high: list[Limit] | None = setting("a list with a number for each action", "[1]")
     discrete: bool | None = setting("true or false", "true")
     rest: dict[Name, Number] | None = setting("numbers by action", "{power: 22}")
+    fault: dict[Name, Number] | None = setting("numbers by action", "{power: 0}")
     max_change: dict[Name, Positive] | None = setting("positive numbers by action", "{power: 10}")
     angles: list[Name] | None = setting("a list of names", "[theta]")
     sine_cosine: dict[Name, list[Name]] | None = setting("pairs by angle", "{theta: [sin, cos]}")
     ignore: list[Name] | None = setting("a list of names", "[clock]")
+    disturbances: list[Name] | None = setting("a list of names", "[outdoor]")
     calibration: dict[Name, NumberPair] | None = setting(
         "[zero, unit] by observation", "{theta: [0, 57.29578]}"
     )
@@ -133,6 +137,12 @@ class TaskSettings(Section):
 
     target: dict[Name, Number] | None = setting("finite numbers by state", "{x: 0.5}")
     setpoints: dict[Name, Range] | None = setting("a finite [low, high] by state", "{x: [-1, 1]}")
+    preview: Annotated[int, Field(ge=0, le=MAX_PREVIEW)] | None = setting(
+        f"a whole number of steps from 0 to {MAX_PREVIEW}", "20"
+    )
+    reference: Name | dict[Name, Series] | None = setting(
+        f"a CSV file, or 1 to {MAX_REFERENCE} finite numbers by set-point", "{x: [0, 0.1, 0.3]}"
+    )
     widths: dict[Name, Width] | None = setting("positive numbers by state", "{x: 0.25}")
     tolerance: dict[Name, Width] | None = setting("positive numbers by state", "{x: 0.1}")
     reward: NamedReward | Name | Callable[..., Any] | None = setting(

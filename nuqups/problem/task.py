@@ -14,7 +14,7 @@ from nuqups.problem.arrays import wrap
 from nuqups.problem.columns import parse_columns
 from nuqups.problem.rewards import REWARDS, FunctionReward, GaussianReward, Reward
 from nuqups.problem.schema import parse_task, plain
-from nuqups.problem.setpoints import Setpoints
+from nuqups.problem.setpoints import ROUNDING, Setpoints
 from nuqups.problem.space import Space
 from nuqups.problem.starts import GaussianStart, Start, UniformStart
 
@@ -57,9 +57,13 @@ class Task:
     memory: int | None = None  # past steps that the model and the policy see; by default found
     delay: int | None = None  # steps before an action takes effect; by default found
     setpoints: Ranges = field(default_factory=dict)  # what may be commanded at run time
+    preview: int = 0  # how many coming set-points the policy may be told
+    reference: tuple[tuple[float, ...], ...] = ()  # (T, S): an example of what will be commanded
+    disturbances: Sequence[str] = ()  # states that no action affects
     max_change: Mapping[str, float] = field(default_factory=dict)  # action: the most in a step
     controller: Working = None  # the user's own; if false, none is sought in logs either
     rest: Mapping[str, float] = field(default_factory=dict)  # the action that leaves it at ease
+    fault: Mapping[str, float] = field(default_factory=dict)  # the action once a sensor has failed
     dt: float | None = None  # seconds between decisions
     time: str | bool | None = None  # the header of a log's time column; false for none
     columns: Mapping[str, Any] = field(default_factory=dict)  # as `parse_columns` takes them
@@ -73,11 +77,22 @@ class Task:
             *(self.target or ()),
         ):
             self.space.index(name)
-        for name, value in self.rest.items():
-            require_choice("action in task.rest", name, self.space.actions)
-            index = self.space.actions.index(name)
-            low, high = self.space.low[index], self.space.high[index]
-            require(low <= value <= high, f"task.rest.{name} must be from {low} to {high}")
+        for key, actions in ("rest", self.rest), ("fault", self.fault):
+            for name, value in actions.items():
+                require_choice(f"action in task.{key}", name, self.space.actions)
+                index = self.space.actions.index(name)
+                low, high = self.space.low[index], self.space.high[index]
+                require(low <= value <= high, f"task.{key}.{name} must be from {low} to {high}")
+        require(self.setpoints or not self.preview, "task.preview needs task.setpoints")
+        for name in self.disturbances:
+            require_choice("state in task.disturbances", name, self.space.states)
+            require(self.disturbances.count(name) == 1, f"task.disturbances names {name} twice")
+            require(
+                name not in {*self.setpoints, *self.positions},
+                f"task.disturbances is for what no action affects, but {name} is controlled",
+            )
+        everything = len(self.disturbances) == len(self.space.states)
+        require(not everything, "task.disturbances leaves no state to control")
         for name in self.max_change:
             require_choice("action in task.max_change", name, self.space.actions)
             require(not self.space.discrete, "task.max_change needs continuous actions")
@@ -194,6 +209,8 @@ def make_task(**settings: Any) -> Task:
         )
         values["target"] = _middles(values["setpoints"]) | values.get("target", {})
         _check_setpoints(space, values["setpoints"], values["target"], values.get("limits", {}))
+    if "reference" in values:
+        values["reference"] = _make_reference(values)
     values["controller"] = _make_controller(settings.get("controller"))
     target, widths = values.get("target", {}), values.get("widths")
     values["reward"] = _make_reward(space, target, widths, settings.get("reward"))
@@ -240,6 +257,31 @@ def _check_setpoints(
             f"task.setpoints.{name} spans more than a turn. Angles are in radians; and if whole "
             f"turns count, take {name} out of task.angles",
         )
+
+
+def _make_reference(values: Mapping[str, Any]) -> tuple[tuple[float, ...], ...]:
+    """A set-point that it leaves out stays at its default."""
+    reference, setpoints = values["reference"], values.get("setpoints")
+    require(setpoints, "task.reference needs task.setpoints")
+    require(
+        isinstance(reference, Mapping),
+        "outside a run, task.reference must hold its values by name, like {x: [0, 0.1, 0.3]}",
+    )
+    lengths = {len(series) for series in reference.values()}
+    require(len(lengths) == 1, "task.reference needs as many values for each set-point")
+    for name, series in reference.items():
+        require_choice("set-point in task.reference", name, values["setpoints"])
+        low, high = values["setpoints"][name]
+        slack = ROUNDING * (high - low)
+        for step, value in enumerate(series):
+            require(
+                low - slack <= value <= high + slack,
+                f"task.reference.{name} is {value:g} at step {step}, which is outside "
+                f"task.setpoints.{name}, {low:g} to {high:g}",
+            )
+    [steps] = lengths
+    columns = (reference.get(n, [values["target"][n]] * steps) for n in values["setpoints"])
+    return tuple(zip(*columns, strict=True))
 
 
 def _make_controller(controller: Any) -> Working:

@@ -21,6 +21,7 @@ from nuqups.problem.user_code import tried
 from nuqups.runs.checkpoints import holds_code
 from nuqups.runs.objects import ENVIRONMENT, description, is_missing, require_objects
 from nuqups.runs.parts import NAMING_KEYS, address
+from nuqups.runs.reference import stored_reference
 from nuqups.runs.settings import given
 
 OPEN_HORIZON = 10_000  # for a black-box agent, where the system ends its own episodes
@@ -174,6 +175,8 @@ def build_learner(settings: dict[str, Any], *, new: bool = False) -> tuple[Task,
         from nuqups.runs.tuning.learning import build_tuner  # the others need no BoTorch
 
         return build_tuner(settings)
+    if new:
+        section |= stored_reference(section)
     task = build_task({"horizon": 1} | given(section))
     require(
         task.reward is not None or not task.setpoints,
