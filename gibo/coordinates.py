@@ -34,11 +34,19 @@ class Coordinates(Stateful):
         guessed = wide & (scales >= upper - lower) & guess_logs
         chosen, stated = (flags[self.tuned] for flags in _read_log(parameters, log))
         self.logarithmic = chosen.where(stated, guessed)
-        decades = (upper / lower.clamp_min(0)).log().minimum((scales / self.start).log1p())
+        nearest, furthest = self._sizes
+        decades = (furthest / nearest).log().minimum((scales / self.start.abs()).log1p())
         decades = decades.nan_to_num(posinf=LOG_RANGE)
         stated = decades.where(self.logarithmic, scales.minimum(upper - lower))
         self.unknown = stated.isinf()
         self.units = torch.ones_like(stated) if plain else _guess_ranges(stated, self.start)
+
+    @property
+    def _sizes(self) -> tuple[Tensor, Tensor]:
+        """The least and the largest magnitude that the bounds allow on the start's side of 0."""
+        bounds = torch.stack([self.parameters.lower, self.parameters.upper])[:, self.tuned]
+        ends = bounds.where(self.start >= 0, -bounds.flip(0)).clamp_min(0).abs()
+        return ends[0], ends[1]
 
     def _warp(self, values: Tensor) -> Tensor:
         """Of the tuned parameters: differences from the start, or logarithms of ratios to it."""
@@ -49,19 +57,26 @@ class Coordinates(Stateful):
 
     @property
     def box(self) -> tuple[Tensor, Tensor]:
-        lower, upper = self.parameters.lower[self.tuned], self.parameters.upper[self.tuned]
-        lower = lower.clamp_min(0).where(self.logarithmic, lower)
+        lower, upper = (
+            (size * self.start.sign()).where(self.logarithmic, bound[self.tuned])
+            for size, bound in zip(
+                self._sizes, (self.parameters.lower, self.parameters.upper), strict=True
+            )
+        )
         return self._warp(lower) / self.units, self._warp(upper) / self.units
 
     def inward(self, x: Tensor) -> Tensor:
         return self._warp(x[..., self.tuned]) / self.units
 
     def read(self, x: Tensor) -> Tensor:
-        """`inward` for told points (n, d). A gain of 0 counts as a tenth of its lower bound."""
+        """`inward` for told points (n, d). A gain of 0 counts as one that is very small."""
         logarithmic = self.widen(self.logarithmic.double(), 0.0) > 0
-        x = (self.parameters.lower / 10).where(logarithmic & (x == 0), x)
-        for i in (logarithmic & (x <= 0).any(0)).nonzero()[:, 0].tolist():
-            raise ValueError(f"{self.parameters.label(i)} has a log scale, so it must be positive")
+        nearest, start = self._sizes[0], self.parameters.start
+        small = (self.start.sign() * nearest / 10).where(nearest > 0, self.start / 100)
+        x = self.widen(small, 0.0).where(logarithmic & (x == 0), x)
+        for i in (logarithmic & (x.sign() != start.sign()).any(0)).nonzero()[:, 0].tolist():
+            sign = "positive" if start[i] > 0 else "negative"
+            raise ValueError(f"{self.parameters.label(i)} has a log scale, so it must be {sign}")
         return self.inward(x)
 
     def outward(self, points: Tensor) -> Tensor:
@@ -106,9 +121,11 @@ def _read_log(parameters: Parameters, log: Any) -> tuple[Tensor, Tensor]:
     unknown = [key for key in chosen if isinstance(key, bool) or key not in keys]
     require(not unknown, f"log takes True, False or some of {keys}, not {unknown}")
     for i in map(keys.index, chosen):
-        positive = parameters.start[i] > 0 and not -math.inf < parameters.lower[i] < 0
-        message = "needs a positive start and no negative bound for a log scale"
-        require(positive or not parameters.tuned[i], f"{parameters.label(i)} {message}")
+        start = parameters.start[i]
+        inner = parameters.lower[i] if start > 0 else -parameters.upper[i]
+        one_sign = start != 0 and not -math.inf < inner < 0
+        message = "needs a positive start and no negative bound for a log scale, or the reverse"
+        require(one_sign or not parameters.tuned[i], f"{parameters.label(i)} {message}")
     return torch.tensor([key in chosen for key in keys]), torch.tensor(stated)
 
 

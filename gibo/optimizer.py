@@ -262,7 +262,7 @@ class GIBO(Stateful):
         """Along each parameter, where the search stands; infinite for a pinned one."""
         frame = self._search.frame
         lengths = frame.axis_lengths / self._search.model.slope
-        lengths = lengths * self._coordinates.stretch(frame.center)
+        lengths = lengths * self._coordinates.stretch(frame.center).abs()
         return self._coordinates.widen(lengths, math.inf).numpy()
 
     @property
@@ -278,7 +278,7 @@ class GIBO(Stateful):
         mean, sd = self._search.gradient()
         stretch = self._coordinates.stretch(self._search.frame.center)
         both = self._coordinates.widen(torch.stack([self._sign * mean, sd]) / stretch, 0.0)
-        return both[0].numpy(), both[1].numpy()
+        return both[0].numpy(), both[1].abs().numpy()
 
     def remap(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
         """The parameters' meaning has changed: re-express past results. The centre stays.

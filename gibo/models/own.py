@@ -28,7 +28,7 @@ class OwnModel:
     def _inputs(self, points: Tensor) -> Tensor:
         coordinates = self.coordinates
         x = coordinates.outward(points)
-        return x.log().where(coordinates.widen(coordinates.logarithmic.double(), 0.0) > 0, x)
+        return x.abs().log().where(coordinates.widen(coordinates.logarithmic.double(), 0.0) > 0, x)
 
     @torch.inference_mode(False)
     @torch.enable_grad()

@@ -18,8 +18,15 @@ class Parameter(Section):
     start: Number
     low: Number | None = None
     high: Number | None = None
-    log: bool | None = None  # by default, if positive bounds span three decades
+    log: bool | None = None  # by default, if positive bounds span three decades, or `is_open_gain`
     scale: Positive | None = None  # the width of the range worth searching
+
+    @property
+    def is_open_gain(self) -> bool:
+        """Nothing gives its range, and nothing allows it the other sign."""
+        bounds = [bound for bound in (self.low, self.high) if bound is not None]
+        one_sign = self.start != 0 and all(bound * self.start >= 0 for bound in bounds)
+        return one_sign and len(bounds) < 2 and self.scale is None and self.log is None
 
 
 class Tuning(Section):

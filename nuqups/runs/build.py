@@ -174,7 +174,7 @@ def build_learner(settings: dict[str, Any], *, new: bool = False) -> tuple[Task,
     if is_tuning(section):
         from nuqups.runs.tuning.learning import build_tuner  # the others need no BoTorch
 
-        return build_tuner(settings)
+        return build_tuner(settings, new=new)
     if new:
         section |= stored_reference(section)
     task = build_task({"horizon": 1} | given(section))

@@ -21,7 +21,7 @@ from nuqups.runs.journal import Journal, Update
 Line = dict[str, Any]
 
 
-def build_tuner(settings: dict[str, Any]) -> tuple[Any, Any]:
+def build_tuner(settings: dict[str, Any], *, new: bool) -> tuple[Any, Any]:
     """The task and its tuner. GIBO replaces the default agent in `settings`, and its parts go."""
     chosen = settings["choices"]["agent"]
     require(chosen in ("gibo", "nuqups"), f"task.parameters are for agent=gibo, not {chosen}")
@@ -29,6 +29,9 @@ def build_tuner(settings: dict[str, Any]) -> tuple[Any, Any]:
     unused = dict.fromkeys(("policy", "rule", "model"))
     settings["choices"] = settings["choices"] | unused | {"agent": "gibo"}
     settings.update(unused, agent={"kind": "gibo"})
+    for name, one in parse_tuning(settings["task"]).parameters.items():
+        if new and one.is_open_gain:  # on a log scale it keeps its sign, and moves by factors
+            settings["task"]["parameters"][name]["log"] = True
     task = parse_tuning(settings["task"])
     return task, Tuner(task, settings["seed"])
 
