@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nuqups.errors import require
+from nuqups.logs.headers import Layout
+from nuqups.logs.text import Text
 from nuqups.problem.schema import parse_task
-from nuqups.runs.logs.headers import Layout
-from nuqups.runs.logs.text import Text
 
 
 def stored_reference(section: Mapping[str, Any]) -> dict[str, Any]:
