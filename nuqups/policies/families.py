@@ -7,6 +7,7 @@ from nuqups.policies.linear_sum import LinearSum
 from nuqups.policies.local_linear import LocalLinear
 from nuqups.policies.mlp import MLP
 from nuqups.policies.rbf import RBF
+from nuqups.policies.scheduled import Scheduled
 from nuqups.policies.table import Table
 from nuqups.policies.torch_policy import TorchPolicy
 
@@ -20,9 +21,10 @@ __all__ = [
     "LocalLinear",
     "Parts",
     "Policy",
+    "Scheduled",
 ]
 
 POLICIES: dict[str, type[Policy]] = {
     family.kind: family
-    for family in (Linear, LinearSum, RBF, LocalLinear, Greedy, MLP, Table, TorchPolicy)
+    for family in (Linear, LinearSum, RBF, LocalLinear, Greedy, MLP, Table, Scheduled, TorchPolicy)
 }

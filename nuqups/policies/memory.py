@@ -34,7 +34,5 @@ class Memory:
             seen = window.begin(state, self.action, setpoint)
         else:
             seen = window.advance(before, self.action, state)
-        if window.setpoints:
-            seen[..., window.parts[3]] = setpoint
-        self.seen = seen
+        self.seen = seen = window.commanded(seen, setpoint)
         return seen

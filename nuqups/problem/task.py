@@ -18,7 +18,7 @@ from nuqups.problem.setpoints import ROUNDING, Setpoints
 from nuqups.problem.space import Space
 from nuqups.problem.starts import GaussianStart, Start, UniformStart
 
-WHOLE_TURN = 6.3  # 2π, as people round it
+NEARLY_A_TURN, WHOLE_TURN = 6.26, 6.3  # 2π, as people round it; 0 to 359° is a turn too
 LIMIT_SOFTNESS = (
     0.02  # of a limit's distance from the start, so that the risk of ending has a gradient
 )
@@ -136,6 +136,17 @@ class Task:
         default = tuple(float(target.get(name, middle)) for name, middle in middles.items())
         home = self.space.vector(target | middles, 0.0)
         return Setpoints(tuple(self.setpoints), low, high, default, home)
+
+    @property
+    def circular(self) -> tuple[str, ...]:
+        """The set-point angles whose range is a whole turn, and that nothing keeps from turning."""
+        return tuple(
+            name
+            for name, (low, high) in self.setpoints.items()
+            if self.space.is_angle[self.space.index(name)]
+            and high - low >= NEARLY_A_TURN
+            and name not in {*self.limits, *self.stops}
+        )
 
     def objective(self) -> tuple[Start, Reward]:
         """The start and reward, or an error that names what a model-based agent lacks."""

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nuqups.problem.arrays import Array, constant, library
+from nuqups.problem.arrays import Array, constant, library, wrap
 from nuqups.problem.space import Space
 
 
 @dataclass(frozen=True)
 class Window:
-    """In order: the system's state, its last changes, the last actions, any sums and set-points.
+    """In order: the system's state, its last changes, the last actions, any sums, and the command.
 
-    Within each part the newest comes first. Only the system's state is ever predicted.
+    Within each part of the past the newest comes first. Only the system's state is ever predicted.
+    The command is the set-points, their last change under `trend`, and `preview` coming changes.
     """
 
     system: Space = field(compare=False)
@@ -28,13 +29,16 @@ class Window:
     # A PID's integrals: states whose errors add up while no action is at a limit, each with the
     # target that counts where it has no set-point.
     sums: tuple[tuple[str, float], ...] = ()
+    trend: bool = False
+    preview: int = 0
+    circular: tuple[str, ...] = ()  # set-points that are reached the short way round
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Window":
         """The inverse of `dataclasses.asdict`, through JSON too."""
-        setpoints, most = tuple(values["setpoints"]), tuple(values["max_change"])
-        sums, system = tuple(map(tuple, values.get("sums", ()))), Space(**values["system"])
-        return cls(system, values["changes"], values["actions"], setpoints, most, sums)
+        given: Any = {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
+        given["sums"] = tuple(map(tuple, values.get("sums", ())))
+        return cls(**given | {"system": Space(**values["system"])})
 
     @property
     def plain(self) -> bool:
@@ -57,6 +61,7 @@ class Window:
             *(f"{n}[-{k + 1}]" for k in range(self.actions) for n in system.actions),
             *(f"{n} error[sum]" for n, _ in self.sums),
             *(f"{n} setpoint[0]" for n in self.setpoints),
+            *(f"{n} setpoint change[{k}]" for k in self.command_steps for n in self.setpoints),
         ]
         angles = [name for name, angle in zip(system.states, system.is_angle, strict=True) if angle]
         whole = replace(system, sine_cosine={}, ignore=(), calibration={})
@@ -68,8 +73,19 @@ class Window:
         size = len(self.system.states)
         acted = size * (1 + self.changes)
         summed = acted + len(self.system.actions) * self.actions
-        commanded = summed + len(self.sums)
-        return slice(size), slice(size, acted), slice(acted, summed), slice(commanded, None)
+        first = summed + len(self.sums)
+        commanded = slice(first, first + len(self.setpoints))
+        return slice(size), slice(size, acted), slice(acted, summed), commanded
+
+    @property
+    def command_steps(self) -> range:
+        """The steps from now at which it holds the set-points' change from the step before."""
+        return range(0 if self.trend else 1, self.preview + 1)
+
+    @property
+    def command_changes(self) -> slice:
+        """Where those changes stand, step by step."""
+        return slice(self.parts[3].stop, len(self.space.states))
 
     @property
     def summed(self) -> slice:
@@ -95,9 +111,17 @@ class Window:
 
     def joined(self, other: "Window") -> "Window":
         """The smallest window that holds both."""
-        changes, actions = max(self.changes, other.changes), max(self.actions, other.actions)
-        setpoints, most = self.setpoints or other.setpoints, self.max_change or other.max_change
-        return Window(self.system, changes, actions, setpoints, most, self.sums or other.sums)
+        return Window(
+            self.system,
+            max(self.changes, other.changes),
+            max(self.actions, other.actions),
+            self.setpoints or other.setpoints,
+            self.max_change or other.max_change,
+            self.sums or other.sums,
+            self.trend or other.trend,
+            max(self.preview, other.preview),
+            self.circular or other.circular,
+        )
 
     def begin(self, state: Array, rest: Array, setpoint: Array = None) -> Array:
         """The window of a system that has been still, under the action `rest`."""
@@ -106,11 +130,50 @@ class Window:
         zero = 0 * state[..., :1]
         parts = [state, *[0 * state] * self.changes, *[zero + rest] * self.actions]
         parts += [zero] * len(self.sums)
-        commands = [zero + setpoint] if self.setpoints else []
-        return library(state).concatenate(parts + commands, -1)
+        if self.setpoints:
+            parts += self._held(self._nearest(zero + setpoint, state))
+        return library(state).concatenate(parts, -1)
+
+    def commanded(self, window: Array, setpoint: Array, upcoming: Array = None) -> Array:
+        """The window under (..., S) set-points, and the (..., K, S) ones of the next steps.
+
+        K is free: the last of them is held. It is for a window from `begin` or `advance`, and a
+        second call replaces the first.
+        """
+        if not self.setpoints:
+            return window
+        xp, own, size = library(window), self.parts[3], len(self.setpoints)
+        zero = xp.zeros_like(window[..., own])
+        parts = [window[..., : own.start], self._nearest(zero + setpoint, window)]
+        if self.trend:
+            before = window[..., own] - window[..., own.stop : own.stop + size]
+            parts.append(self._short(setpoint - before))
+        told = 0 if upcoming is None else min(upcoming.shape[-2], self.preview)
+        if told:
+            ahead = zero[..., None, :] + upcoming[..., :told, :]
+            behind = xp.concatenate([(zero + setpoint)[..., None, :], ahead[..., :-1, :]], -2)
+            parts.append(self._short(ahead - behind).reshape(*zero.shape[:-1], told * size))
+        return xp.concatenate(parts + [zero] * (self.preview - told), -1)
+
+    def _held(self, setpoint: Array) -> list[Array]:
+        """The command's parts for set-points that stay."""
+        return [setpoint, *[library(setpoint).zeros_like(setpoint)] * len(self.command_steps)]
+
+    def _nearest(self, setpoint: Array, state: Array) -> Array:
+        """With each circular set-point within half a turn of its state."""
+        if not self.circular:
+            return setpoint
+        gap = setpoint - state[..., list(map(self.system.index, self.setpoints))]
+        return setpoint + (self._short(gap) - gap)
+
+    def _short(self, gap: Array) -> Array:
+        if not self.circular:
+            return gap
+        turns = constant(tuple(name in self.circular for name in self.setpoints), gap)
+        return library(gap).where(turns > 0, wrap(gap), gap)
 
     def advance(self, window: Array, action: Array, following: Array) -> Array:
-        """The next window, once `action` has led to the system's state `following`."""
+        """The next window, once `action` has led to the state `following`. Set-points stay."""
         if self.plain:
             return following
         (own, changes, actions, setpoints), parts = self.parts, [following]
@@ -125,7 +188,7 @@ class Window:
         if self.sums:
             parts.append(window[..., self.summed] + self._errors(window, action))
         if self.setpoints:
-            parts.append(window[..., setpoints])
+            parts += self._held(window[..., setpoints])
         return library(window).concatenate(parts, -1)
 
     def _errors(self, window: Array, action: Array) -> Array:

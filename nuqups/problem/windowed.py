@@ -25,7 +25,8 @@ class WindowStart:
     def _padded(self, state: tuple[float, ...], *tail: tuple[float, ...]) -> tuple[float, ...]:
         still = (0.0,) * len(state) * self.window.changes
         sums = (0.0,) * len(self.window.sums)
-        return (*state, *still, *tail[0] * self.window.actions, *sums, *tail[1])
+        held = (0.0,) * len(self.window.setpoints) * len(self.window.command_steps)
+        return (*state, *still, *tail[0] * self.window.actions, *sums, *tail[1], *held)
 
     @property
     def mean(self) -> tuple[float, ...]:
@@ -68,12 +69,20 @@ class WindowReward(Reward):
 
 
 def rate_limited(task: Task) -> Window:
-    """The least that a controller must remember to keep to `task.max_change`."""
+    """The least window that keeps to `task.max_change`, and knows the short way round."""
+    space, window = task.space, Window(task.space, circular=task.circular)
     if not task.max_change:
-        return Window(task.space)
-    radii = zip(task.space.actions, task.space.action_radius, strict=True)
-    most = tuple(task.max_change.get(name, 2 * radius) for name, radius in radii)
-    return Window(task.space, actions=1, max_change=most)
+        return window
+    ranges = zip(space.actions, space.low, space.high, strict=True)
+    most = tuple(task.max_change.get(name, high - low) for name, low, high in ranges)
+    return replace(window, actions=1, max_change=most)
+
+
+def incremental_window(task: Task, changes: int = 1, actions: int = 1) -> Window:
+    """For `Scheduled`, with the task's preview. It needs one more lag of each kind than a model."""
+    names = tuple(task.setpoints)
+    own = Window(task.space, changes, actions, names, trend=True, preview=task.preview)
+    return own.joined(rate_limited(task))
 
 
 def commanded_rewards(task: Task, states: Tensor, actions: Tensor, setpoints: Any = None) -> Tensor:

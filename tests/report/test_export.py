@@ -19,7 +19,7 @@ NAMES = ["x */ #error", "theta", "sin", "junk??/", "cos"]
 ANGLES = {"angles": ["theta"], "sine_cosine": {"phi": ["sin", "cos"]}, "ignore": ["junk??/"]}
 ARM = Space(NAMES, ["u", "v"], [0, -2.1], [5, 0.1], **ANGLES)
 CASES = {
-    **{kind: (ARM, kind, {}) for kind in POLICIES if kind not in ("torch", "table")},
+    **{kind: (ARM, kind, {}) for kind in POLICIES if kind not in ("torch", "table", "scheduled")},
     **{squash: (ARM, "linear", {"squash": squash, "bias": False}) for squash in SQUASHES},
     "unlimited": (Space(NAMES, ["u"], [-np.inf], [np.inf]), "linear", {"squash": "clip"}),
     "two choices": (Space(NAMES, ["u"], [0], [1], discrete=True), "linear", {}),

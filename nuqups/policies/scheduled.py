@@ -1,0 +1,174 @@
+"""The policy for set-points and paths: incremental, gain-scheduled, and with a preview."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from nuqups.errors import require
+from nuqups.policies.base import Policy
+from nuqups.problem.arrays import Array, constant, library, softmax
+from nuqups.problem.window import Window
+
+GROUPS = ("errors", "changes", "moves", "commands")
+
+
+@dataclass(frozen=True)
+class Scheduled(Policy):
+    """action = clip(last action + radius * (features / scale) @ gains(state, last action)).
+
+    Whatever the gains, every feature but the errors is 0 at rest, so the law has integral action.
+    The last action is the applied one, so it has nothing to wind up. The gains are a blend of
+    `units` matrices, by normalised Gaussians about their centres. Only they count as weights.
+    """
+
+    squash: str = "clip"
+    bias: bool = False
+    window: Window = None  # type: ignore[assignment]
+    units: int = 1
+    targets: Mapping[str, float] = field(default_factory=dict)  # of states without a set-point
+    kind = "scheduled"
+    follows_plans = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.window, "policy=scheduled cannot be chosen: task.setpoints brings it")
+        if isinstance(self.window, Mapping):  # as it was stored
+            object.__setattr__(self, "window", Window.from_dict(self.window))
+        require(self.window.actions, "an incremental law must remember its last action")
+
+    @classmethod
+    def of(
+        cls, window: Window, units: int = 1, targets: Mapping[str, float] | None = None
+    ) -> "Scheduled":
+        """For an `incremental_window`. `targets` names further states whose errors it sees."""
+        return cls(window.space, window=window, units=units, targets=dict(targets or {}))
+
+    @cached_property
+    def _groups(self) -> list[np.ndarray]:
+        window, identity = self.window, np.eye(len(self.space.states))
+        state, changes, actions, setpoints = (identity[:, part] for part in window.parts)
+        errors = state[:, list(map(window.system.index, (*window.setpoints, *self.targets)))]
+        errors[:, : len(window.setpoints)] -= setpoints
+        moves = actions[:, : -self.outputs] - actions[:, self.outputs :]
+        return [errors, changes, moves, identity[:, window.command_changes]]
+
+    @cached_property
+    def groups(self) -> dict[str, slice]:
+        """Where the features stand. Each group is in the order of the window.
+
+        `errors` are state - set-point and then state - target, `changes` are of the states, `moves`
+        are between past actions, and `commands` are the set-points' last and coming changes.
+        """
+        ends = np.cumsum([0, *(group.shape[1] for group in self._groups)]).tolist()
+        return dict(zip(GROUPS, map(slice, ends, ends[1:]), strict=True))
+
+    def feature_map(self) -> tuple[np.ndarray, np.ndarray]:
+        """The features, in the task's own units, are windows @ matrix + offset."""
+        offset, first = np.zeros(self.inputs), len(self.window.setpoints)
+        offset[first : first + len(self.targets)] -= list(self.targets.values())
+        return np.hstack(self._groups), offset
+
+    @cached_property
+    def axes(self) -> list[int]:
+        """Where the state and the last action, on which the gains depend, stand in a window."""
+        state, _, actions, _ = self.window.parts
+        return [*range(state.stop), *range(actions.start, actions.start + self.outputs)]
+
+    @property
+    def inputs(self) -> int:
+        return sum(group.shape[1] for group in self._groups)
+
+    @property
+    def size(self) -> int:
+        return self.units * self.inputs * self.outputs
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, int]]:
+        return {
+            "gains": (self.units * self.inputs, self.outputs),
+            "centres": (self.units, len(self.axes)),
+            "axis_weights": (1, len(self.axes)),
+            "scale": (1, self.inputs),
+        }
+
+    def assemble(
+        self, gains: Array, centres: Array = 0.0, axis_weights: Array = 0.0, scale: Array = 1.0
+    ) -> Array:
+        """(..., P) parameters. The other arguments broadcast to the batch of `gains`.
+
+        Args:
+            gains: (..., units, F, features), from scaled features to the unit action's change.
+            centres: (..., units, axes), in the task's own units.
+            axis_weights: (..., axes): one over the Gaussians' sd. Angles count by their chord.
+            scale: (..., features), by which they are divided.
+
+        Example:
+            >>> policy = Scheduled.of(incremental_window(task))
+            >>> parameters = policy.assemble(np.zeros((1, policy.outputs, policy.inputs)))
+        """
+        xp, batch = library(gains), gains.shape[:-3]
+        zero = xp.zeros_like(gains[..., :1, 0])  # (..., units, 1)
+        axes, inputs = (constant((0.0,) * n, gains) for n in (len(self.axes), self.inputs))
+        row = zero[..., 0, :]
+        parts = gains.mT, zero + axes + centres, row + axes + axis_weights, row + inputs + scale
+        return xp.concatenate([part.reshape(*batch, -1) for part in parts], -1)
+
+    def pack(self, weights: Array, shift: Array = 0.0, scale: Array = 1.0) -> Array:
+        """With an even blend. Its features need no shift."""
+        gains = weights.reshape(*weights.shape[:-1], self.units, self.inputs, self.outputs)
+        return self.assemble(gains.mT, scale=scale)
+
+    def resting(self, rest: np.ndarray, *, responsive: bool = False) -> np.ndarray:
+        """It holds the last action, which after a reset is the rest action."""
+        return self.pack(np.zeros(self.size))
+
+    def laws(self, parameters: Array) -> tuple[Array, Array]:
+        """Each unit's change of the action is windows @ (..., Z, units F) + (..., 1, units F)."""
+        parts, batch = self.unpack(parameters), parameters.shape[:-1]
+        gains = parts["gains"].reshape(*batch, self.units, self.inputs, self.outputs)
+        gains = gains * constant(self.space.action_radius, gains)
+        gains = gains.swapaxes(-3, -2).reshape(*batch, self.inputs, -1)
+        gains = gains / parts["scale"].reshape(*batch, -1, 1)
+        matrix, offset = self._constant_map
+        return constant(matrix, gains) @ gains, constant(offset, gains) @ gains
+
+    @cached_property
+    def _constant_map(self) -> list[tuple[tuple[float, ...], ...]]:
+        return [tuple(map(tuple, np.atleast_2d(part).tolist())) for part in self.feature_map()]
+
+    def _gates(self, parameters: Array) -> Callable[[Array], Array]:
+        """From windows to the units' shares. A softmax needs no term for the window's own norm."""
+        xp, parts, axes = library(parameters), self.unpack(parameters), self.axes
+        turning = [axis for axis in axes if self.space.is_angle[axis]]
+        straight = [axis for axis in axes if axis not in turning]
+        lines, circles = ([axes.index(axis) for axis in group] for group in (straight, turning))
+
+        def position(values: Array, lines: list[int], circles: list[int]) -> Array:
+            if not circles:
+                return values[..., lines]
+            angles = values[..., circles]
+            return xp.concatenate([values[..., lines], xp.sin(angles), xp.cos(angles)], -1)
+
+        centres = position(parts["centres"], lines, circles)
+        middle = centres.mean(-2)[..., None, :]  # so that large offsets cancel first
+        pulls = (centres - middle) * parts["axis_weights"][..., lines + 2 * circles] ** 2
+        own = 0.5 * ((centres - middle) * pulls).sum(-1)[..., None, :]
+        middle, own = (middle, own) if parameters.ndim > 1 else (middle[0], own[0])
+        return lambda seen: softmax((position(seen, straight, turning) - middle) @ pulls.mT - own)
+
+    def bind(self, parameters: Array) -> Callable[[Array], Array]:
+        xp, first = library(parameters), self.window.parts[2].start
+        (matrix, offset), gates = self.laws(parameters), self._gates(parameters)
+        offset = offset if parameters.ndim > 1 else offset[0]
+        low, high = (constant(tuple(side), matrix) for side in (self.space.low, self.space.high))
+
+        def law(seen: Array) -> Array:
+            move = seen @ matrix + offset
+            if self.units > 1:
+                each = move.reshape(*move.shape[:-1], self.units, self.outputs)
+                move = (gates(seen)[..., None] * each).sum(-2)
+            return xp.clip(seen[..., first : first + self.outputs] + move, low, high)
+
+        return law
