@@ -4,7 +4,9 @@ Settings are keywords (`episodes=5`), or strings where their names have dots (`"
 """
 
 import logging
+import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -154,7 +156,8 @@ def tell(
         again: Accept values that were told before.
         constraints: For a task that is only `parameters`: numbers by name; at most 0 is allowed.
         settings: The run's objects again, if it was given any; `device` and `threads`; and a
-            task's `columns`, `time` or `dt`, which then stay: `task={"columns": {"x": "deg"}}`.
+            task's `columns`, `time`, `dt` or `constraints`, which then stay:
+            `task={"columns": {"x": "deg"}}`.
 
     Returns:
         The metrics of the new episodes, as a list whose `report` says what was read.
@@ -227,15 +230,23 @@ def retarget(run_dir: Folder, new_dir: Folder, *overrides: str, **settings: Any)
 
 
 def export(
-    run_dir: Folder, out: Folder | None = None, episode: int | None = None, name: str = "nuqups"
+    run_dir: Folder,
+    out: Folder | None = None,
+    episode: int | None = None,
+    name: str = "nuqups",
+    *,
+    force: bool = False,
+    quiet: bool = False,
 ) -> list[Path]:
-    """Write a run's policy as a C header and as ONNX.
+    """Write a run's policy as a C header and as ONNX, unless the evidence speaks against it.
 
     Args:
         run_dir: The run folder.
         out: A folder for both, or a `.h` or `.onnx` file; by default `export` in the run folder.
         episode: The policy after this episode; by default the last.
         name: The prefix of the names in C.
+        force: Write it whatever the evidence.
+        quiet: Do not print the period, the ranges that trials covered and the fault action.
 
     Returns:
         The files.
@@ -243,7 +254,8 @@ def export(
     Example:
         >>> nuqups.export("runs/car", "firmware/policy.h")
     """
-    return export_run(Path(run_dir), _path(out), episode, name)
+    say = _silent if quiet else partial(print, file=sys.stderr)
+    return export_run(Path(run_dir), _path(out), episode, name, force, say)
 
 
 def plot(

@@ -1,7 +1,6 @@
 """The error that the command line shows as one line, and checks that raise it."""
 
 import difflib
-import pkgutil
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -38,10 +37,3 @@ def with_defaults(command: str, given: Mapping[str, Any], **defaults: Any) -> di
     for key in given:
         require_choice(f"setting for {command}", key, defaults)
     return {**defaults, **given}
-
-
-def imported(label: str, name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{label}: cannot import {name!r}: {error}") from error

@@ -61,7 +61,8 @@ class AdaptiveSearch(Search):
         if self.history.count < self.repeats.due:
             return None
         i = self.region.best(self.history.results)
-        return None if i is None else self.history.points[i]
+        broke_a_limit = i is not None and (self.history.constraints[i] > 0).any()
+        return None if i is None or broke_a_limit else self.history.points[i]
 
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
         if (repeat := self._repeat()) is not None and not (pending == repeat).all(-1).any():

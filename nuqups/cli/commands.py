@@ -76,6 +76,7 @@ def export(arguments: argparse.Namespace) -> None:
     from nuqups.runs.export import export_run
 
     settings = with_defaults("export", _settings(arguments), episode=None, name="nuqups")
+    settings |= {"force": arguments.force, "say": partial(say, file=sys.stderr)}
     say(*export_run(arguments.dir, arguments.out, **settings), sep="\n")
 
 

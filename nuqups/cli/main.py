@@ -60,8 +60,9 @@ def _parser() -> argparse.ArgumentParser:
     command("plot", commands.plot, usage, "draw curves, predictions and the success map")
     usage = "DIR [episode=N] [seed=N] [--out FILE.gif] [--trust]"
     command("video", commands.video, usage, "film a run's policy")
-    usage = "DIR [episode=N] [name=C_PREFIX] [--out FOLDER|FILE.onnx|FILE.h]"
-    command("export", commands.export, usage, "write the policy as ONNX and as a C header")
+    usage = "DIR [episode=N] [name=C_PREFIX] [--out FOLDER|FILE.onnx|FILE.h] [--force]"
+    export = command("export", commands.export, usage, "write the policy as ONNX and as a C header")
+    export.add_argument("--force", action="store_true", help="even if evidence speaks against it")
     usage = "DIR... [--metric NAME] [--out FILE.png] [--table FILE.tex] [OPTION ...]"
     compare = command("compare", commands.compare, usage, "curves and a table from runs or sweeps")
     compare.add_argument("dirs", type=Path, nargs="+", metavar="DIR")

@@ -31,6 +31,8 @@ def short_errors() -> Iterator[None]:
     """Hydra's complaints about the user's input, without its search path and traceback."""
     try:
         yield
+    except RecursionError:
+        raise InputError("a setting is nested too deeply") from None
     except (HydraException, OmegaConfBaseException) as error:
         message = str(error).partition("Config search path")[0].strip()
         if unknown := re.search(r"Could not override '([^']+)'", message):

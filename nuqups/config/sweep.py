@@ -4,19 +4,18 @@ import contextlib
 import gc
 import multiprocessing
 import os
-import pkgutil
 import sys
 import threading
 import traceback
 from collections.abc import Mapping
 from functools import cache
-from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from nuqups.config import GC_THRESHOLD
 from nuqups.errors import InputError
+from nuqups.imports import imported
 from nuqups.runs.parts import PARTS
 
 # Loaded once, before the forks. torch would load the last at each job's first model fit.
@@ -72,18 +71,17 @@ def _without_unused_parts(settings: Mapping[str, Any]) -> Mapping[str, Any]:
 def _preload(agent: str) -> None:
     """Set up the process that forks the jobs, which may be a launcher's fresh worker."""
     gc.set_threshold(GC_THRESHOLD)
-    for module in SHARED_MODULES:
-        import_module(module)
-    if agent.startswith("nuqups."):
-        with contextlib.suppress(ImportError, AttributeError):  # the job will report it
-            pkgutil.resolve_name(agent)
+    ours = {module: module for module in SHARED_MODULES} | PARTS["agent"]
+    for name in (*SHARED_MODULES, agent):
+        with contextlib.suppress(InputError):  # the job will import its own agent, or report it
+            imported("a sweep", name, ours)
     gc.freeze()  # or each fork would copy what it scans, and the worker's exit take a second
 
 
 def _in_child(settings: Mapping[str, Any]) -> str | None:
     """Neither a child's crash nor its global state reaches later jobs. A fork costs no imports."""
     if START_METHOD == "fork":
-        _preload(PARTS["agent"].get(settings["agent"].get("kind"), ""))
+        _preload(str(settings["agent"].get("kind")))
     else:  # a spawned child takes over our default, and does not know that of joblib's workers
         multiprocessing.set_start_method(START_METHOD, force=True)
     context: Any = multiprocessing.get_context(START_METHOD)

@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from nuqups.errors import InputError
+from nuqups.yaml_limits import require_modest
 
 INTEGER, FLOAT = "tag:yaml.org,2002:int", "tag:yaml.org,2002:float"
 DIGITS = r"[0-9]+(?:_[0-9]+)*"
@@ -44,7 +45,8 @@ TaskLoader.add_constructor(INTEGER, lambda loader, node: int(node.value))
 
 def read_yaml(path: Path) -> Any:
     try:
-        return yaml.load(path.read_bytes(), TaskLoader)
+        require_modest(path, content := path.read_bytes(), TaskLoader)
+        return yaml.load(content, TaskLoader)
     except yaml.MarkedYAMLError as error:
         # Quoted, so that a tab or a no-break space shows.
         marks = [mark for mark in (error.context_mark, error.problem_mark) if mark and mark.buffer]

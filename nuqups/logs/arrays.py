@@ -5,6 +5,7 @@ import math
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from nuqups.errors import InputError, require
 from nuqups.logs.cells import stamp
-from nuqups.logs.headers import Header, Layout, listed
+from nuqups.logs.headers import SAMPLE_ROWS, Header, Layout, listed
 from nuqups.logs.table import MAX_BYTES, MAX_ROWS, Clock, Table
 from nuqups.logs.text import read_bytes
 
@@ -45,7 +46,8 @@ def from_arrays(source: str, arrays: Mapping[str, Any], layout: Layout) -> Table
         for name in names:
             problem = f"no array {group!r} or {name!r} among {listed(header.cells)}"
             require(layout.find(header, name)[0], f"{source}: {problem}")
-    match, values = layout.match(header, source), list(given.values())
+    values = list(given.values())
+    match = layout.match(header, source, lambda place: _first_cells(values[place]))
     columns = {name: _vector(source, name, values[place]) for name, place in match.places.items()}
     rows = len(columns[observed[0]])
     require(0 < rows <= MAX_ROWS, f"{source} has {rows} rows, and needs 2 to {MAX_ROWS}")
@@ -73,6 +75,10 @@ def from_arrays(source: str, arrays: Mapping[str, Any], layout: Layout) -> Table
     elif np.ndim(step := blocks.get("dt", [])) == 0 and layout.time is not False:
         table.clock = Clock("dt", np.arange(rows) * _vector(source, "dt", [step]), True, True)
     return table
+
+
+def _first_cells(values: Any) -> list[object]:
+    return list(islice(values, SAMPLE_ROWS)) if np.iterable(values) else []
 
 
 def _numbers(source: str, name: str, values: Any) -> np.ndarray:

@@ -15,6 +15,7 @@ from nuqups.problem.task import Task
 
 MAX_STEPS = 20_000  # that are looked at
 MIN_STEPS = 12  # fewer show nothing
+PAST = 2  # earlier steps that show whether an action is feedback
 DEGREE = math.pi / 180
 
 
@@ -134,6 +135,14 @@ def _rms(values: np.ndarray) -> np.ndarray:
     return np.sqrt(np.square(values).mean(0))
 
 
+def first_crossing(task: Task, observations: np.ndarray) -> tuple[int, str] | None:
+    """The first row after the start that is past a limit, and the state that is."""
+    beyond = task.beyond(observations[1:]).items()
+    return min(
+        ((int(past.argmax()) + 1, name) for name, past in beyond if past.any()), default=None
+    )
+
+
 def contradictions(task: Task, reading: Reading, asked: bool) -> list[str]:
     """`asked` says that the log begins with a trial of this run."""
     steps = Steps(task, reading.pieces)
@@ -206,18 +215,33 @@ def _velocities(task: Task, reading: Reading, steps: Steps) -> Iterator[str]:
 
 
 def _late_actions(task: Task, steps: Steps) -> Iterator[str]:
-    rows = steps.followed
+    """Under feedback the next action reveals the step that led to it, without being its cause.
+
+    The two cannot be told apart, so only an action that ignores the observations is judged.
+    """
+    rows = steps.followed[steps.followed >= PAST]
+    rows = rows[steps.piece[rows - PAST] == steps.piece[rows]]
     if len(rows) < MIN_STEPS:
         return
     states, changes = steps.before[rows], steps.changes[rows]
     now, following = steps.actions[rows], steps.actions[rows + 1]
     as_logged = _unexplained(changes, states, now)
-    # Under feedback the next action reveals the step that led to it, without being its cause.
-    feedback = _unexplained(following, steps.after[rows]) < 0.05 * following.var(0)
+    with_both = _unexplained(changes, states, now, following)
+    acted = [steps.actions[rows - back] for back in range(PAST + 1)]
+    seen = [steps.before[rows - back] for back in range(PAST + 1)]
+    surprise, spread = _unexplained(following, *acted, *seen), following.var(0)
+    # A test signal is held, or large and random, and the observations help nothing to predict it.
+    large = spread > np.square(task.space.action_radius) / 16
+    signal = ((following == now).mean(0) > 0.3) | (large & (surprise > 0.8 * spread))
+    signal &= surprise > 0.8 * _unexplained(following, *acted)
+    feedback = ~signal | (_unexplained(following, steps.after[rows]) < 0.05 * spread)
     for index, name in enumerate(task.space.actions):
         shifted = np.where(np.arange(now.shape[1]) == index, following, now)
-        gains = as_logged / _unexplained(changes, states, shifted)
-        if not feedback[index] and gains.max() > 2.5 and gains.min() > 0.7:
+        as_late = _unexplained(changes, states, shifted)
+        gains = as_logged / as_late
+        # If it is late, the action of a step's own row adds nothing.
+        explained = (gains > 2.5) & (as_late < 1.2 * with_both)
+        if not feedback[index] and explained.any() and gains.min() > 0.7:
             yield (
                 f"{name} seems logged one row late: each step follows the action in the row that "
                 f"ends it. If so, withdraw the log and set task.columns: {{{name}: {{late: 1}}}}."

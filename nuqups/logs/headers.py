@@ -5,12 +5,13 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nuqups.errors import InputError, require
+from nuqups.logs.cells import number, stamp
 from nuqups.logs.table import Clock, Table
 from nuqups.problem.columns import (
     EPISODE,
@@ -28,11 +29,22 @@ SEPARATOR = re.compile(r"\s+in\s+|[\s_/,]+|(?<=[a-z])(?=[A-Z])")
 # In order of preference, as `_key` spells them.
 TIME_NAMES = "time elapsedtime timeelapsed reltime simtime timestamp datetime stamp"
 DOUBTFUL_TIME_NAMES = "t elapsed ts clock uptime runtime seconds secs sec millis ms micros us"
+TIME_WORD = re.compile(r"time|stamp|clock|elapsed|zeit|^t[\W_]", re.IGNORECASE)
 LABEL = re.compile(r"(episode|trial|run|experiment|rollout)(id|idx|index|no|nr|num|number)?")
+
+SAMPLE_ROWS = 200
+Sample = Callable[[int], Sequence[object]]  # the first cells of the column at a place
 
 
 def _key(text: str) -> str:
     return re.sub(r"[\s_.#%\[\](){}-]", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def names_role(header: str) -> bool:
+    """Whether it could be a clock's or an episode's. A title, such as `Run time: long`, is not."""
+    name = _key(split_unit(header)[0])
+    worded = TIME_WORD.search(header) and len(header.split()) < 3 and ":" not in header
+    return bool(worded or name == "t" or LABEL.fullmatch(name))
 
 
 def setpoint_of(state: str) -> str:
@@ -46,7 +58,7 @@ def split_unit(header: str) -> tuple[str, str]:
     for cut in SEPARATOR.finditer(header, 1):
         name, unit = header[: cut.start()], unit_key(header[cut.end() :])
         # One letter is as likely a subscript: `x_m` for measured, `x_s` for the set-point.
-        plain = "in" in cut[0] or _key(name) in (*TIME_NAMES.split(), "t", "elapsed")
+        plain = "in" in cut[0] or "time" in _key(name) or _key(name) in ("t", "stamp", "elapsed")
         if unit in UNITS and (len(unit) > 1 or plain):
             return name, unit
     return header, ""
@@ -120,7 +132,7 @@ class Layout:
     def count(self, header: Header) -> int:
         return sum(bool(self.find(header, name)[0]) for name in self.names)
 
-    def match(self, header: Header, where: str) -> Match:
+    def match(self, header: Header, where: str, sample: Sample = lambda place: ()) -> Match:
         places, columns = {}, {}
         for name in self.names:
             found, columns[name] = self.find(header, name)
@@ -144,23 +156,32 @@ class Layout:
         free = [place for place in range(len(header.cells)) if place not in taken]
         labels = [place for place in free if LABEL.fullmatch(header.names[place])]
         labels = header.find(self.declared(EPISODE).header or "")[:1] or labels
-        return Match(places, columns, self._clock(header, free), labels)
+        return Match(places, columns, self._clock(header, free, sample), labels)
 
     def _setpoint(self, header: Header, state: str) -> list[int]:
         lone = [self.declared(SETPOINT).header or "", SETPOINT] * (len(self.commanded) == 1)
         names = [setpoint_of(state), f"{SETPOINT} {state}", *lone]
         return [place for name in names if name for place in header.find(name)]
 
-    def _clock(self, header: Header, free: list[int]) -> int | None:
+    def _clock(self, header: Header, free: list[int], sample: Sample) -> int | None:
         if self.time is False:
             return None
         named = self.declared(TIME).header
         if named and (found := header.find(named) or header.find(split_unit(named)[0])):
             return found[0]
+        known = []
         for name in f"{TIME_NAMES} {DOUBTFUL_TIME_NAMES}".split():
-            if found := [place for place in free if header.names[place] == name]:
-                return min(found, key=lambda place: not header.cells[place].islower())
-        return None
+            found = [place for place in free if header.names[place] == name]
+            known += sorted(found, key=lambda place: not header.cells[place].islower())
+        # Any other column must show that it is a clock: by a word of its name, or by its stamps.
+        worded = [p for p in free if TIME_WORD.search(header.cells[p]) or header.unit(p) in SECONDS]
+        stamped = [p for p in free if any(":" in str(cell) for cell in sample(p)[:1])]
+        for place in (*known, *worded, *stamped):
+            if place in known[:1] and header.names[place] in TIME_NAMES.split():
+                return place
+            if _advances(sample(place)):
+                return place
+        return next(iter(known), None)
 
     def missing(self, header: Header, name: str, where: str) -> InputError:
         wanted = self.columns.get(name, Column()).header or name
@@ -212,6 +233,13 @@ class Layout:
         factor = column.scale or 1.0
         factor *= SECONDS.get(unit, 1.0) if column.unit or not column.scale else 1.0
         return Clock(cell, times * factor, unit in SECONDS or bool(column.scale), certain)
+
+
+def _advances(cells: Sequence[object]) -> bool:
+    """Whether a column's first cells rise as a clock's do, which may be coarse or restart."""
+    read = [(number(text), text) for text in map(str, cells)]
+    steps = np.diff(np.array([stamp(text) if x is None else x for x, text in read], dtype=float))
+    return bool((steps > 0).sum() > 4 * (steps < 0).sum())
 
 
 def _agreed(column: Column, stated: str, where: str, name: str) -> str | None:

@@ -13,14 +13,16 @@ import numpy as np
 
 from nuqups.errors import InputError, require
 from nuqups.logs.cells import Numbers, number, stamp
-from nuqups.logs.headers import Header, Layout, listed
+from nuqups.logs.headers import LABEL, SAMPLE_ROWS, Header, Layout, listed, names_role
 from nuqups.logs.table import MAX_BYTES, MAX_ROWS, Table, row_list
-from nuqups.problem.columns import TIME, unit_key
+from nuqups.problem.columns import SECONDS, TIME, unit_key
 
 PREAMBLE_LINES = 10_000  # how far down the header may be
 DELIMITERS = ",;\t| "
 BLOCK = 256  # rows that are held as text at once; more would keep the garbage collector busy
 FOOTER_LINES = 10
+HEADER_ROWS = 3  # that may belong to the header, above it and below
+COUNTERS = ("", "no", "nr", "id", "index", "row", "seed", "iteration", "test")
 NUMERIC = frozenset("0123456789-+.")
 SUMMARY = re.compile(
     r"(grand )?(totals?|sum|mean|average|avg|median|min|max|std(ev)?|count):?", re.I
@@ -64,11 +66,17 @@ def _holds_values(line: str) -> bool:
     return not line.lstrip().startswith(("#", "%")) and 2 * count > len(words)
 
 
+def _is_number(cell: str) -> bool:
+    value = number(cell)
+    return value is not None and not math.isnan(value)
+
+
 class Text:
     def __init__(self, path: Path) -> None:
         kind = OTHER_FORMATS.get(path.suffix.lower())
         require(not kind, f"{path} is {kind}, and logs are text or NPZ: save it as CSV in UTF-8")
         self.source, self.data = str(path), read_bytes(path)
+        require(self.data.strip(), f"{self.source} is empty")
         start = self.data[:4096]
         require(
             5 * start.count(0) <= len(start),
@@ -110,7 +118,6 @@ class Text:
         return len(cells) == len(found[2].cells) and number(cells[place] or "x") is not None
 
     def table(self, layout: Layout) -> Table:
-        require(self.data.strip(), f"{self.source} is empty")
         row, delimiter, header = self.find_header(layout)
         if not layout.count(header) and len(header.cells) < len(layout.names):
             for row, line in enumerate(itertools.islice(self.lines(), PREAMBLE_LINES), 1):
@@ -119,7 +126,34 @@ class Text:
                     f"{self.source} has no header: row {row} holds values, {line.strip()[:60]!r}. "
                     f"Put a line above it that names the columns, with {listed(layout.names)}",
                 )
-        return _Body(self, layout, row, delimiter, header).read()
+        return _Body(self, layout, row, delimiter, self._stacked(row, delimiter, header)).read()
+
+    def _stacked(self, row: int, delimiter: str, header: Header) -> Header:
+        """Where a header has several rows, the clock or the episode may be named in any of them."""
+        cells, above = list(header.cells), min(row - 1, HEADER_ROWS)
+        lines = list(itertools.islice(self.lines(row - 1 - above), above + 1 + HEADER_ROWS))
+        for side in (lines[:above][::-1], lines[above + 1 :]):
+            for other in (_names(line, delimiter) for line in side):
+                if len(other) != len(cells) or any(_is_number(x) or stamp(x) for x in other):
+                    break
+                for place, (own, name) in enumerate(zip(cells, other, strict=True)):
+                    unit = unit_key(own) in SECONDS
+                    if (not own or unit) and names_role(name):
+                        cells[place] = f"{name} [{unit_key(own)}]" if unit else name
+        return Header(cells)
+
+    def measurements(self, layout: Layout) -> dict[int, np.ndarray]:
+        """By place, the columns that mostly hold numbers, but for those that only count rows."""
+        row, delimiter, header = self.find_header(layout)
+        rows = [cells for _, cells in _Body(self, layout, row, delimiter, header).values()]
+        found = {}
+        for place, cells in enumerate(zip(*rows, strict=True)):
+            values = np.array([number(cell) for cell in cells if _is_number(cell)])
+            worded = sum(number(cell) is None for cell in cells)
+            counts = LABEL.fullmatch(header.names[place]) or header.names[place] in COUNTERS
+            if len(values) and len(values) >= worded and not counts:
+                found[place] = values
+        return found
 
 
 class _Body:
@@ -130,7 +164,11 @@ class _Body:
     ) -> None:
         self.text, self.layout, self.header = text, layout, header
         self.first, self.delimiter, self.source = row, delimiter, text.source
-        self.match = layout.match(header, f"{self.source}, row {row}")
+        first = [cells for _, cells in itertools.islice(self._records(), SAMPLE_ROWS)]
+        first = [cells for cells in first if any(map(_is_number, cells))]
+        self.match = layout.match(
+            header, f"{self.source}, row {row}", lambda p: [r[p] for r in first if p < len(r)]
+        )
         named = layout.declared(TIME).header
         require(
             not named or not layout.episodic or self.match.clock is not None,
@@ -148,7 +186,7 @@ class _Body:
     def read(self) -> Table:
         block: list[list[str]] = []
         rows: list[int] = []
-        for row, cells in self._values():
+        for row, cells in self.values():
             block.append(cells)
             rows.append(row)
             if len(block) == BLOCK + FOOTER_LINES:
@@ -172,7 +210,7 @@ class _Body:
         except csv.Error as error:
             raise InputError(self._at(row + 1, str(error))) from error
 
-    def _values(self) -> Iterator[tuple[int, list[str]]]:
+    def values(self) -> Iterator[tuple[int, list[str]]]:
         """The rows that hold values, all as wide as the header."""
         width, places = len(self.header.cells), self.match.places.values()
         sample = [cells for _, cells in itertools.islice(self._records(), 500)]
@@ -199,8 +237,7 @@ class _Body:
             yield row, cells
 
     def _has_number(self, cells: list[str]) -> bool:
-        values = (number(cells[p]) for p in self.match.places.values() if p < len(cells))
-        return any(value is not None and not math.isnan(value) for value in values)
+        return any(_is_number(cells[p]) for p in self.match.places.values() if p < len(cells))
 
     def _is_row(self, row: int, cells: list[str], seen: bool) -> bool:
         """Whether a line that is out of the ordinary holds values. If not, note what it is."""
@@ -218,7 +255,7 @@ class _Body:
         kind = "text"
         if self.layout.count(again := Header(names)) == len(self.layout.names):
             match = self.layout.match(again, f"{self.source}, row {row}")
-            same = match == self.match and all(
+            same = (match.places, match.columns) == (self.match.places, self.match.columns) and all(
                 unit in ("", self.header.units[place]) for place, unit in enumerate(again.units)
             )
             require(same, self._at(row, "another header, with other columns: split the file here"))

@@ -6,7 +6,8 @@ from typing import Any
 
 from gpytorch.kernels import Kernel, MaternKernel, RQKernel
 
-from nuqups.errors import imported, require_choice
+from nuqups.errors import require_choice
+from nuqups.imports import imported
 from nuqups.models.auto import AutoModel
 from nuqups.models.base import Model
 from nuqups.models.fit import input_count

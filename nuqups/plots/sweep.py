@@ -15,7 +15,7 @@ from nuqups.runs.journal import Journal
 log = logging.getLogger(__name__)
 History = list[dict[str, Any]]
 # These say how long a run went on and how it was watched, but not what it learned.
-INCIDENTAL = {"seed", "episodes", "eval_episodes", "eval_every", "threads", "choices"}
+INCIDENTAL = {"period", "seed", "episodes", "eval_episodes", "eval_every", "threads", "choices"}
 CHOICES = ("agent", "rule", "policy")
 AGENT_NAMES = {
     "ars": "ARS",

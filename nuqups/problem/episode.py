@@ -40,5 +40,5 @@ class Episode:
 
     def charged(self, horizon: int, worst_reward: float = 0.0) -> float:
         """The return if each missed decision paid the worst reward: stopping saves no cost."""
-        missed = horizon - (0 if self.rewards is None else len(self.rewards))
+        missed = max(0, horizon - (0 if self.rewards is None else len(self.rewards)))
         return self.total_reward + missed * min(worst_reward, self.worst_reward)

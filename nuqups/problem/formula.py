@@ -16,6 +16,7 @@ from nuqups.problem.arrays import wrap
 from nuqups.problem.space import Space
 
 MAX_LENGTH = 4000
+MAX_DEPTH = 400  # of operations, well inside Python's own limit on recursion
 Values = Mapping[str, Tensor]
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -52,9 +53,14 @@ def named(space: Space, state: Tensor, action: Tensor) -> dict[str, Tensor]:
 def parsed(formula: str) -> ast.expr:
     require(len(formula) <= MAX_LENGTH, f"a formula has at most {MAX_LENGTH} characters")
     try:
-        return ast.parse(" ".join(formula.splitlines()).strip(), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError) as error:
+        tree = ast.parse(" ".join(formula.splitlines()).strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"cannot read the formula {formula!r:.80}: {error}") from None
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    require(not level, f"the formula {formula!r:.80} is nested over {MAX_DEPTH} deep")
+    return tree
 
 
 def evaluated(formula: str | ast.expr, values: Values) -> Tensor:

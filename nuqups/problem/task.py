@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nuqups.errors import InputError, imported, require, require_choice
+from nuqups.errors import InputError, require, require_choice
+from nuqups.imports import imported, trusting
 from nuqups.problem.arrays import wrap
 from nuqups.problem.columns import parse_columns
 from nuqups.problem.rewards import REWARDS, FunctionReward, GaussianReward, Reward
@@ -163,17 +164,20 @@ class Task:
             raise NeedsContinuous("a model-based agent needs continuous actions")
         return self.start, self.reward
 
-    def outside(self, observation: np.ndarray) -> str | None:
-        """The first state that is beyond its limits, if there is one."""
-        state = self.space.state(observation)
+    def beyond(self, observations: np.ndarray) -> dict[str, np.ndarray]:
+        """For each limited state, which of the (..., D) observations are past its limits."""
+        states, past = self.space.state(observations), {}
         for name, (low, high) in self.limits.items():
             index = self.space.states.index(name)
-            value = state[index]
+            values = states[..., index]
             if self.space.is_angle[index] and high - low < math.tau:  # a sensor may wrap it
-                value = (low + high) / 2 + wrap(value - (low + high) / 2)
-            if not low <= value <= high:
-                return name
-        return None
+                values = (low + high) / 2 + wrap(values - (low + high) / 2)
+            past[name] = (values < low) | (values > high)
+        return past
+
+    def outside(self, observation: np.ndarray) -> str | None:
+        """The first state that is beyond its limits, if there is one."""
+        return next((name for name, past in self.beyond(observation).items() if past), None)
 
     def margins(self, state: Tensor) -> list[Tensor]:
         """For each limited state, the share of the way from the start to a limit that is left."""
@@ -202,6 +206,12 @@ def make_task(**settings: Any) -> Task:
     Example:
         >>> nuqups.make_task(observations=["x"], actions=["u"], low=[-1], high=[1], horizon=9)
     """
+    with trusting():
+        return build_task(settings)
+
+
+def build_task(settings: Mapping[str, Any]) -> Task:
+    """`make_task` for settings from a file, whose names are imported only under trust."""
     values = parse_task(settings).model_dump(
         exclude_none=True, exclude={"env", "env_options", "reward", "controller"}
     )

@@ -12,16 +12,17 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from nuqups.agents.base import Agent
-from nuqups.errors import InputError, imported, require, require_choice, require_count
+from nuqups.errors import InputError, require, require_choice, require_count
+from nuqups.imports import trusting
 from nuqups.policies.base import Policy
 from nuqups.policies.controller import make_policy
-from nuqups.problem.task import Incomplete, NeedsContinuous, Task, make_task, require_radians
+from nuqups.problem.task import Incomplete, NeedsContinuous, Task, build_task, require_radians
 from nuqups.problem.tuning import is_tuning
-from nuqups.problem.user_code import tried
 from nuqups.runs.checkpoints import holds_code
 from nuqups.runs.objects import ENVIRONMENT, description, is_missing, require_objects
-from nuqups.runs.parts import NAMING_KEYS, address
+from nuqups.runs.parts import NAMING_KEYS, factory_of
 from nuqups.runs.reference import stored_reference
+from nuqups.runs.reward_checks import require_defined_reward, try_reward
 from nuqups.runs.settings import given
 
 OPEN_HORIZON = 10_000  # for a black-box agent, where the system ends its own episodes
@@ -32,7 +33,7 @@ OPTIONAL_PARTS = {"rule": "quadrature rule", "model": "model", "search": "policy
 
 @contextmanager
 def process_settings(settings: Mapping[str, Any], *, trust: bool = True) -> Iterator[None]:
-    """Set the thread count and find the user's modules, and undo both afterwards."""
+    """Set the thread count, allow gradients and find the user's modules; undo it afterwards."""
     require_count("threads", settings["threads"])
     require(settings["threads"] <= MAX_THREADS, f"threads can be at most {MAX_THREADS}")
     threads, folder = torch.get_num_threads(), str(Path.cwd())
@@ -41,7 +42,8 @@ def process_settings(settings: Mapping[str, Any], *, trust: bool = True) -> Iter
     if added:
         sys.path.append(folder)
     try:
-        yield
+        with trusting(trust), torch.inference_mode(False), torch.enable_grad():
+            yield
     finally:
         if added:
             sys.path.remove(folder)
@@ -64,14 +66,10 @@ def build_device(name: Any) -> torch.device:
     return torch.device(name)
 
 
-def build_task(section: Mapping[str, Any]) -> Task:
-    return make_task(**section)
-
-
-def stored_task(section: Mapping[str, Any], *, trust: bool = False) -> Task:
-    """From a run folder. A reward that is missing, or would be imported untrusted, is left out."""
+def stored_task(section: Mapping[str, Any], *, with_code: bool = False) -> Task:
+    """From a run folder. A reward to import is left out unless `with_code`, and a missing one."""
     reward, section = section.get("reward"), {**section, "controller": None}
-    unusable = is_missing(reward) or (isinstance(reward, str) and not trust)
+    unusable = is_missing(reward) or (isinstance(reward, str) and not with_code)
     return build_task({**section, "reward": None} if unusable else section)
 
 
@@ -79,7 +77,7 @@ def unused_parts(settings: Mapping[str, Any]) -> list[str]:
     """The parts that are set, and that the named agent does not take."""
     label = f"agent={settings['choices']['agent']}"
     with process_settings(settings):
-        takes = inspect.signature(imported(label, address("agent", settings["agent"]))).parameters
+        takes = inspect.signature(factory_of("agent", label, settings["agent"])).parameters
     return [part for part in OPTIONAL_PARTS if settings.get(part) and part not in takes]
 
 
@@ -87,7 +85,7 @@ def construct(group: str, label: str, section: Any, **supplied: Any) -> Any:
     """Call the factory that a section names, or a factory itself, with the section's settings."""
     factory, options = section, {}
     if isinstance(section, Mapping):
-        factory = imported(label, address(group, section))
+        factory = factory_of(group, label, section)
         options = {key: value for key, value in given(section).items() if key not in NAMING_KEYS}
     require(callable(factory), f"{label} must be a class or function that builds the {group}")
     signature = inspect.signature(factory)
@@ -194,6 +192,8 @@ def build_learner(settings: dict[str, Any], *, new: bool = False) -> tuple[Task,
         # Logs are scored on the CPU, and plans on the agent's device.
         for device in dict.fromkeys([torch.device("cpu"), getattr(agent, "device", "cpu")]):
             try_reward(task, description(section["reward"]), device)
+    if new and task.reward is not None:
+        require_defined_reward(task, everywhere=isinstance(section.get("reward"), Mapping))
     return task, agent
 
 
@@ -205,16 +205,3 @@ def _pin_policy(settings: dict[str, Any], task: Task) -> None:
     require(units <= MAX_UNITS, f"policy.units can be at most {MAX_UNITS}, not {units}")
     defaults = {key: getattr(policy, key, None) for key in section}
     settings["policy"] = defaults | given(section)
-
-
-def try_reward(task: Task, name: str, device: torch.device | str) -> None:
-    """A fault in the user's reward must show now, not after an episode on the rig."""
-    assert task.reward is not None
-    sizes = len(task.space.states), len(task.space.actions)
-    state, action = (
-        torch.full((3, 5, n), 0.1, dtype=torch.float64, device=device, requires_grad=True)
-        for n in sizes
-    )
-    wanted = f"task.reward {name} must map torch states (..., {sizes[0]}) "
-    wanted += f"and actions (..., {sizes[1]}) on {device} to rewards (...)"
-    tried(task.reward, state, action, (3, 5), wanted)

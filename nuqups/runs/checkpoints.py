@@ -1,8 +1,9 @@
 """An agent's state as bytes: tensors and plain values, never a pickled object."""
 
 import io
-import pickle
-from collections.abc import Mapping
+import logging
+import zipfile
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -15,13 +16,19 @@ from nuqups.runs.objects import is_missing
 
 TRACE = "traced_model"  # beside the agent's own keys: a trace, or why there is none
 
+log = logging.getLogger(__name__)
+
+
+class Damaged(InputError):
+    """A checkpoint's bytes are not those that were written."""
+
 
 def holds_code(section: Mapping[str, Any] | None) -> bool:
     """Whether a stored part is an object, or names something to import."""
     if section is None:
         return False
     imports = any(isinstance(value, str) and ":" in value for value in section.values())
-    return imports or is_missing(section) or bool(section.get("_target_"))
+    return imports or is_missing(section) or any(map(section.get, ("_target_", "prior")))
 
 
 def write_checkpoint(agent: Agent, task: Task, *, traced: bool) -> bytes:
@@ -43,9 +50,46 @@ def read_checkpoint(journal: Journal, number: int | None = None) -> dict[str, An
     if (content := journal.checkpoint(number)) is None:
         return None
     try:
+        if zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch itself checks no sums
+            raise ValueError("a checksum is wrong")
         return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, KeyError, ValueError, EOFError) as error:
-        raise InputError(
-            f"the checkpoint in {journal.sql.path} is damaged "
-            f"({type(error).__name__}: {str(error)[:80]})"
+    except Exception as error:  # damaged bytes can make the reader raise nearly anything
+        raise Damaged(
+            f"a checkpoint in {journal.sql.path} is damaged ({type(error).__name__}). "
+            "`tell` and `resume` rebuild the last one from the episodes"
         ) from error
+
+
+def restore(
+    journal: Journal,
+    load: Callable[[dict[str, Any]], None],
+    relearn: Callable[[range], bytes],
+) -> None:
+    """Bring a fresh learner up to the last update, from the newest checkpoint that is sound.
+
+    `relearn` takes each later batch of episodes again, and gives the state after it. What the
+    run recorded of those episodes, its policies included, stays as it is.
+    """
+    done = 0
+    for (number,) in journal.sql("SELECT number FROM checkpoints ORDER BY number DESC"):
+        try:
+            state = read_checkpoint(journal, number)
+        except Damaged:
+            continue
+        try:
+            load(state or {})
+        except (RuntimeError, KeyError, ValueError) as error:
+            raise InputError(
+                f"the checkpoint in {journal.sql.path} does not suit config.yaml "
+                f"({type(error).__name__}: {str(error)[:80]})"
+            ) from error
+        done = number
+        break
+    if done == (learned := journal.learned):
+        return
+    log.warning("The checkpoint is damaged, so it is rebuilt from the episodes.")
+    while done < learned:
+        numbers = journal.batch(done + 1)
+        content, done = relearn(numbers), numbers[-1]
+        journal.sql("UPDATE checkpoints SET state=? WHERE number=?", content, done)
+    journal.sql("INSERT OR REPLACE INTO checkpoints VALUES (?, ?)", done, content)

@@ -1,10 +1,9 @@
 """Making an environment, and reading a task's facts off it."""
 
 import math
-import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from importlib import import_module
+from numbers import Real
 from typing import Any
 
 import gymnasium
@@ -13,12 +12,14 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import nuqups_envs  # noqa: F401  (registers the ids)
 from nuqups.errors import InputError, require
+from nuqups.imports import imported, require_trust
 from nuqups.problem.schema import MAX_STEPS, parse_task
 from nuqups.problem.task import Task
 from nuqups.runs.scoring import task_return
 
 # It is built on `gibo`, which `nuqups_envs` must not need.
 gymnasium.register("nuqups/Synthetic-v0", "nuqups.runs.synthetic:Synthetic", max_episode_steps=1)
+SUITES = {"dm_control": "shimmy"}  # the package that registers each namespace's ids
 
 
 @contextmanager
@@ -57,6 +58,9 @@ def make_environment(
     maker: Any, options: Mapping[str, Any], horizon: int = 1, repeat: int = 1
 ) -> gymnasium.Env:
     """From a class, `module:Class`, or a Gymnasium id, whose time limit yields to the horizon."""
+    for key, value in options.items():  # an id may pass an option on to a loader of code
+        if _names_file(value):
+            require_trust(f"task.env_options.{key}", value)
     try:
         if isinstance(maker, str) and not (
             ":" in maker and maker.rpartition(":")[2].isidentifier()
@@ -65,7 +69,7 @@ def make_environment(
             if not _fits(horizon, repeat, options.get("max_episode_steps") or registered):
                 options = {**options, "max_episode_steps": horizon * repeat}
             return gymnasium.make(maker, disable_env_checker=True, **options)
-        factory = pkgutil.resolve_name(maker) if isinstance(maker, str) else maker
+        factory = imported("task.env", maker) if isinstance(maker, str) else maker
         env = factory(**options) if callable(factory) else None
         if not isinstance(env, gymnasium.Env):
             raise TypeError("it is not a gymnasium.Env")
@@ -74,17 +78,24 @@ def make_environment(
         raise InputError(f"cannot make the environment {maker!r}: {error}") from error
 
 
+def _names_file(value: Any) -> bool:
+    """Whether it could name a module or a file."""
+    if isinstance(value, Mapping | list):
+        return any(map(_names_file, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, str) and any(mark in value for mark in ":./\\")
+
+
 def _id_limit(name: str) -> int | None:
     module, _, own = name.rpartition(":")
-    module = module or ("shimmy" if name.startswith("dm_control/") else "")
-    if module:
-        import_module(module)  # which registers the id
+    suite = own.partition("/")[0]
+    if module or suite in SUITES:
+        imported("task.env", module or suite, None if module else SUITES)  # which registers the id
     spec = gymnasium.registry.get(own)
     return None if spec is None else spec.max_episode_steps
 
 
 def time_limit(env: gymnasium.Env) -> int | None:
-    if env.spec is not None and env.spec.max_episode_steps:
+    if env.spec is not None and (env.spec.max_episode_steps or 0) > 0:
         return env.spec.max_episode_steps
     # A TimeLimit around an environment that has no id tells its limit only here.
     wrapped = env.has_wrapper_attr("_max_episode_steps")
@@ -95,12 +106,20 @@ def time_limit(env: gymnasium.Env) -> int | None:
     return math.ceil(steps) if steps and math.isfinite(steps) else None
 
 
+def step_seconds(env: gymnasium.Env) -> float | None:
+    """How long a step takes, where the environment says so under one of the usual names."""
+    inner, package = env.unwrapped, _package(env)
+    seconds = getattr(inner, "dt", getattr(inner, "tau", None) if package == "gymnasium" else None)
+    return float(seconds) if isinstance(seconds, Real) and 0 < float(seconds) < math.inf else None
+
+
 def _package(env: gymnasium.Env) -> str:
     return type(env.unwrapped).__module__.partition(".")[0]
 
 
 def _fits(horizon: int, repeat: int, limit: int | None) -> bool:
-    return not limit or horizon <= math.ceil(limit / repeat)
+    """To Gymnasium, a limit of -1 is none."""
+    return not limit or limit == -1 or horizon <= math.ceil(limit / repeat)
 
 
 def is_simulator(env: gymnasium.Env) -> bool:

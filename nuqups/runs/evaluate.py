@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 from nuqups.agents.base import Metrics
-from nuqups.errors import require, require_count, with_defaults
+from nuqups.errors import require_count, with_defaults
 from nuqups.problem.arrays import stream
 from nuqups.problem.task import Task
 from nuqups.runs.build import process_settings, stored_task
@@ -28,15 +28,9 @@ def stored_environment(
     own_reward = not section.get("env_reward", True) or bool(section.get("setpoints"))
     needed = (*ENVIRONMENT, "task.reward") if own_reward else ENVIRONMENT
     require_objects({"task": {k: v for k, v in section.items() if f"task.{k}" in needed}})
-    for code in (section.get("env"), section.get("reward") if own_reward else None):
-        require(
-            trust or not isinstance(code, str) or ":" not in code,
-            f"this would import and run {code!r}, which the folder names: "
-            "if you trust it, add --trust",
-        )
     with process_settings({"threads": 1}, trust=trust), open_environment(section) as env:
         describe(env, given(section))  # the user's instance must be of the same system
-        task = stored_task(section, trust=trust and own_reward)
+        task = stored_task(section, with_code=own_reward)
         yield TaskPays(env, task) if own_reward else env, task
 
 

@@ -12,6 +12,7 @@ import yaml
 
 from nuqups.errors import InputError, require
 from nuqups.runs.migration import upgraded
+from nuqups.yaml_limits import require_modest
 
 FORMAT_VERSION = 2
 CONFIG, VERSION, DATABASE, LOCK = "config.yaml", "format_version", "journal.db", ".lock"
@@ -138,7 +139,9 @@ def read_config(folder: Path) -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8")
         require(text.rstrip().endswith("\n..."), f"{path} is cut short: it must end with '...'")
-        config = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        require_modest(path, text, loader)
+        config = yaml.load(text, loader)
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     require(isinstance(config, dict), f"{path} is damaged: it holds no settings")

@@ -115,6 +115,18 @@ class Journal:
         """The number of episodes that the checkpoint has learned from."""
         return self.sql("SELECT COALESCE(MAX(number), 0) FROM metrics")[0][0]
 
+    @property
+    def logged_period(self) -> float | None:
+        """The seconds between the rows of the first log that had a clock."""
+        periods = (origin.period for _, origin in sorted(self.origins().items()))
+        return next(filter(None, periods), None)
+
+    @property
+    def period(self) -> float | None:
+        """The seconds between decisions, by the task, or else its logs, or else its simulator."""
+        config = self.config
+        return config["task"].get("dt") or self.logged_period or config.get("period")
+
     def add_episodes(self, batch: Batch) -> range:
         """Store episodes that are to be learned from together, and give their numbers."""
         return _insert(self.sql, batch, first=self.recorded + 1)

@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from nuqups.agents.base import Agent, Metrics, Trial
-from nuqups.errors import InputError, require, require_count
+from nuqups.errors import require, require_count
 from nuqups.policies.controller import Controller
 from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
-from nuqups.runs.checkpoints import holds_code, read_checkpoint, write_checkpoint
+from nuqups.runs.checkpoints import holds_code, restore, write_checkpoint
 from nuqups.runs.dashboard import Dashboard
 from nuqups.runs.found import found_settings, write_task_file
 from nuqups.runs.journal import Batch, Journal, Origin, Update
@@ -58,19 +59,27 @@ class Run:
 
     def __init__(self, journal: Journal, agent: Agent, task: Task, seed: int) -> None:
         self.journal, self.agent, self.task, self.seed = journal, agent, task, seed
-        if (state := read_checkpoint(journal)) is not None:
-            try:
-                agent.load_state_dict(state)
-            except (RuntimeError, KeyError, ValueError) as error:
-                raise InputError(
-                    f"the checkpoint in {journal.sql.path} is damaged, or does not suit "
-                    f"config.yaml ({type(error).__name__}: {str(error)[:80]})"
-                ) from error
         self.traces = holds_code(journal.config.get("model"))
+        restore(journal, agent.load_state_dict, self._relearn)
         self.history = journal.metrics()
         self._show_task()  # an episode may have been withdrawn
         self.dashboard = Dashboard(journal, self.history)
         self._clock = time.process_time()
+
+    def _relearn(self, numbers: range) -> bytes:
+        journal, agent = self.journal, self.agent
+        origins = journal.origins()
+        for number in numbers:
+            take = agent.tell if number == numbers[-1] else agent.observe
+            take(self._trial(origins.get(number)), journal.episode(number))
+        if not agent.needs_trajectories and number not in origins:
+            # A simulated score is stored without its weights, so the same must be asked for again.
+            require(
+                np.allclose(agent.recommend().parameters, journal.policy(number)["parameters"]),
+                f"the checkpoint in {journal.sql.path} is damaged, and this version or machine "
+                "cannot retrace the search. The stored policies still load: start a new run",
+            )
+        return write_checkpoint(agent, self.task, traced=self.traces)
 
     def _show_task(self) -> None:
         if self.history and "found" in self.history[-1]:

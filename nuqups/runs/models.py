@@ -7,13 +7,14 @@ from typing import Any
 import torch
 
 from nuqups.errors import InputError, require
+from nuqups.imports import trusting
 from nuqups.models.base import Dynamics, Model, Trajectory
 from nuqups.models.fitted import FittedModel
 from nuqups.models.gp import GPModel
 from nuqups.models.traced import from_trace
 from nuqups.problem.task import Task
 from nuqups.runs.build import construct
-from nuqups.runs.checkpoints import TRACE, holds_code, read_checkpoint
+from nuqups.runs.checkpoints import TRACE, Damaged, holds_code, read_checkpoint
 from nuqups.runs.found import found_settings, run_task
 from nuqups.runs.journal import Journal
 
@@ -38,8 +39,9 @@ def load_model(
         >>> mean, sd = model.forecast(observations[:1], actions[:20])
     """
     journal = Journal(run_dir)
-    task = run_task(journal, journal.update_after(episode))
-    return FittedModel(task, stored_dynamics(journal, task, episode, model))
+    with trusting(False), torch.inference_mode(False), torch.enable_grad():
+        task = run_task(journal, journal.update_after(episode))
+        return FittedModel(task, stored_dynamics(journal, task, episode, model))
 
 
 def stored_dynamics(
@@ -50,7 +52,10 @@ def stored_dynamics(
     require(
         episodes, f"{journal.folder} has no model after episode {number}: it kept no trajectories"
     )
-    state = read_checkpoint(journal, number) or {}
+    try:
+        state = read_checkpoint(journal, number) or {}
+    except Damaged:
+        state = {}  # so the model is fitted again
     if "found" in state:
         found = found_settings(journal, number)
         require(found or task.start, f"{journal.folder} had too few steps for a model by then")

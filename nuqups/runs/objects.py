@@ -5,12 +5,12 @@ They stand at the top level (`model`) or in the task (`task.reward`), and go by 
 
 import dataclasses
 import inspect
-import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nuqups.errors import InputError, require, require_choice
+from nuqups.imports import imported, trusting
 from nuqups.runs.settings import GROUPS, Settings
 
 OBJECT = "_object_"
@@ -115,8 +115,9 @@ def _address(code: Any) -> str | None:
     """`module:name`, for a class or function that a later command can import by itself."""
     try:
         name = f"{code.__module__}:{code.__qualname__}"
-        return name if pkgutil.resolve_name(name) is code else None
-    except (ImportError, AttributeError, ValueError):
+        with trusting():  # the user gave the object itself
+            return name if imported("an object", name) is code else None
+    except (InputError, AttributeError):
         return None
 
 

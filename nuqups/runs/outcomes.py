@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,8 +14,9 @@ from nuqups.agents.base import Agent, Trial
 from nuqups.agents.black_box import NEARLY_WHOLE
 from nuqups.errors import InputError, require
 from nuqups.logs import timing
-from nuqups.logs.checks import contradictions, ran_trial, refuse_degrees
-from nuqups.logs.episodes import Log, Opened, Reading, layout_of, open_log, read_log
+from nuqups.logs.checks import contradictions, first_crossing, ran_trial, refuse_degrees
+from nuqups.logs.episodes import Log, Opened, Piece, Reading, layout_of, open_log, read_log
+from nuqups.logs.overlaps import without_known
 from nuqups.logs.past_trials import lists_trials, parameter_names, read_trials
 from nuqups.logs.report import LogReport, Report
 from nuqups.logs.rewards import NEEDED, logged_rewards
@@ -30,6 +32,8 @@ from nuqups.runs.scoring import digest, task_rewards
 from nuqups.runs.trials import TRIAL, next_trial
 
 FAILED = "told as failed"
+AGAIN = "If the rig really did the same again, add --again"
+MAX_FINDINGS = 5  # of one kind, in a log
 LARGEST = 1e300  # stands for infinity, which JSON lacks
 FORM = ("policy", "rest", "window", "setpoints")  # a stored controller, but for its parameters
 
@@ -39,8 +43,7 @@ T = TypeVar("T")
 
 def run_period(journal: Journal, task: Task) -> float | None:
     """The seconds between decisions: `task.dt`, or else those of the first log with a clock."""
-    periods = (origin.period for _, origin in sorted(journal.origins().items()))
-    logged = next(filter(None, periods), None)
+    logged = journal.logged_period
     if task.dt and logged:
         problem = f"task.dt is {timing.rate(task.dt)}, but the run's logs are {timing.rate(logged)}"
         require(timing.agree(logged, task.dt, timing.TOLERANCE), f"{problem}: withdraw them first")
@@ -130,9 +133,8 @@ class Outcome:
             episode = Episode(score, 0, constraints=limits or None)
             if math.isnan(score):
                 episode = replace(episode, total_reward=0.0, failure="no return")
-            mark = digest(values, np.array(episode.total_reward))
             source = f"{Path(table.source).name}, row {table.rows[index]}"
-            told.append((episode, Origin(source, mark, values.tolist())))
+            told.append((episode, Origin(source, trial_digest(values, episode), values.tolist())))
         told = self._new(told, table.notes)
         self.report.logs.append(LogReport(table.source, f"{len(told)} trials", table.notes, []))
         return told
@@ -143,16 +145,15 @@ class Outcome:
         refuse_degrees(task, reading)
         notes, source = reading.table.notes, Path(reading.table.source).name
         units = self._same_units(reading, source)
+        reading.pieces = self._new_pieces(reading, source, answers)
         marks = [digest(piece.observations, piece.actions) for piece in reading.pieces]
         origins = [Origin(source, mark, period=reading.period, units=units) for mark in marks]
-        new = self._new(list(zip(reading.pieces, origins, strict=True)), notes)
-        reading.pieces = [piece for piece, _ in new]
-        reading.pieces[0] = replace(reading.pieces[0], begins=True)
         asked = answers and self._is_waiting_trial(reading)
         episodes = self._paid(reading, asked)
         if task.reward is None and self.agent.needs_trajectories:
             episodes = _with_rewards(episodes, logged_rewards(log, reading, layout_of(task)))
-        told = list(zip(episodes, [origin for _, origin in new], strict=True))
+        episodes = _with_limits(task, reading, episodes, asked)
+        told = list(zip(episodes, origins, strict=True))
         trials = sum(piece.begins for piece in reading.pieces)
         self.trials += trials
         if trials == 1 and not self.agent.needs_trajectories:
@@ -166,6 +167,33 @@ class Outcome:
         self.report.logs.append(LogReport.of(reading, len(told), findings))
         return told
 
+    def _new_pieces(self, reading: Reading, source: str, answers: bool) -> list[Piece]:
+        """Without the episodes that were told before, or the part of one that has grown since."""
+        notes, pieces = reading.table.notes, reading.pieces
+        marked = [(p, Origin(source, digest(p.observations, p.actions))) for p in pieces]
+        pieces = [piece for piece, _ in self._new(marked, notes)]
+        if self.agent.needs_trajectories and not self.again:
+            whole, steps = pieces, sum(len(piece.actions) for piece in pieces)
+            pieces = without_known(pieces, self._known)
+            require(pieces, f"{source}: every row was told already. {AGAIN}")
+            if skipped := steps - sum(len(piece.actions) for piece in pieces):
+                notes.append(f"Skipped {skipped} of {steps} steps as told already.")
+            self._known.extend(np.hstack([p.observations[:-1], p.actions]) for p in pieces)
+            rest_of_old = not any(pieces[0] is piece for piece in whole)
+            if answers and rest_of_old and not self._ran_trial(pieces[0]):
+                pieces = [*pieces[1:], pieces[0]]  # the waiting trial may follow it
+        return [replace(pieces[0], begins=True), *pieces[1:]]
+
+    @cached_property
+    def _known(self) -> list[np.ndarray]:
+        """The rows of each told episode: an observation, and the action after it."""
+        told, episodes = self.journal.origins(), enumerate(self.journal.episodes(), 1)
+        return [
+            np.hstack([episode.observations[:-1], episode.actions])
+            for number, episode in episodes
+            if number in told and episode.observations is not None and episode.actions is not None
+        ]
+
     def _paid(self, reading: Reading, asked: bool) -> list[Episode]:
         """A return is NaN where the task has no reward to compute it from."""
         task, pieces = self.task, reading.pieces
@@ -175,6 +203,8 @@ class Outcome:
             reached = np.concatenate([piece.observations[1:] for piece in pieces])
             actions = np.concatenate([piece.actions for piece in pieces])
             paid = task_rewards(task, reached, actions, np.concatenate(commanded))
+            for past in task.beyond(reached).values():  # where a reward need not be defined
+                paid[past & ~np.isfinite(paid)] = paid[np.isfinite(paid)].min(initial=0.0)
             rewards = np.split(paid, np.cumsum([len(piece.actions) for piece in pieces])[:-1])
         return [
             Episode(
@@ -208,27 +238,33 @@ class Outcome:
         steps = min(steps, task.horizon)
         seen = np.concatenate([np.asarray(part.observations) for part in parts])
         seen = seen[: steps + len(parts)]
+        episode = Episode(math.nan, steps * task.action_repeat, seen)
+        if crossing := first_crossing(task, seen):  # a simulation would have ended there
+            steps = min(steps, crossing[0])
+            episode = Episode(math.nan, steps * task.action_repeat, seen[: steps + 1])
+            episode = replace(episode, ending="limit", limit=crossing[1])
         if task.reward is None:
-            return Episode(math.nan, steps * task.action_repeat, seen)
+            return episode
         rewards = np.concatenate([np.asarray(part.rewards) for part in parts])[:steps]
-        return Episode(float(rewards.sum()), steps * task.action_repeat, seen, rewards=rewards)
+        return replace(episode, total_reward=float(rewards.sum()), rewards=rewards)
 
     def _judged(self, episode: Episode) -> Episode:
         """A short log ended at a limit, or else it must not gain by the steps that it lacks."""
-        assert episode.observations is not None
         steps, horizon = episode.steps // self.task.action_repeat, self.task.horizon
-        if steps < horizon and (limit := self.task.outside(episode.observations[-1])):
-            return replace(episode, ending="limit", limit=limit)
-        if steps < NEARLY_WHOLE * horizon and episode.worst_reward < 0:
+        if not episode.limit and steps < NEARLY_WHOLE * horizon and episode.worst_reward < 0:
             failure = f"the log holds {steps} of the trial's {horizon} steps"
             self.report.logs[-1].findings.append(f"{failure}, so the trial counts as failed.")
             return replace(episode, failure=failure)
         return episode
 
+    def _ran_trial(self, piece: Piece) -> bool:
+        assert self.waiting is not None
+        return ran_trial(Trial.from_dict(self.waiting), self.waiting["steps"], piece)
+
     def _is_waiting_trial(self, reading: Reading) -> bool:
         """A model-based agent can take the log as that of another policy."""
         assert self.waiting is not None
-        if ran_trial(Trial.from_dict(self.waiting), self.waiting["steps"], reading.pieces[0]):
+        if self._ran_trial(reading.pieces[0]):
             return True
         finding = f"these are not the actions of trial {self.waiting['trial']}"
         sequel = ", so it is learned from as any other log" * self.agent.needs_trajectories
@@ -259,7 +295,7 @@ class Outcome:
         require(
             fresh,
             f"{told[0][1].source}: every row and column was told already, as "
-            f"{self.seen[told[0][1].digest]}. If the rig really did the same again, add --again",
+            f"{self.seen[told[0][1].digest]}. {AGAIN}",
         )
         if len(fresh) < len(told):
             notes.append(f"Skipped {len(told) - len(fresh)} of {len(told)} as told already.")
@@ -285,9 +321,36 @@ class Outcome:
             require(finite, f"{origin.source}: the task's reward is not finite on these rows")
 
 
+def trial_digest(values: np.ndarray, episode: Episode) -> str:
+    """The same values with another return, or other constraints, are another trial."""
+    limits = [value for _, value in sorted((episode.constraints or {}).items())]
+    return digest(values, np.array(episode.total_reward), np.array(limits, dtype=float))
+
+
 def stored_limit(value: Any) -> float | None:
     """A constraint's value, or None where it was not measured."""
     return None if value is None or math.isnan(value) else float(np.clip(value, -LARGEST, LARGEST))
+
+
+def _with_limits(
+    task: Task, reading: Reading, episodes: list[Episode], asked: bool
+) -> list[Episode]:
+    """A log that ends past a limit has failed, and so has an asked trial that passed one."""
+    trials, judged = np.cumsum([piece.begins for piece in reading.pieces]), []
+    findings = []
+    for trial, piece, episode in zip(trials, reading.pieces, episodes, strict=True):
+        if crossing := first_crossing(task, piece.observations):
+            row, name = crossing
+            limit = task.outside(piece.observations[-1]) or (name if asked and trial == 1 else None)
+            episode = replace(episode, ending="limit", limit=limit) if limit else episode
+            low, high = task.limits[name]
+            sequel = ", so the episode counts as a failure" * bool(limit)
+            findings.append(
+                f"{name} is past its limits, {low:g} to {high:g}, in row {piece.rows[row]}{sequel}."
+            )
+        judged.append(episode)
+    reading.findings += findings[:MAX_FINDINGS]
+    return judged
 
 
 def _with_rewards(episodes: list[Episode], rewards: list[np.ndarray]) -> list[Episode]:
@@ -299,6 +362,6 @@ def _amended(episode: Episode, total_reward: float | None, failed: bool) -> Epis
     if total_reward is not None:  # the score of the whole trial, however much of it was logged
         episode = replace(episode, total_reward=float(total_reward), rewards=None)
     if not failed:
-        return replace(episode, ending="terminated" if episode.steps else None)
+        return replace(episode, ending=episode.ending or ("terminated" if episode.steps else None))
     # A failure has no return, so that value is never used.
     return replace(episode, total_reward=float(np.nan_to_num(episode.total_reward)), failure=FAILED)

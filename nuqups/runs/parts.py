@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nuqups.errors import InputError, require_choice
+from nuqups.imports import imported
 
 PARTS = {
     "agent": {
@@ -37,13 +38,13 @@ PARTS = {
 NAMING_KEYS = ("kind", "_target_")
 
 
-def address(group: str, section: Mapping[str, Any]) -> str:
-    """Where a section's part is: the user's own `_target_` or `module:name`, or one of ours."""
+def factory_of(group: str, label: str, section: Mapping[str, Any]) -> Any:
+    """What builds a section's part: the user's own `_target_` or `module:name`, or one of ours."""
     if section.get("_target_") is not None:
-        return str(section["_target_"])
+        return imported(label, str(section["_target_"]))
     kind, known = section.get("kind"), PARTS.get(group, {})
     if not isinstance(kind, str):
         raise InputError(f"{group} has no kind and no _target_")
     if ":" not in kind:
         require_choice(group, kind, known)
-    return known.get(kind, kind)
+    return imported(label, kind, known)

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from nuqups.errors import require, require_choice
+from nuqups.problem.task import build_task
 from nuqups.problem.tuning import is_tuning
-from nuqups.runs.build import build_learner, build_task, one_pool, process_settings, stored_task
+from nuqups.runs.build import build_learner, one_pool, process_settings, stored_task
 from nuqups.runs.folder import require_vacant
 from nuqups.runs.found import at_own_rate
 from nuqups.runs.journal import Batch, Journal, Origin

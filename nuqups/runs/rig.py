@@ -8,7 +8,7 @@ from typing import Any
 
 from nuqups.agents.base import Agent
 from nuqups.agents.tuner import Tuner
-from nuqups.errors import require, require_count
+from nuqups.errors import InputError, require, require_count
 from nuqups.logs.episodes import Log
 from nuqups.logs.report import Report
 from nuqups.logs.rewards import NEEDED
@@ -30,7 +30,7 @@ from nuqups.runs.tuning.outcomes import TuningOutcome
 
 Say = Callable[[str], object]
 FACTS = ("observations", "actions", "low", "high")
-LOG_KEYS = ("columns", "time", "dt")  # the task's settings that `tell` may change
+LOG_KEYS = ("columns", "time", "dt", "constraints")  # the task's settings that `tell` may change
 
 
 class Lines(list[Line]):
@@ -77,7 +77,11 @@ def learn(journal: Journal, task: Task, agent: Agent, say: Say) -> list[Line]:
                 files = trial_files(agent.ask(), journal.recorded + 1, task.horizon)
                 trials.store_trial(journal, files)
     except BaseException as error:
-        error.add_note(f"Stored episodes are safe; go on with: {command('ask', journal.folder)}")
+        # `ask` would only meet the same refusal.
+        sequel = f"; go on with: {command('ask', journal.folder)}"
+        error.add_note(
+            f"Stored episodes are safe{'.' if isinstance(error, InputError) else sequel}"
+        )
         raise
     return lines
 

@@ -130,6 +130,8 @@ def evaluate(
         metrics["eval_failures"] = failures
     if limited := sum(result.limit is not None for result in results):
         metrics["eval_limits"] = limited
+    if failures or limited:
+        metrics["eval_episodes"] = episodes
     return metrics
 
 

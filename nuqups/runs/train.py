@@ -9,7 +9,7 @@ from nuqups.errors import InputError, require, require_choice
 from nuqups.problem.tuning import is_tuning
 from nuqups.runs.build import build_learner, one_pool, process_settings
 from nuqups.runs.dashboard import flatten
-from nuqups.runs.environment import TaskPays, describe, is_simulator, open_environment
+from nuqups.runs.environment import TaskPays, describe, is_simulator, open_environment, step_seconds
 from nuqups.runs.folder import command, holds_run, require_vacant
 from nuqups.runs.journal import Journal
 from nuqups.runs.loop import Schedule, open_run
@@ -76,6 +76,8 @@ def _run(
             if again:
                 _require_same(journal, settings)
             settings["episodes"] = max(settings["episodes"], journal.recorded)
+        elif seconds := step_seconds(env):
+            settings["period"] = seconds * task.action_repeat
         journal = journal or Journal.create(folder, storable(settings))
         stack.enter_context(journal.writing())
         journal.amend_config({key: settings[key] for key in RESUMABLE_KEYS})
@@ -105,7 +107,9 @@ def _resumption(journal: Journal) -> str:
 def _require_same(journal: Journal, settings: Settings) -> None:
     old, new = flatten(journal.config), flatten(settings)
     differing = [
-        key for key in old | new if key not in RESUMABLE_KEYS and old.get(key) != new.get(key)
+        key
+        for key in old | new
+        if key not in (*RESUMABLE_KEYS, "period") and old.get(key) != new.get(key)
     ]
     require(
         not differing,

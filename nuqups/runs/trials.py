@@ -49,7 +49,10 @@ def describe_trial(record: Mapping[str, Any]) -> str:
     commands, outlook, guard = (record.get(key) for key in ("setpoints", "outlook", "guard"))
     if record.get("kind") == "parameters":
         values = ", ".join(f"{name}={value:.6g}" for name, value in record["parameters"].items())
-        return f"Trial {record['trial']} has {values}."
+        text = f"Trial {record['trial']} has {values}."
+        if "repeats" in record:
+            text += f" It repeats trial {record['repeats']}, to measure how much results vary."
+        return text
     text = f"Trial {record['trial']} lasts {record['steps']} step{'s' * (record['steps'] != 1)}"
     if commands and record.get("window", {}).get("setpoints"):
         pairs = zip(commands["names"], commands["default"], strict=True)

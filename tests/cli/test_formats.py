@@ -79,6 +79,17 @@ def test_a_rig_keeps_its_waiting_trial_and_its_withdrawn_episode():
     assert keeps_its_actions("1/rig", folder, 2)
 
 
+def test_undoing_a_withdrawal_gives_back_what_an_old_version_had_learned():
+    folder = copy("1/rig")
+    metrics, trial = Journal(folder).metrics(), nuqups.ask(folder).policy.to_dict()
+    nuqups.withdraw(folder)
+    nuqups.withdraw(folder)
+    nuqups.withdraw(folder, undo=True)
+    nuqups.withdraw(folder, undo=True)
+    assert keeps_its_actions("1/rig", folder) and Journal(folder).metrics() == metrics
+    assert nuqups.ask(folder).policy.to_dict() == trial
+
+
 @pytest.mark.parametrize("dies_at", ["config.yaml", "format_version"])
 def test_a_migration_that_is_cut_off_is_finished_later(dies_at, monkeypatch):
     folder, write = copy("1/model_based"), files.write_atomically

@@ -9,8 +9,8 @@ import torch
 from gpytorch.kernels import MaternKernel
 
 import nuqups
-from nuqups.runs.build import try_reward
 from nuqups.runs.journal import Journal
+from nuqups.runs.reward_checks import try_reward
 
 TASK = {"horizon": 8, "start": {"mean": 0, "sd": 0.01}}
 

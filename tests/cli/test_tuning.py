@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import gibo
 import nuqups
+from nuqups.cli.main import main
 from nuqups.runs.journal import Journal
 
 TASK = """parameters:
@@ -172,3 +173,42 @@ def test_from_python_the_task_is_a_dict_and_gibo_is_the_default():
     for _ in range(12):
         nuqups.tell(run, total_reward=-((nuqups.ask(run).parameters["x"] - 0.4) ** 2))
     assert nuqups.load_parameters(run)["x"] == pytest.approx(0.4, abs=0.01)
+
+
+def test_a_column_that_may_be_a_broken_constraint_is_asked_about(run, cli, refused):
+    Path("past.csv").write_text(f"run,{HEADER},heat,who\n1,9,1,50,5,2,Al\n2,20,1,50,7,0.4,Bo\n")
+    assert "is 'heat' a constraint" in refused("tell", run, "past.csv")
+    assert "Recommended: nothing" in cli("tell", run, "past.csv", "task.constraints=[heat]")
+    assert "kept every constraint" in refused("export", run)
+    assert nuqups.ask(run).parameters["kp"] not in (pytest.approx(9), pytest.approx(20))
+
+
+def test_a_wide_table_is_read_once(run, cli, refused):
+    extra = "".join(f",c{n}" for n in range(600))
+    rows = [f"{kp},1,50,{kp}" + ",-1.5" * 600 for kp in (1, 2, 3)]
+    Path("past.csv").write_text("\n".join([HEADER + extra, *rows]))
+    assert "'task.constraints=[]'" in refused("tell", run, "past.csv")
+    assert "3 trials" in cli("tell", run, "past.csv", "task.constraints=[]")
+
+
+def test_gains_that_are_told_again_with_a_broken_constraint_are_dropped(run, cli, refused):
+    table = f"{HEADER},heat\n3,1,50,1,-2\n9,1,50,5,-1\n"
+    Path("past.csv").write_text(table)
+    cli("tell", run, "past.csv")
+    assert nuqups.load_parameters(run)["kp"] == pytest.approx(9)
+    Path("past.csv").write_text(f"{table}9,1,50,5,0.5\n")
+    assert "1 trials" in cli("tell", run, "past.csv")
+    assert nuqups.load_parameters(run)["kp"] < 8.9
+    assert "trial 3 ran these values and broke heat" in refused("export", run, "episode=2")
+    assert cli("export", run, "episode=2", "--force")
+
+
+def test_a_repeated_trial_says_why(run, cli, capsys):
+    Path("past.csv").write_text(f"{HEADER}\n2,0.1,50,1\n3,0.1,50,2\n")
+    cli("tell", run, "past.csv")
+    tried = [2, 3]
+    while not any(np.isclose(kp := nuqups.ask(run).parameters["kp"], tried)):
+        nuqups.tell(run, total_reward=-((kp - 4) ** 2))
+        tried.append(kp)
+    main(["ask", str(run)])
+    assert "It repeats trial" in capsys.readouterr().err

@@ -90,3 +90,17 @@ def test_an_angle_that_is_held_where_its_encoder_wraps_is_no_dead_sensor():
     log[:20, 1], log[20:, 1] = np.linspace(3, 0, 20), np.random.default_rng(0).normal(0, 0.01, 180)
     log[:, 1] %= 2 * np.pi
     assert "only noise" not in findings(log, angles=["x"])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_feedback_on_an_unstable_plant_is_not_taken_for_a_late_action(seed):
+    rng, x, total, last, rows = np.random.default_rng(seed), 0.0, 0.0, 0.0, []
+    integral, derivative, dither = rng.choice([0, 1], 3) * [0.3, 1.0, 0.01]
+    for _ in range(200):
+        total += x
+        force = -5 * x - integral * total - derivative * (x - last) + dither * rng.normal()
+        rows.append([x, force])
+        last, x = x, 1.2 * x + 0.1 * force + 0.01 * rng.normal()
+    task = stage(observations=["x"], velocities={})
+    found = read(dict(zip(["x", "force"], np.transpose(rows), strict=True)), task).findings
+    assert "late" not in " ".join(found)

@@ -153,3 +153,29 @@ def test_rows_at_no_rate_are_refused():
     log[:, 0] = np.random.default_rng(0).exponential(0.05, 200).cumsum()
     with pytest.raises(InputError, match="one rate"):
         read(named(log))
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        ["sampling_time,x,speed,force"],
+        ["time_exp,x,speed,force"],
+        ["LogTime (s),x,speed,force"],
+        ["t_rel,x,speed,force"],
+        ["Time,x,speed,force", ",x,speed,force", ",m,m/s,N"],
+        ["Time,Position,Speed of the stage,Drive", "s,x,speed,force"],
+        [",x,speed,force", "time,,,"],
+    ],
+)
+def test_a_clock_is_found_under_any_usual_header(header, tmp_path):
+    rows = lines(np.delete(swing(), range(20, 30), 0))[1:]
+    reading = read(write(tmp_path / "log.csv", [*header, *rows]))
+    assert lengths(reading) == [20, 30] and reading.period == pytest.approx(0.05)
+
+
+def test_of_several_columns_named_like_time_the_clock_is_the_one_that_advances():
+    log = named(swing())
+    times = log.pop("time")
+    others = {"sampling_time": np.full(60, 0.05), "cycle_time": log["x"] ** 2, "T": log["x"]}
+    assert read(log | others).period is None
+    assert read(log | others | {"time_since_start": times}).period == pytest.approx(0.05)

@@ -1,7 +1,6 @@
 """`rule=gauss` and `rule=stroud`: a cell rule in every cell of Algorithm 2's partition."""
 
 import math
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
@@ -11,7 +10,8 @@ import torch
 from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
-from nuqups.errors import InputError, require, require_choice, require_count
+from nuqups.errors import require, require_choice, require_count
+from nuqups.imports import imported
 from nuqups.policies.families import Policy
 from nuqups.problem.arrays import sobol
 from nuqups.problem.task import Task
@@ -101,10 +101,7 @@ def stroud(**settings: Any) -> Composed:
 
 def composed(cell_rule: str, **settings: Any) -> Composed:
     """With a cell rule of your own, named as `module:function`."""
-    try:
-        function = pkgutil.resolve_name(cell_rule)
-    except (ImportError, AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"cannot import rule.cell_rule {cell_rule!r}: {error}") from error
+    function = imported("rule.cell_rule", str(cell_rule))
     require(callable(function), f"rule.cell_rule {cell_rule!r} is not a function")
     return _composed(function, settings)
 

@@ -4,19 +4,21 @@ import io
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from nuqups.agents.tuner import Tuner
-from nuqups.errors import InputError, require, require_count
+from nuqups.errors import require, require_count
 from nuqups.exports.parameters import parameter_file
 from nuqups.problem.episode import Episode
 from nuqups.problem.tuning import parse_tuning
 from nuqups.runs import trials
-from nuqups.runs.checkpoints import read_checkpoint
+from nuqups.runs.checkpoints import restore
 from nuqups.runs.dashboard import Dashboard
 from nuqups.runs.journal import Journal, Update
+from nuqups.runs.tuning.evidence import trials_of, vouched
 
 Line = dict[str, Any]
 
@@ -39,11 +41,7 @@ def build_tuner(settings: dict[str, Any], *, new: bool) -> tuple[Any, Any]:
 def learn(journal: Journal, tuner: Tuner, say: Callable[[str], object]) -> list[Line]:
     """Bring a fresh tuner up to the folder's last trial. Returns the new lines of metrics."""
     with journal.writing():
-        if (state := read_checkpoint(journal)) is not None:
-            try:
-                tuner.optimiser.load_state_dict(state)
-            except (KeyError, ValueError) as error:
-                raise InputError(f"the checkpoint does not suit config.yaml: {error}") from error
+        restore(journal, tuner.optimiser.load_state_dict, partial(_tell, journal, tuner))
         history = journal.metrics()
         dashboard, known = Dashboard(journal, history), len(history)
         while len(history) < journal.recorded:
@@ -53,23 +51,35 @@ def learn(journal: Journal, tuner: Tuner, say: Callable[[str], object]) -> list[
         if history[known:]:
             say(_describe(history[-1], journal.policy()))
         if trials.next_trial(journal) is None:
-            trials.store_trial(journal, _trial_files(tuner.optimiser.ask(), len(history) + 1))
+            trials.store_trial(journal, _trial_files(tuner.optimiser.ask(), history))
     return history[known:]
 
 
-def _learn_batch(journal: Journal, tuner: Tuner, history: Sequence[Line]) -> list[Line]:
-    started, origins, lines = time.process_time(), journal.origins(), []
-    for number in journal.batch(len(history) + 1):
-        episode, values = journal.episode(number), origins[number].parameters or []
-        tuner.tell(values, episode, origins[number].asked)
-        lines.append(_line(number, episode, dict(zip(tuner.names, values, strict=True))))
-    recommended, state = tuner.recommendation(), io.BytesIO()
+def _tell(journal: Journal, tuner: Tuner, numbers: range) -> bytes:
+    """The tuner's state after these trials."""
+    origins, state = journal.origins(), io.BytesIO()
+    for number in numbers:
+        tuner.tell(origins[number].parameters or [], journal.episode(number), origins[number].asked)
     torch.save(tuner.optimiser.state_dict(), state)
+    return state.getvalue()
+
+
+def _learn_batch(journal: Journal, tuner: Tuner, history: Sequence[Line]) -> list[Line]:
+    started, origins, numbers = (
+        time.process_time(),
+        journal.origins(),
+        journal.batch(len(history) + 1),
+    )
+    state, lines = _tell(journal, tuner, numbers), []
+    for number in numbers:
+        values = dict(zip(tuner.names, origins[number].parameters or [], strict=True))
+        lines.append(_line(number, journal.episode(number), values))
+    recommended = vouched(tuner.recommendation(), [*history, *lines])
     seconds = (history[-1]["cpu_seconds"] if history else 0.0) + time.process_time() - started
     lines = [line | {"cpu_seconds": seconds} for line in lines]
     if recommended["allowed"]:
         lines[-1] |= {f"recommended/{name}": value for name, value in recommended["values"].items()}
-    journal.add_update(Update(lines, {}, recommended, state.getvalue()), reversible=True)
+    journal.add_update(Update(lines, {}, recommended, state), reversible=True)
     return lines
 
 
@@ -93,8 +103,10 @@ def _describe(line: Line, recommended: Mapping[str, Any]) -> str:
     return f"episode {line['episode']}: {outcome}\nRecommended: {advice}"
 
 
-def _trial_files(values: Mapping[str, float], number: int) -> dict[str, str]:
-    record = {"trial": number, "kind": "parameters", "parameters": values}
+def _trial_files(values: Mapping[str, float], history: Sequence[Line]) -> dict[str, str]:
+    record = {"trial": len(history) + 1, "kind": "parameters", "parameters": values}
+    if earlier := trials_of(values, history):
+        record["repeats"] = earlier[-1]["episode"]
     return {
         trials.TRIAL: json.dumps(record, indent=1),
         trials.PARAMETERS: parameter_file(values, ".csv"),

@@ -1,9 +1,13 @@
 """A trial's return and constraints, or a table of past trials, checked before they are stored."""
 
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from nuqups.agents.tuner import Tuner
 from nuqups.errors import InputError, require
@@ -16,8 +20,9 @@ from nuqups.problem.episode import Episode
 from nuqups.problem.tuning import NAME, require_name
 from nuqups.runs.folder import command
 from nuqups.runs.journal import Journal, Origin
-from nuqups.runs.outcomes import FAILED, Outcome, Told, stored_limit
+from nuqups.runs.outcomes import FAILED, Outcome, Told, stored_limit, trial_digest
 
+MAX_FOUND = 10  # constraints that are taken from a table unasked
 PREFIX = re.compile(r"^constraints?[\s_./:]+", re.IGNORECASE)
 
 
@@ -27,9 +32,19 @@ class TuningOutcome(Outcome):
         self.tuner: Tuner = tuner
         self.given = {} if constraints is None else constraints
         require(isinstance(self.given, Mapping), "constraints must be a dict of numbers by name")
-        told = (list(one.constraints) for one in journal.episodes() if one.constraints)
-        declared = self.tuner.task.constraints
-        self.names: list[str] | None = next(told, None) if declared is None else declared
+        episodes, declared = journal.episodes(), self.tuner.task.constraints
+        told = next((list(one.constraints) for one in episodes if one.constraints), None)
+        require(
+            told is None or declared is None or set(told) == set(declared),
+            f"task.constraints must be {told}, which this run's trials have",
+        )
+        self.names: list[str] | None = told if declared is None else declared
+        self.seen = {
+            trial_digest(
+                np.array(origin.parameters), episodes[n - 1]
+            ): f"episode {n} ({origin.source})"
+            for n, origin in journal.origins().items()
+        }
 
     def read(self, logs: Sequence[Log], total_reward: float | None, failed: bool) -> list[Told]:
         if not logs:
@@ -62,7 +77,9 @@ class TuningOutcome(Outcome):
         if not isinstance(text, Text):
             raise InputError(f"past trials come as a CSV with {listed([*task.parameters, RETURN])}")
         columns = parse_columns(task.columns, [*task.parameters, *(self.names or ())], ())
-        headers, notes = self._constraint_headers(text, Layout([*task.parameters, RETURN], columns))
+        headers, notes = self._constraint_headers(
+            text, Layout([*task.parameters, RETURN], columns, episodic=False)
+        )
         table = trial_table(text, self.tuner.names, columns, list(headers.values()))
         self.names = list(headers) or self.names
         probe = Tuner(task, 0).optimiser
@@ -75,34 +92,43 @@ class TuningOutcome(Outcome):
         return self._rows(table, self.tuner.names, headers)
 
     def _constraint_headers(self, text: Text, layout: Layout) -> tuple[dict[str, str], list[str]]:
-        """Each constraint's header by its name, and notes on that choice.
-
-        Until the run knows its constraints, they are the other columns with a negative number.
-        """
+        """Each constraint's header by its name, and notes on that choice."""
         header = text.find_header(layout)[2]
-        taken = {place for name in layout.names for place in layout.find(header, name)[0]}
-        others = [cell for place, cell in enumerate(header.cells) if cell and place not in taken]
-        found = {PREFIX.sub("", cell): cell for cell in others}
-        if self.names is not None:
-            prefixed = {name: cell for name, cell in found.items() if name != cell}
-            return {name: prefixed.get(name, name) for name in self.names}, []
-        headers = {
-            name: cell
-            for name, cell in found.items()
-            if name != cell or _holds_negative(text, layout, cell)
-        }
-        unnamed = [cell for name, cell in headers.items() if not NAME.fullmatch(name)]
-        require(
-            not unnamed, f"{text.source}: is {listed(unnamed)} a constraint? Set task.constraints"
-        )
-        ignored = [cell for cell in others if cell not in headers.values()]
-        notes = [f"Took {listed(list(headers))} for constraints, of which at most 0 is allowed."]
-        return headers, notes * bool(headers) + [f"Ignored {listed(ignored)}."] * bool(ignored)
+        known = replace(layout, names=[*layout.names, *(self.names or ())])
+        taken = {place for name in known.names for place in known.find(header, name)[0]}
+        others = {place: cell for place, cell in enumerate(header.cells) if place not in taken}
+        marked = {PREFIX.sub("", cell): cell for cell in others.values() if PREFIX.match(cell)}
+        headers = {name: marked.get(name, name) for name in self.names or ()}
+        notes = []
+        if self.tuner.task.constraints is None:
+            unknown = {
+                others[place]: values
+                for place, values in text.measurements(layout).items()
+                if others.get(place) and others[place] not in headers.values()
+            }
+            if self.names is None:
+                plain = {cell: cell for cell, values in unknown.items() if (values < 0).any()}
+                headers = {PREFIX.sub("", cell): cell for cell in plain} | marked
+            self._require_decided(text, headers, unknown)
+            if headers and self.names is None:
+                notes = [
+                    f"Took {listed(list(headers))} for constraints, of which at most 0 is allowed."
+                ]
+        ignored = [cell for cell in others.values() if cell and cell not in headers.values()]
+        return headers, notes + [f"Ignored {listed(ignored)}."] * bool(ignored)
 
-
-def _holds_negative(text: Text, layout: Layout, header: str) -> bool:
-    try:
-        table = text.table(Layout([*layout.names, header], layout.columns, episodic=False))
-    except InputError:  # a column of text
-        return False
-    return bool((table.columns[header] < 0).any())
+    def _require_decided(
+        self, text: Text, headers: Mapping[str, str], numeric: Iterable[str]
+    ) -> None:
+        """A constraint that every trial broke looks like any other measurement, so ask."""
+        doubtful = [cell for cell in numeric if cell not in headers.values()]
+        if self.names is None:
+            many = len(headers) > MAX_FOUND
+            doubtful += [cell for name, cell in headers.items() if many or not NAME.fullmatch(name)]
+        if doubtful:
+            certain = [name for name, cell in headers.items() if cell not in doubtful]
+            setting = shlex.quote(f"task.constraints=[{','.join(certain)}]")
+            raise InputError(
+                f"{text.source}: is {listed(doubtful, 6)} a constraint, of which at most 0 is "
+                f"allowed? If not, tell the table again with {setting}; if so, add it to that list"
+            )

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nuqups.errors import require
+from nuqups.errors import InputError, require
 from nuqups.exports.parameters import SUFFIXES, parameter_file
 from nuqups.problem.tuning import is_tuning
 from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.journal import Journal
+from nuqups.runs.tuning.evidence import objection, vouched
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,23 @@ def load_parameters(run_dir: str | Path, episode: int | None = None) -> dict[str
     """
     journal = Journal(run_dir)
     require(is_tuning(journal.config["task"]), f"{run_dir} holds a policy: use load_policy")
-    stored = journal.policy(episode)
+    stored, lines = journal.policy(episode), journal.metrics()
     require(stored["allowed"], f"no trial in {run_dir} has worked and kept every constraint yet")
+    if reason := objection(stored["values"], lines):
+        other = vouched(stored, lines)
+        sequel = f". The best that no trial speaks against: {other['values']}" * other["allowed"]
+        raise InputError(f"{run_dir}: {reason}{sequel}")
     return stored["values"]
 
 
-def export_parameters(folder: Path, out: Path | None, episode: int | None, name: str) -> list[Path]:
+def export_parameters(
+    folder: Path, out: Path | None, episode: int | None, name: str, force: bool = False
+) -> list[Path]:
     """All forms into the folder `out`, or the one form that its suffix names."""
-    values, out = load_parameters(folder, episode), out or subfolder(folder.expanduser(), "export")
+    values = (
+        Journal(folder).policy(episode)["values"] if force else load_parameters(folder, episode)
+    )
+    out = out or subfolder(folder.expanduser(), "export")
     require(out.suffix != ".onnx", f"parameters are no network: export them as one of {SUFFIXES}")
     paths = [out] if out.suffix in SUFFIXES else [out / f"parameters{s}" for s in SUFFIXES]
     texts = [parameter_file(values, path.suffix, str(name)) for path in paths]

@@ -1,0 +1,103 @@
+"""What a run's record says for and against one of its policies."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nuqups.runs.journal import Journal
+
+RISKY = 0.2  # a chance of failure, or a share of failed tests, that rules a policy out
+# An action shows nothing of its effect if its own variation is under both shares of its range:
+LEAST_SPREAD, LEAST_SWING = 0.005, 0.05
+
+Line = dict[str, Any]
+
+
+def failed(line: Line) -> bool:
+    """Whether the episode broke off or passed a limit."""
+    return "failure" in line or "limit" in line
+
+
+class Evidence:
+    """Each policy goes by the number of an episode after which it was the recommendation."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal, self.lines, self.origins = journal, journal.metrics(), journal.origins()
+
+    @cached_property
+    def steps(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """The observations and actions of each episode that kept any."""
+        return {
+            number: (episode.observations, episode.actions)
+            for number, episode in enumerate(self.journal.episodes()[: len(self.lines)], 1)
+            if episode.observations is not None and episode.actions is not None
+        }
+
+    def trials(self, number: int) -> list[Line]:
+        """The told trials that ran this policy, before or since."""
+        own = self.journal.policy(number)["parameters"]
+        ran = (n for n, origin in self.origins.items() if origin.parameters == own)
+        return [self.lines[n - 1] for n in sorted(ran) if n <= len(self.lines)]
+
+    def has_worked(self, number: int) -> bool:
+        """Whether it has lasted a trial or passed its tests, or is the user's own."""
+        line = self.lines[number - 1]
+        passed = line.get("eval_return") is not None and _failed_tests(line) < RISKY
+        return passed or "policy" in line or not all(map(failed, self.trials(number)))
+
+    def objection(self, number: int) -> str | None:
+        """Why not to put it on a machine, if anything speaks against that."""
+        line, trials = self.lines[number - 1], self.trials(number)
+        if (chance := line.get("failure_chance") or 0) >= RISKY:
+            return f"its chance of passing a limit is {chance:.0%}, by the model"
+        if (share := _failed_tests(line)) >= RISKY:
+            return f"{share:.0%} of its tests failed"
+        if trials and all(map(failed, trials)):
+            return f"it failed in every trial that ran it, last in episode {trials[-1]['episode']}"
+        if self.has_worked(number):
+            return None
+        if all(map(failed, self.lines[:number])):
+            return "every episode so far has failed or ended at a limit"
+        if action := self._unshown_action(number):
+            return (
+                f"the data cannot show what {action} does, since it never varies, or only with "
+                "the other columns. Run a trial from `nuqups ask`, or log a step in it"
+            )
+        return None
+
+    def last_good(self, number: int) -> int | None:
+        """The last earlier policy that has worked, or else that nothing speaks against."""
+        updates = {self.journal.update_after(n) for n in self.journal.policies() if n < number}
+        updates |= {line["episode"] for line in self.lines[: number - 1] if "eval_return" in line}
+        own = self.journal.policy(number)
+        earlier = [n for n in sorted(updates, reverse=True) if self.journal.policy(n) != own]
+        worked = (n for n in earlier if self.has_worked(n))
+        return next(
+            (n for group in (worked, earlier) for n in group if not self.objection(n)), None
+        )
+
+    def _unshown_action(self, number: int) -> str | None:
+        """One that is constant, but for noise, or that the state and the other actions fix."""
+        steps = [pair for n, pair in self.steps.items() if n <= number and len(pair[1])]
+        if not steps:
+            return None
+        task = self.journal.config["task"]
+        table = np.concatenate([np.hstack([actions, seen[:-1]]) for seen, actions in steps])
+        table = table - table.mean(0)
+        for index, name in enumerate(task["actions"]):
+            others = np.delete(table, index, 1)
+            others = others / (others.std(0) + 1e-300)
+            own = table[:, index] - others @ np.linalg.lstsq(others, table[:, index])[0]
+            span = task["high"][index] - task["low"][index]
+            if own.std() < LEAST_SPREAD * span and np.ptp(own) < LEAST_SWING * span:
+                return name
+        return None
+
+
+def _failed_tests(line: Line) -> float:
+    """Their share. Where a folder did not keep their number, it is known only if all broke off."""
+    if "eval_return" in line and line["eval_return"] is None:
+        return 1.0
+    failures = line.get("eval_failures", 0) + line.get("eval_limits", 0)
+    return failures / line["eval_episodes"] if "eval_episodes" in line else 0.0
