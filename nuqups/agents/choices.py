@@ -52,9 +52,9 @@ class ChoosingAgent(Agent):
             return Trial(chooser, outlook=trial.outlook)
         # Rounding at random keeps the mean of a gentle signal.
         anywhere = np.zeros(len(chooser.space.observations))
-        wanted = trial.controller(anywhere) + trial.excitation
+        wanted = trial.controller.act(anywhere) + trial.excitation
         dither = stream(self.seed, self.told + 1, "rounding").uniform(size=wanted.shape)
-        return Trial(chooser, np.floor(wanted + dither) - chooser(anywhere))
+        return Trial(chooser, np.floor(wanted + dither) - chooser.act(anywhere))
 
     def tell(self, trial: Trial | None, episode: Episode) -> Metrics:
         return self._passed_on(self.planner.tell, trial, episode)
@@ -96,6 +96,5 @@ def rounding(controller: Controller) -> Controller:
         edges = SQUASHES[policy.squash].inverse(space.unit_action(space.low[0] + ranks[1:] - 0.5))
         parts["readout"] = parts["readout"] * ranks
         parts["bias"] = parts["bias"] * ranks - np.r_[0, edges.cumsum()]
-    return Controller(
-        chooser, chooser.join(parts), np.rint(controller.rest), fault=np.rint(controller.fault)
-    )
+    rest, fault = np.rint([controller.rest, controller.fault])
+    return Controller(chooser, chooser.join(parts), rest, fault=fault, credible=controller.credible)

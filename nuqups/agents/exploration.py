@@ -47,7 +47,7 @@ def inherited_trial(task: Task, controller: Controller, rng: np.random.Generator
     """The user's own controller, gently disturbed."""
     excitation = gentle_excitation(task, controller, INHERITED, rng)
     guard = replace(first_guard(task, controller.rest), calm=bands_beyond_task(task, CALM), stop={})
-    return Trial(controller, excitation, guard)
+    return Trial(controller, excitation, guard, inherited=True)
 
 
 def first_guard(task: Task, rest: np.ndarray) -> Guard:

@@ -9,7 +9,6 @@ from nuqups.agents.probing import PROBES, Record, probed
 from nuqups.errors import require
 from nuqups.policies.controller import Controller
 from nuqups.policies.linear import Linear
-from nuqups.policies.memory import Memory
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
@@ -59,7 +58,7 @@ def imitate_logs(task: Task, rest: np.ndarray, logs: Sequence[Episode]) -> Contr
         assert log.observations is not None and log.actions is not None
         actions = log.actions[:LOG_STEPS]
         setpoints = task.commands.values(None, (len(actions),))
-        setpoints = setpoints if log.setpoints is None else log.setpoints[:LOG_STEPS]
+        setpoints = setpoints if log.setpoints is None else log.setpoints[: len(actions)]
         windows = imitator.windows(Record(log.observations[: len(actions)], setpoints, actions))
         free = imitator.free(actions)
         # A log may begin anywhere, and after a saturation the integral is anyone's guess.
@@ -96,11 +95,13 @@ class _Imitator:
                 yield replace(self.whole, changes=kept, actions=actions, sums=sums)
 
     def windows(self, record: Record) -> np.ndarray:
-        memory, windows = Memory(self.whole, self.rest, self.commands.home), []
-        states = self.space.state(record.observations)
-        for state, setpoint, action in zip(states, record.setpoints, record.actions, strict=True):
-            windows.append(memory.read(state, setpoint))
-            memory.action = action
+        policy, windows = Linear(self.whole.space, squash="clip"), []
+        idle = Controller(policy, policy.resting(self.rest), self.rest, self.whole, self.commands)
+        steps = zip(record.observations, record.setpoints, record.actions, strict=True)
+        for observation, setpoint, action in steps:
+            idle.act(observation, setpoint)
+            idle.applied(action)
+            windows.append(idle.memory.window)
         return np.array(windows)
 
     def free(self, actions: np.ndarray) -> np.ndarray:
@@ -129,7 +130,8 @@ class _Imitator:
         policy = Linear(window.space, squash="clip")
         parameters = policy.pack(np.append(readout, bias))
         missed = float(np.sqrt(np.square(y - x @ gains).mean()))
-        return Controller(policy, parameters, self.rest, window, self.commands), missed
+        controller = Controller(policy, parameters, self.rest, window, self.commands)
+        return controller.safeguarded(self.task), missed
 
 
 def _centred(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -33,8 +33,8 @@ class TrialLoop(ClosedLoop):
                 seen[..., self.window.parts[0]],
                 seen.new_tensor(trial.added(next(steps))),
             )
-            leeway, watch = guard.leeway(self.window.system, rest, state, added, watch)
-            return (own(seen) + leeway.added).clamp(leeway.low, leeway.high)
+            action, watch = guard.apply(self.window.system, rest, state, own(seen), added, watch)
+            return action
 
         return guarded
 

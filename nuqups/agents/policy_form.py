@@ -1,6 +1,7 @@
 """What a black-box agent searches, where the task calls for memory or gives a controller."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -55,6 +56,12 @@ class PolicyForm:
             rows = [*self.window.columns(own.window), -1]
             self.given[rows] = own.parameters[: own.policy.size].reshape(len(rows), -1)
 
+    @cached_property
+    def blank(self) -> Controller:
+        zeros = self.policy.pack(np.zeros(self.policy.size))
+        controller = Controller(self.policy, zeros, self.rest, self.window, self.commands)
+        return controller.safeguarded(self.task)
+
     def statistics(self, system: Statistics) -> Statistics:
         """Of the features of `searched`, from those of the system's states."""
         window, space, horizon = self.window, self.task.space, self.task.horizon
@@ -79,7 +86,7 @@ class PolicyForm:
             gains = parts["readout"] / parts["scale"][:, None]
             weights = np.vstack([self.mixing @ gains, parts["bias"] - parts["shift"] @ gains])
             parameters = self.policy.pack((self.given + weights).ravel())
-        return Controller(self.policy, parameters, self.rest, self.window, self.commands)
+        return self.blank.with_parameters(parameters)
 
     def parameters(self, controller: Controller) -> np.ndarray:
         """The inverse of `controller`."""

@@ -32,7 +32,7 @@ class TrackRecord:
         assert episode.rewards is not None
         states = torch.tensor(task.space.state(episode.observations[1:]), device="cpu")
         actions = states.new_tensor(episode.actions)
-        own = commanded_rewards(task, states, actions, episode.setpoints).numpy()
+        own = commanded_rewards(task, states, actions, episode.wanted).numpy()
         rows = np.column_stack([np.ones_like(own), own, episode.rewards])
         rows = rows[np.isfinite(rows).all(1)]
         self.moments = (self.moments + rows.T @ rows).tolist()

@@ -1,8 +1,6 @@
 """The text of a C header around its computed parts. Every header has the same functions."""
 
-from string import Template
-
-HEADER = Template("""\
+HEADER = """\
 /* A $kind policy from nuqups, with its normalisation and action limits inside.
  * Observations: $observations
  * Actions: $actions
@@ -18,19 +16,24 @@ HEADER = Template("""\
 #define ${NAME}_OBSERVATIONS $D
 #define ${NAME}_ACTIONS $F
 #define ${NAME}_SETPOINTS $S
+#define ${NAME}_PREVIEW $H
 #define ${NAME}_MEMORY $M
 
 #ifdef ${NAME}_SINGLE
 typedef float ${name}_real;
 #define ${NAME}_MATH(function) function##f
+#define ${NAME}_HUGE FLT_MAX
 $single_limits
 #else
 typedef double ${name}_real;
 #define ${NAME}_MATH(function) function
+#define ${NAME}_HUGE DBL_MAX
 $limits
 #endif
 $rest
+$fault
 $command
+$tables
 
 /* What the policy remembers. All zeros is a memory that has been reset. */
 typedef struct {
@@ -45,45 +48,58 @@ typedef uint64_t ${name}_bits;
 #define ${NAME}_INFINITY_BITS UINT64_C(0x7ff0000000000000)
 #endif
 
-/* A number's bits without its sign: those of a NaN exceed those of infinity. They are read from
- * memory, because -ffast-math and -Ofast let the compiler drop isnan and isfinite. */
-static inline ${name}_bits ${name}_magnitude(const ${name}_real *number) {
+/* By the number's bits, because -ffast-math and -Ofast let the compiler drop isfinite. */
+static inline int ${name}_is_finite(const ${name}_real *number) {
   const volatile unsigned char *bytes = (const volatile unsigned char *)number;
   ${name}_bits bits = 0;
-  unsigned i;
-  for (i = 0; i < sizeof bits; i++) ((unsigned char *)&bits)[i] = bytes[i];
-  return bits << 1 >> 1;
+  for (unsigned i = 0; i < sizeof bits; i++) ((unsigned char *)&bits)[i] = bytes[i];
+  return bits << 1 >> 1 < ${NAME}_INFINITY_BITS;
 }
 
-/* The work of the functions below. Only a trial's header reads added, least and most. */
-static inline int ${name}_act(${name}_real *memory, const ${name}_real *observation,
-    const ${name}_real *setpoint, const ${name}_real *added, const ${name}_real *least,
-    const ${name}_real *most, ${name}_real *action) {
+/* The work of the functions below. */
+static inline void ${name}_act(${name}_real *memory, const ${name}_real *observation,
+    const ${name}_real *setpoint, const ${name}_real *upcoming, ${name}_real *action) {
   const ${name}_real *low = ${name}_low, *high = ${name}_high;
-  ${name}_real fault[1];
 $body
-  (void)memory, (void)setpoint, (void)added, (void)least, (void)most;
-  return fault[0] > 0;
+  (void)setpoint, (void)upcoming, (void)${name}_rest, (void)${name}_fault;
 }
 
 /* Call before each run. */
 static inline void ${name}_reset(${name}_memory *memory) {
-  int i;
-  for (i = 0; i < $slots; i++) memory->values[i] = 0;
+  for (int i = 0; i < $slots; i++) memory->values[i] = 0;
 }
 
 /* Call once in each period. A null setpoint stands for ${name}_setpoint, the default command.
- * Returns 0, or 1 for a fault: an input that is not finite, or an overflow. */
+ * upcoming has the set-points of the next steps, a row for each; the last of them is held.
+ * Up to $dropout bad readings in a row hold the last action. After that it returns 1 instead of 0,
+ * and the action goes to ${name}_fault until the readings are sound again. */
+static inline int ${name}_follow(${name}_memory *memory, const ${name}_real *observation,
+    const ${name}_real *setpoint, const ${name}_real *upcoming, int steps, ${name}_real *action) {
+  const ${name}_real *present = setpoint ? setpoint : ${name}_setpoint, *row = present;
+  ${name}_real ahead[$ahead] = {0};
+  for (int k = 0; k < ${NAME}_PREVIEW; k++) {
+    if (upcoming && k < steps) row = upcoming + k * ${NAME}_SETPOINTS;
+    for (int i = 0; i < ${NAME}_SETPOINTS; i++) ahead[k * ${NAME}_SETPOINTS + i] = row[i];
+  }
+  ${name}_act(memory->values, observation, present, ahead, action);
+  return memory->values[0] > 0;
+}
+
+/* ${name}_follow for set-points that are to stay as they are. */
 static inline int ${name}_step(${name}_memory *memory, const ${name}_real *observation,
     const ${name}_real *setpoint, ${name}_real *action) {
-  static const ${name}_real none[$F] = {0};
-  return ${name}_act(memory->values, observation, setpoint ? setpoint : ${name}_setpoint, none,
-      ${name}_low, ${name}_high, action);
+  return ${name}_follow(memory, observation, setpoint, setpoint, 0, action);
 }
 
 /* Says which action was really applied, where it was not the policy's. */
 static inline void ${name}_applied(${name}_memory *memory, const ${name}_real *action) {
-$applied  (void)memory, (void)action;
+  for (int i = 0; i < $F; i++)
+    if (!${name}_is_finite(action + i)) return;
+  for (int i = 0; i < $F; i++) {
+    const ${name}_real value = action[i] < ${name}_low[i] ? ${name}_low[i] : action[i];
+    memory->values[$last + i] = value > ${name}_high[i] ? ${name}_high[i] : value;
+  }
+  memory->values[$acted] = 1;
 }
 
 /* The memory of ${name}_policy, one for each file that includes this one. */
@@ -98,41 +114,34 @@ static inline int ${name}_policy(const ${name}_real *observation, ${name}_real *
 }
 $trial
 #endif
-""")
+"""
 
-APPLIED = Template("""\
-  int i;
-  for (i = 0; i < $F; i++)
-    if (${name}_magnitude(action + i) >= ${NAME}_INFINITY_BITS) return;
-  for (i = 0; i < $F; i++) {
-    const ${name}_real value = action[i] < ${name}_low[i] ? ${name}_low[i] : action[i];
-    memory->values[$first + i] = value > ${name}_high[i] ? ${name}_high[i] : value;
-  }
-  memory->values[$flag] = 1;
-""")
-
-TRIAL = Template("""
+TRIAL = """
 #define ${NAME}_TRIAL_STEPS $steps
 
-/* What is left of the excitation, and the action's limits, where the system is heading now. */
-static inline void ${name}_guard(${name}_real *watch, const ${name}_real *observation,
-    const ${name}_real *excitation, ${name}_real *added, ${name}_real *least, ${name}_real *most) {
-$guard
+/* A row for each step. The last is for later steps too. */
+$tables
+
+static inline ${name}_real *${name}_trial_watch(void) {
+  static ${name}_real watch[$watch];
+  return watch;
 }
 
-/* The action to apply at a step of this trial. Step 0 resets its memory. */
+/* Whether the guard has ended the trial. Go on calling ${name}_trial, which now retreats. */
+static inline int ${name}_trial_stopped(void) { return ${name}_trial_watch()[0] >= $patience; }
+
+/* The action to apply at a step of this trial, and what ${name}_step returns. Step 0 resets it. */
 static inline int ${name}_trial(int step, const ${name}_real *observation, ${name}_real *action) {
-$table
-  static ${name}_memory memory;
-  static ${name}_real watch[$watch];
-  const int row = step >= 0 && step < $rows ? step : $rows;
-  ${name}_real added[$F], least[$F], most[$F];
-  int i;
+  static ${name}_memory kept;
+  ${name}_real *memory = kept.values, *watch = ${name}_trial_watch();
+  const ${name}_real *low = ${name}_low, *high = ${name}_high;
+  if (step < 0) step = ${NAME}_TRIAL_STEPS;
+$rows
   if (step == 0) {
-    ${name}_reset(&memory);
-    for (i = 0; i < $watch; i++) watch[i] = 0;
+    ${name}_reset(&kept);
+    for (int i = 0; i < $watch; i++) watch[i] = 0;
   }
-  ${name}_guard(watch, observation, excitation + row * $F, added, least, most);
-  return ${name}_act(memory.values, observation, ${name}_setpoint, added, least, most, action);
+$trial_body
+  return memory[0] > 0;
 }
-""")
+"""

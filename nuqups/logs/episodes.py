@@ -1,7 +1,7 @@
 """From a log to episodes: split where time breaks, mended, and at the run's rate."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -42,13 +42,20 @@ class Reading:
     in_seconds: bool  # whether the period's unit is known
     findings: list[str] = field(default_factory=list)  # glitches, and what contradicts the task
 
-    def setpoints(self, piece: Piece, default: Mapping[str, float]) -> np.ndarray:
-        """(T, S), from the log's own columns where it has them."""
-        values = np.tile(np.array([*default.values()], dtype=float), (len(piece.actions), 1))
-        rows = np.searchsorted(self.table.rows, piece.rows[:-1])
-        for index, name in enumerate(default):
+    def setpoints(self, piece: Piece, names: Sequence[str], planned: np.ndarray) -> np.ndarray:
+        """(T + 1, S), from the log's own columns where it has them.
+
+        `planned` has a row for each step from the first piece's start, and its last is held.
+        """
+        rows = np.searchsorted(self.table.rows, piece.rows)
+        since = rows - np.searchsorted(self.table.rows, self.pieces[0].rows[0])
+        first = round(since[0] * (len(rows) - 1) / (rows[-1] - rows[0]))  # it may be resampled
+        values = planned[(first + np.arange(len(rows))).clip(0, len(planned) - 1)]
+        for index, name in enumerate(names):
             if (column := self.table.columns.get(setpoint_of(name))) is not None:
-                values[:, index] = np.where(np.isnan(column[rows]), values[:, index], column[rows])
+                logged = column[rows]
+                logged[-1] = logged[-2] if np.isnan(logged[-1]) else logged[-1]
+                values[:, index] = np.where(np.isnan(logged), values[:, index], logged)
         return values
 
 

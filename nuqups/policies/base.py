@@ -1,4 +1,4 @@
-"""What every family of state-feedback laws can do: start, bind, imitate and export.
+"""What every family of state-feedback laws can do: start, bind and imitate.
 
 A policy is structure only. Its parameter vector holds `size` weights, then the shift and scale
 that normalise its features, so normalisation travels wherever the parameters do.
@@ -16,8 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nuqups.errors import InputError, require, require_choice, require_count
-from nuqups.policies.graph import Graph, Value
+from nuqups.errors import require, require_choice, require_count
 from nuqups.policies.squashes import SQUASHES
 from nuqups.problem.arrays import Array, constant, library, spread
 from nuqups.problem.space import Space, embed, embedded_spread
@@ -166,6 +165,10 @@ class Policy:
     def __call__(self, parameters: Array, state: Array) -> Array:
         return self.bind(parameters)(state)
 
+    def largest_leaps(self, parameters: np.ndarray) -> np.ndarray | None:
+        """How far each state may leap off its course in a step, if a spike would do harm."""
+        return None
+
     def resting(self, rest: np.ndarray, *, responsive: bool = False) -> np.ndarray:
         """The zero policy's parameters: the action `rest` everywhere, or without a bias the middle.
 
@@ -256,32 +259,3 @@ class Policy:
         parameters = self.join(parts).repeat(len(readouts), 1)
         parameters[:, self.size - readouts.shape[1] : self.size] = readouts
         return parameters
-
-    def export(self, graph: Graph, parameters: np.ndarray, state: Value) -> Value:
-        """Write the law into `graph`, and give its action before the limits."""
-        parts, space = self.unpack(parameters), self.space
-        drive = self.export_drive(graph, parts, self._export_features(graph, parts, state))
-        if space.discrete:
-            choice = graph.add("positive" if drive.size == 1 else "argmax", drive, size=1)
-            return graph.rescale(choice, 1.0, space.low)
-        unit = self.export_squashed(graph, parts, drive)
-        return graph.rescale(unit, space.action_radius, space.action_centre)
-
-    def _export_features(self, graph: Graph, parts: Parts, state: Value) -> Value:
-        if embedded := [i for i, angle in enumerate(self.embedded) if angle]:
-            angles, size = graph.take(state, embedded), state.size
-            pool = graph.join(state, graph.add("sin", angles), graph.add("cos", angles))
-            order = [size + embedded.index(i) if i in embedded else i for i in range(size)]
-            state = graph.take(pool, [*order, *range(size + len(embedded), pool.size)])
-        # Two steps, so that a large shift cancels before it is scaled.
-        return graph.rescale(graph.rescale(state, 1.0, -parts["shift"]), 1 / parts["scale"])
-
-    def export_drive(self, graph: Graph, parts: Parts, features: Value) -> Value:
-        basis = self.export_basis(graph, parts, features)
-        return graph.affine(basis, parts["readout"], parts.get("bias", 0.0))
-
-    def export_basis(self, graph: Graph, parts: Parts, features: Value) -> Value:
-        raise InputError(f"a policy of type {type(self).__name__} cannot be exported")
-
-    def export_squashed(self, graph: Graph, parts: Parts, drive: Value) -> Value:
-        return SQUASHES[self.squash].export(graph, drive)

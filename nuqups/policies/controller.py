@@ -1,5 +1,7 @@
 """A policy with its parameters: the thing that runs on the real system."""
 
+import logging
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -9,14 +11,17 @@ from numpy.typing import ArrayLike
 
 from nuqups.errors import InputError, require, require_choice
 from nuqups.policies.families import POLICIES, Policy
-from nuqups.policies.guard import Leeway
-from nuqups.policies.memory import Memory
+from nuqups.policies.step import Memory, Step
 from nuqups.policies.torch_policy import TorchPolicy
+from nuqups.problem.readings import LARGEST, credible_readings
 from nuqups.problem.rest import fault_action, nearest_zero, rest_action
 from nuqups.problem.setpoints import Command, Setpoints
 from nuqups.problem.space import Space
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
+
+log = logging.getLogger(__name__)
+FIELDS = ("policy", "parameters", "rest", "window", "setpoints", "fault", "credible")
 
 
 def make_policy(space: Space, kind: str | torch.nn.Module | Policy, **options: Any) -> Policy:
@@ -57,6 +62,9 @@ def require_known(policy: Policy) -> None:
 class Controller:
     """Maps observations to actions in NumPy: (D,) -> (F,) or (B, D) -> (B, F).
 
+    A discrete action has no last axis. A bad reading holds the last action, and several in a row
+    give the fault action, for as long as `faulted` says.
+
     Args:
         policy: The family, with the names and limits in `policy.space`.
         parameters: Its parameter vector.
@@ -64,12 +72,15 @@ class Controller:
         window: What it remembers, if anything. `policy.space` is then the window's.
         setpoints: What may be commanded, and what is by default.
         fault: The (F,) action once a sensor has failed; by default the nearest to 0.
+        credible: The largest magnitude that a reading of each state can have.
 
     Example:
         >>> policy = nuqups.load_policy("runs/car")
         >>> action = policy([-0.5, 0.0])
         >>> action = nuqups.load_policy("runs/servo")([0.1], setpoint={"angle": 0.3})
     """
+
+    memory: Memory
 
     def __init__(
         self,
@@ -79,6 +90,7 @@ class Controller:
         window: Window | None = None,
         setpoints: Setpoints | None = None,
         fault: ArrayLike | None = None,
+        credible: ArrayLike | None = None,
     ) -> None:
         self.policy, self.window = policy, window or Window(policy.space)
         self.space, self.setpoints = self.window.system, setpoints or Setpoints()
@@ -88,14 +100,27 @@ class Controller:
         valid = self.parameters.shape == (policy.length,)
         require(valid, f"the policy takes {policy.length} parameters")
         require(np.isfinite(self.parameters).all(), "the policy's parameters must be finite")
-        law, space = policy.bind(self.parameters), self.space
-        self.rest = np.array(nearest_zero(space) if rest is None else rest, dtype=np.float64)
-        valid = self.rest.shape == (len(space.actions),) and all(np.isfinite(self.rest))
-        require(valid, f"the rest action needs a number for each of {list(space.actions)}")
-        self.fault = np.array(nearest_zero(space) if fault is None else fault, dtype=np.float64)
-        self._law, self._default = law, np.array(self.setpoints.default)
-        self._memory = Memory(self.window, self.rest, self.setpoints.home)
-        self._remembers = not self.window.plain
+        self.rest, self.fault = self._action("rest", rest), self._action("fault", fault)
+        largest = LARGEST if credible is None else credible
+        self.credible = np.full(len(self.space.states), largest, dtype=np.float64)
+        self.step = Step(
+            policy,
+            self.parameters,
+            self.window,
+            self.setpoints,
+            self.rest,
+            self.fault,
+            self.credible,
+        )
+        self._default = np.array(self.setpoints.default)
+        self.reset()
+
+    def _action(self, name: str, given: ArrayLike | None) -> np.ndarray:
+        space = self.space
+        action = np.array(nearest_zero(space) if given is None else given, dtype=np.float64)
+        valid = action.shape == (len(space.actions),) and np.isfinite(action).all()
+        require(valid, f"the {name} action needs a number for each of {list(space.actions)}")
+        return action.clip(space.low, space.high)
 
     @classmethod
     def for_task(
@@ -106,57 +131,88 @@ class Controller:
         rest: ArrayLike | None = None,
         window: Window | None = None,
     ) -> "Controller":
-        """With the task's set-points and fault action, and by default its rest action."""
+        """With the task's set-points and its safeguards, and by default its rest action."""
         rest = rest_action(task) if rest is None else rest
-        fault = fault_action(task.space, task.fault, task.rest)
-        return cls(policy, parameters, rest, window, task.commands, fault)
+        return cls(policy, parameters, rest, window, task.commands).safeguarded(task)
+
+    def safeguarded(self, task: Task) -> "Controller":
+        """With the task's fault action, and the readings that are credible by it."""
+        fault = fault_action(self.space, task.fault, task.rest)
+        return self._with(fault=fault, credible=credible_readings(task, self.space))
+
+    def with_parameters(self, parameters: ArrayLike) -> "Controller":
+        return self._with(parameters=parameters)
+
+    def with_setpoint(self, values: ArrayLike) -> "Controller":
+        """The same law with these (S,) set-points as its default command."""
+        return self._with(setpoints=self.setpoints.with_default(values))
+
+    def _with(self, **changes: Any) -> "Controller":
+        return Controller(**{name: getattr(self, name) for name in FIELDS} | changes)
+
+    def __call__(
+        self,
+        observation: ArrayLike,
+        setpoint: Command = None,
+        upcoming: Mapping[str, ArrayLike] | ArrayLike | None = None,
+    ) -> np.ndarray:
+        values = self.checked(observation)
+        batch = values.shape[:-1]
+        command = self._default if setpoint is None else self.setpoints.values(setpoint, batch)
+        ahead = None if upcoming is None else self.setpoints.coming(upcoming, command, batch)
+        return self.presented(self.act(values, command, ahead))
 
     def act(
         self,
         observation: np.ndarray,
         setpoint: np.ndarray | None = None,
-        leeway: Leeway | None = None,
+        upcoming: np.ndarray | None = None,
     ) -> np.ndarray:
-        """A call without the checks, for inner loops. A trial gives its `leeway`."""
-        seen = self.space.state(observation)
-        if self._remembers:
-            seen = self._memory.read(seen, self._default if setpoint is None else setpoint)
-        action = self._law(seen)
-        if leeway is not None:
-            action = np.clip(action + leeway.added, leeway.low, leeway.high)
-        if self._remembers:
-            action = self.window.restrained(seen, action)
-            self._memory.action = action.copy()
-        return action
+        """A call on arrays that fit: (..., D), (..., S) and (..., K, S) to (..., F)."""
+        memory, command = self.recall(observation), self._default if setpoint is None else setpoint
+        with np.errstate(all="ignore"):
+            return self.keep(self.step(memory, self.space.state(observation), command, upcoming))
 
-    def with_parameters(self, parameters: ArrayLike) -> "Controller":
-        return Controller(
-            self.policy, parameters, self.rest, self.window, self.setpoints, self.fault
-        )
+    def recall(self, observation: np.ndarray) -> Memory:
+        """The memory, with a row for each of a batch."""
+        batch, own = observation.shape[:-1], self.memory.missed.shape[:-1]
+        if own == batch:
+            return self.memory
+        if self._called:
+            require(
+                self.window.plain,
+                f"the policy remembers a batch of shape {own}, and this one has {batch}: "
+                "call reset() first",
+            )
+            self.reset()
+        return Memory(*(np.broadcast_to(part, (*batch, part.shape[-1])) for part in self.memory))
 
-    def with_setpoint(self, values: ArrayLike) -> "Controller":
-        """The same law with these (S,) set-points as its default command."""
-        setpoints = self.setpoints.with_default(values)
-        return Controller(
-            self.policy, self.parameters, self.rest, self.window, setpoints, self.fault
-        )
+    def keep(self, memory: Memory) -> np.ndarray:
+        """Take on the memory after a step, and give its action."""
+        if memory.faulted.any() and not self.memory.faulted.any():
+            action = dict(zip(self.space.actions, self.fault.tolist(), strict=True))
+            log.warning("The readings are bad, so the action goes to %s until they return.", action)
+        self.memory, self._called = memory, True
+        return memory.action.copy()
+
+    @property
+    def faulted(self) -> Any:
+        """Whether the last call gave the fault action; for a batch, by row."""
+        return self.memory.faulted[..., 0] > 0
 
     def checked(self, observation: ArrayLike) -> np.ndarray:
         values = np.asarray(observation, dtype=np.float64)
         names = list(self.space.observations)
         require(values.shape[-1:] == (len(names),), f"expected {names}, got shape {values.shape}")
-        require(np.isfinite(values).all(), "the observation holds a NaN or an infinity")
         return values
 
-    def __call__(self, observation: ArrayLike, setpoint: Command = None) -> np.ndarray:
-        values = self.checked(observation)
-        command = None if setpoint is None else self.setpoints.values(setpoint, values.shape[:-1])
-        action = self.act(values, command)
-        return action.astype(np.int64) if self.space.discrete else action
+    def presented(self, action: np.ndarray) -> np.ndarray:
+        """As the environment's action space has it."""
+        return action.astype(np.int64)[..., 0][()] if self.space.discrete else action
 
     def reset(self) -> None:
-        """Call before each episode: it clears the memory of a policy that has one."""
-        self._memory.reset()
+        """Call before each episode: it clears the memory."""
+        self.memory, self._called = Memory(*map(np.zeros, self.step.sizes)), False
 
     def applied(self, action: ArrayLike) -> None:
         """Say which action was really applied, where it was not the one that the policy gave.
@@ -168,12 +224,14 @@ class Controller:
             >>> policy.reset()
             >>> policy.applied([35.0])  # take over from a heater that runs at 35%
         """
-        values = np.array(action, dtype=np.float64)
+        values, space = np.array(action, dtype=np.float64), self.space
+        values = values[..., None] if space.discrete and values.shape[-1:] != (1,) else values
         valid = values.shape[-1:] == self.rest.shape and np.isfinite(values).all()
-        require(valid, f"the action needs a finite number for each of {list(self.space.actions)}")
-        if self._memory.seen is not None:
-            values = np.broadcast_to(values, self._memory.action.shape)
-        self._memory.action = values.clip(self.space.low, self.space.high)
+        require(valid, f"the action needs a finite number for each of {list(space.actions)}")
+        if self._called:
+            values = np.broadcast_to(values, self.memory.action.shape)
+        acted = np.ones_like(self.memory.missed)
+        self.memory = self.memory._replace(acted=acted, action=values.clip(space.low, space.high))
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         """A torch policy's learned parameters, for `load_state_dict` of the user's own module."""
@@ -182,14 +240,7 @@ class Controller:
         return self.policy.state_dict(self.parameters)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Controller, (
-            self.policy,
-            self.parameters,
-            self.rest,
-            self.window,
-            self.setpoints,
-            self.fault,
-        )
+        return Controller, tuple(getattr(self, name) for name in FIELDS)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that survive JSON."""
@@ -200,6 +251,7 @@ class Controller:
             "parameters": self.parameters.tolist(),
             "rest": self.rest.tolist(),
             "fault": self.fault.tolist(),
+            "credible": self.credible.tolist(),
         }
         if not self.window.plain:
             values["window"] = asdict(self.window)
@@ -213,6 +265,5 @@ class Controller:
         policy = make_policy(Space(**options.pop("space")), **options)
         window = values.get("window") and Window.from_dict(values["window"])
         setpoints = Setpoints.from_dict(values.get("setpoints", {}))
-        return cls(
-            policy, values["parameters"], values.get("rest"), window, setpoints, values.get("fault")
-        )
+        rest, fault, credible = map(values.get, ("rest", "fault", "credible"))
+        return cls(policy, values["parameters"], rest, window, setpoints, fault, credible)

@@ -6,9 +6,8 @@ from functools import cached_property
 
 from nuqups.errors import require, require_count
 from nuqups.policies.base import Parts
-from nuqups.policies.graph import Graph, Value
 from nuqups.policies.rbf import RBF
-from nuqups.problem.arrays import Array, constant
+from nuqups.problem.arrays import Array, constant, lookup
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,6 @@ class Greedy(RBF):
         return tuple(itertools.product(ticks, repeat=len(self.space.actions)))
 
     def squashed(self, parts: Parts, drive: Array) -> Array:
-        return constant(self.choices, drive)[drive.argmax(-1)]
-
-    def export_squashed(self, graph: Graph, parts: Parts, drive: Value) -> Value:
-        best = graph.add("argmax", drive, size=1)
-        return graph.add("row", best, self.choices, size=len(self.space.actions))
+        choices = constant(self.choices, drive)
+        columns = constant(tuple(range(choices.shape[1])), drive)
+        return lookup(choices.reshape(-1), len(columns) * drive.argmax(-1)[..., None] + columns)

@@ -1,31 +1,48 @@
-"""What keeps a trial gentle as it runs. exports/graph.py writes the same steps for firmware."""
+"""What keeps a trial gentle as it runs. A trial's C header is a trace of it."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nuqups.problem.arrays import Array, constant, library
+from nuqups.problem.arrays import Array, constant, library, wrap
 from nuqups.problem.space import Space
 
 Bands = Mapping[str, Sequence[float]]  # [low, high] by name
 SHYEST = 0.75  # the most of the excitation that stops take away for good
-
-
-class Leeway(NamedTuple):
-    """The policy's action plus `added` is clipped to `low` and `high`. Each is (..., F)."""
-
-    added: Array
-    low: Array
-    high: Array
+REACH = 2.0  # steps ahead at which a move of the action is judged
+EXPLAINED = 0.3  # the share of a state's acceleration that moves must explain, to be judged by it
+PATIENCE = 3  # alarms that end a trial: one bad reading raises two
+FORGIVEN = 0.1  # of an alarm, in each step without one
+FREE = 1e30  # the half width of the band of a state that has none
+TINY = 1e-30
 
 
 class Watch(NamedTuple):
-    """What a guard keeps from one step to the next."""
+    """What a guard keeps from one step to the next. Each is (..., n), and zeros at first."""
 
-    state: Array
-    pushed: Array  # a running mean of the excitation that it let through
+    alarms: Array
+    read: Array  # whether there was a step before
     shyness: Array  # the share of the excitation that it has given up, after stops
+    state: Array
+    change: Array  # of the state
+    action: Array
+    move: Array  # of the action
+    pushed: Array  # a running mean of the excitation that it let through
+    # Sums over the trial, for regressing the states' accelerations on the actions' moves.
+    products: Array
+    accelerations: Array
+    moves: Array
+
+    @classmethod
+    def sizes(cls, space: Space) -> "Watch":
+        d, f = len(space.states), len(space.actions)
+        return cls(1, 1, 1, d, d, f, f, f, d * f, d, f)
+
+    @property
+    def stopped(self) -> Array:
+        """Whether the guard has ended the trial."""
+        return self.alarms >= PATIENCE
 
 
 @dataclass(frozen=True)
@@ -43,46 +60,103 @@ class Guard:
         """The weight of the newest push in `Watch.pushed`."""
         return 1 / max(self.lookahead, 1.0)
 
-    def leeway(
-        self, space: Space, rest: Array, state: Array, added: Array, watch: Watch | None
-    ) -> tuple[Leeway, Watch]:
-        """For (..., D) states and this step's excitation. The first step has no `watch`."""
-        before, pushed, shyness = watch or (state, 0 * added, 0 * state[..., :1])
-        xp, change = library(state), space.difference(state, before)
-        wild = self._outside(space, self.calm, state, change, moving=True)
-        for name, most in self.fastest.items():
-            wild = wild | (abs(change[..., space.index(name), None]) > most)
+    def apply(
+        self,
+        space: Space,
+        rest: Array,
+        state: Array,
+        action: Array,
+        added: Array,
+        watch: Watch | None,
+        strayed: Array = False,
+    ) -> tuple[Array, Watch]:
+        """The action to apply, from (..., D) states, the policy's action and the excitation.
+
+        The first step has no `watch`. `strayed` says that the state is not where a model put it.
+        """
+        xp, zero = library(state), library(state).zeros_like(state[..., :1])
+        watch = watch or Watch(*(zero + constant((0.0,) * n, zero) for n in Watch.sizes(space)))
+        change = xp.where(watch.read > 0, space.difference(state, watch.state), zero)
+        last = xp.where(watch.read > 0, watch.action, rest)
+
         # Whatever the sign of the system's gain, a push against the recent ones brakes it.
-        added = (1 - shyness) * added * (~wild | (added * pushed < 0))
-        stopped = self._outside(space, self.stop, state, change)
-        low, high = (xp.where(stopped, rest, constant(side, state)) for side in self.bounds(space))
-        pushed = pushed + self.fading * (added - pushed)
-        shyness = shyness + self.fading * (SHYEST - shyness) * stopped
-        return Leeway(added, low, high), Watch(state, pushed, shyness)
+        allowed = ~self._wild(space, state, change) | (added * watch.pushed < 0)
+        added = (1 - watch.shyness) * added * (allowed & ~watch.stopped)
+        action = xp.clip(action + added, *(constant(side, zero) for side in self.bounds(space)))
+        alarm, shyness = (zero > 0) | strayed, watch.shyness
+        if self.stop:
+            gap, reach = _in_bands(space, self.stop, state)
+            stops = _any(abs(gap + self.lookahead * change) > reach)
+            shyness = shyness + self.fading * (SHYEST - shyness) * stops
+            action, watch = xp.where(stops, rest, action), _learned(watch, change)
+            effect = _effect(watch, action - last)
+            alarm = alarm | (stops & _any((abs(gap) < reach) & (abs(gap + REACH * effect) > reach)))
+            steps = REACH + max(self.lookahead - REACH, 0.0) * stops  # rest is there to stay
+            share = _harmless_share(gap, reach, steps * change, steps * effect)
+            action = xp.where(share < 1, last + share * (action - last), action)
+        forgiven = (watch.alarms - FORGIVEN).clip(0, None)
+        return action, watch._replace(
+            alarms=xp.where(alarm | watch.stopped, watch.alarms + 1, forgiven),
+            read=zero + 1,
+            shyness=shyness,
+            state=state,
+            change=change,
+            action=action,
+            move=action - last,
+            pushed=watch.pushed + self.fading * (added - watch.pushed),
+        )
 
     def bounds(self, space: Space) -> tuple[tuple[float, ...], tuple[float, ...]]:
         limits = zip(space.actions, space.low, space.high, strict=True)
         low, high = zip(*(self.actions.get(name, pair) for name, *pair in limits), strict=True)
         return low, high
 
-    def _outside(
-        self, space: Space, bands: Bands, state: Array, change: Array, moving: bool = False
-    ) -> Array:
-        """With `moving`, a state that stands or returns does not count: it would be stuck."""
-        outside = library(state).zeros_like(state[..., :1]) > 0
-        for name, band in bands.items():
-            index, (middle, reach, turn) = space.index(name), measures(space, name, band)
-            gap = state[..., index, None] - middle
-            if turn:
-                gap = (gap + turn / 2) % turn - turn / 2
-            speed = change[..., index, None]
-            ahead = gap + self.lookahead * speed
-            outside = outside | ((abs(ahead) > reach) & ((ahead * speed > 0) | (not moving)))
-        return outside
+    def _wild(self, space: Space, state: Array, change: Array) -> Array:
+        """A state that stands or returns does not count: it would be stuck."""
+        gap, reach = _in_bands(space, self.calm, state)
+        ahead = gap + self.lookahead * change
+        fast = abs(change) > constant(space.vector(self.fastest, FREE), change)
+        return _any(fast | ((abs(ahead) > reach) & (ahead * change > 0)))
 
 
-def measures(space: Space, name: str, band: Sequence[float]) -> tuple[float, float, float]:
-    """A band's middle and half width, and the turn at which a sensor may wrap, or else 0."""
-    low, high = band
-    wraps = space.is_angle[space.index(name)] and high - low < math.tau
-    return (low + high) / 2, (high - low) / 2, math.tau * wraps
+def _any(flags: Array) -> Array:
+    return flags.any(-1)[..., None]
+
+
+def _in_bands(space: Space, bands: Bands, state: Array) -> tuple[Array, Array]:
+    """Each state's gap from the middle of its band, and the band's half width."""
+    ends = [bands.get(name, (-FREE, FREE)) for name in space.states]
+    gap = state - constant(tuple((low + high) / 2 for low, high in ends), state)
+    reach = tuple((high - low) / 2 for low, high in ends)
+    wraps = tuple(angle and own < math.pi for angle, own in zip(space.is_angle, reach, strict=True))
+    if any(wraps):  # as a sensor may
+        gap = library(gap).where(constant(wraps, gap) > 0, wrap(gap), gap)
+    return gap, constant(reach, state)
+
+
+def _learned(watch: Watch, change: Array) -> Watch:
+    acceleration = change - watch.change
+    products = acceleration[..., None] * watch.move[..., None, :]
+    return watch._replace(
+        products=watch.products + products.reshape(*products.shape[:-2], -1),
+        accelerations=watch.accelerations + acceleration * acceleration,
+        moves=watch.moves + watch.move * watch.move,
+    )
+
+
+def _effect(watch: Watch, move: Array) -> Array:
+    """What a move of the action adds to each state's next change, where the trial has shown it."""
+    products = watch.products.reshape(*watch.products.shape[:-1], -1, move.shape[-1])
+    slopes = products / (watch.moves[..., None, :] + TINY)
+    shown = (slopes * products).sum(-1) > EXPLAINED * watch.accelerations
+    return (slopes * move[..., None, :]).sum(-1) * shown
+
+
+def _harmless_share(gap: Array, reach: Array, change: Array, effect: Array) -> Array:
+    """The most of a move that pushes no state out of its band, or further out."""
+    xp = library(gap)
+    side = xp.sign(effect)
+    room = reach - xp.maximum(side * gap, side * (gap + change))
+    needs = abs(effect)
+    shares = xp.where((needs > room) & (needs > 0), room / (needs + TINY), 1.0)
+    return xp.amin(shares, -1)[..., None].clip(0, 1)

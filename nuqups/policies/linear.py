@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nuqups.policies.base import Parts, Policy
-from nuqups.policies.graph import Graph, Value
 from nuqups.problem.arrays import Array, library
 
 
@@ -33,6 +32,3 @@ class Linear(Policy):
         gain = parts["readout"] / parts["scale"][:, None] * space.action_radius
         offset = space.action(parts.get("bias", xp.zeros(self.outputs))) - parts["shift"] @ gain
         return lambda state: xp.minimum(xp.maximum(state.dot(gain) + offset, low), high)
-
-    def export_basis(self, graph: Graph, parts: Parts, features: Value) -> Value:
-        return features

@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from nuqups.errors import require
 from nuqups.policies.base import Parts
-from nuqups.policies.graph import Graph, Value
 from nuqups.policies.linear import Linear
 from nuqups.problem.arrays import Array, softmax
 
@@ -32,7 +29,3 @@ class LinearSum(Linear):
     def squashed(self, parts: Parts, drive: Array) -> Array:
         terms = super().squashed(parts, drive).reshape(*drive.shape[:-1], self.units, -1)
         return (terms * softmax(parts["mix"])[..., None]).sum(-2)
-
-    def export_squashed(self, graph: Graph, parts: Parts, drive: Value) -> Value:
-        mixing = np.kron(softmax(parts["mix"])[:, None], np.eye(len(self.space.actions)))
-        return graph.affine(super().export_squashed(graph, parts, drive), mixing)

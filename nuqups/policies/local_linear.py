@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from nuqups.policies.base import Parts, Route
-from nuqups.policies.graph import Graph, Value
 from nuqups.policies.rbf import RBF
 from nuqups.policies.squashes import SQUASHES
 from nuqups.problem.arrays import Array, constant, detached, eye, library, softmax
@@ -111,9 +110,3 @@ class LocalLinear(RBF):
         weights = torch.cat([on_sines, on_cosines], 1) * parts["scale"].T
         offsets = drives - (self.features(parts, route.states).unsqueeze(-1) * weights).sum(1)
         return torch.cat([weights, offsets.unsqueeze(1)], 1)
-
-    def export_basis(self, graph: Graph, parts: Parts, features: Value) -> Value:
-        gates = graph.add("softmax", self.export_closeness(graph, parts, features))
-        size = features.size
-        affine = graph.affine(features, np.eye(size, size + 1), np.eye(size + 1)[-1])
-        return graph.add("outer", gates, affine, size=self.basis_size)

@@ -6,7 +6,6 @@ import numpy as np
 from torch import Tensor
 
 from nuqups.policies.base import Parts, Policy
-from nuqups.policies.graph import Graph, Value
 from nuqups.problem.arrays import Array, library
 
 
@@ -32,6 +31,3 @@ class MLP(Policy):
         for name, shape in self.basis_shapes().items():
             parts[name] += states.new_tensor(rng.normal(size=shape) / self.inputs**0.5)
         return parts
-
-    def export_basis(self, graph: Graph, parts: Parts, features: Value) -> Value:
-        return graph.add("tanh", graph.affine(features, parts["hidden"], parts["hidden_bias"]))

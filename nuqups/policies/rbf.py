@@ -6,7 +6,6 @@ import numpy as np
 from torch import Tensor
 
 from nuqups.policies.base import Parts, Policy
-from nuqups.policies.graph import Graph, Value
 from nuqups.problem.arrays import Array, farthest_points, library
 
 WIDTH = 0.7  # of the bumps, relative to the gaps between their centres
@@ -45,10 +44,3 @@ class RBF(Policy):
         parts["centres"] = features[rows]
         parts["log_widths"] += (WIDTH * gap).clamp_min(0.1).log()
         return parts
-
-    def export_closeness(self, graph: Graph, parts: Parts, features: Value) -> Value:
-        weights = -0.5 * np.exp(-2 * parts["log_widths"])
-        return graph.add("distances", features, parts["centres"], weights, size=self.units)
-
-    def export_basis(self, graph: Graph, parts: Parts, features: Value) -> Value:
-        return graph.add("exp", self.export_closeness(graph, parts, features))

@@ -11,6 +11,7 @@ from nuqups.policies.base import Policy
 from nuqups.problem.arrays import Array, constant, library, softmax
 from nuqups.problem.window import Window
 
+LEAP = 2.0  # ranges of an action: no plant that the gains suit surprises them by as much
 GROUPS = ("errors", "changes", "moves", "commands")
 
 
@@ -133,6 +134,15 @@ class Scheduled(Policy):
         gains = gains / parts["scale"].reshape(*batch, -1, 1)
         matrix, offset = self._constant_map
         return constant(matrix, gains) @ gains, constant(offset, gains) @ gains
+
+    def largest_leaps(self, parameters: np.ndarray) -> np.ndarray | None:
+        """A spike that saturates the action wipes out the integral, which the last action is."""
+        if not self.window.changes:
+            return None
+        size, ranges = self.window.parts[0].stop, np.subtract(self.space.high, self.space.low)
+        matrix = self.laws(parameters)[0]
+        slopes = abs(matrix[:size] + matrix[size : 2 * size]) / np.tile(ranges, self.units)
+        return LEAP / slopes.max(-1).clip(1e-30)
 
     @cached_property
     def _constant_map(self) -> list[tuple[tuple[float, ...], ...]]:

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 import numpy as np
 from torch import Tensor
 
-from nuqups.policies.graph import Graph, Value
 from nuqups.problem.arrays import Array, library
 
 
@@ -15,9 +14,6 @@ class Squash(ABC):
 
     @abstractmethod
     def __call__(self, drive: Array) -> Array: ...
-
-    @abstractmethod
-    def export(self, graph: Graph, drive: Value) -> Value: ...
 
     @abstractmethod
     def inverse(self, unit: np.ndarray) -> np.ndarray: ...
@@ -30,9 +26,6 @@ class Squash(ABC):
 class Tanh(Squash):
     def __call__(self, drive: Array) -> Array:
         return library(drive).tanh(drive)
-
-    def export(self, graph: Graph, drive: Value) -> Value:
-        return graph.add("tanh", drive)
 
     def inverse(self, unit: np.ndarray) -> np.ndarray:
         return np.arctanh(unit.clip(-1 + 1e-12, 1 - 1e-12))
@@ -49,9 +42,6 @@ class Clip(Squash):
     def __call__(self, drive: Array) -> Array:
         return drive
 
-    def export(self, graph: Graph, drive: Value) -> Value:
-        return drive
-
     def inverse(self, unit: np.ndarray) -> np.ndarray:
         return unit
 
@@ -61,9 +51,6 @@ class Sine(Squash):
 
     def __call__(self, drive: Array) -> Array:
         return library(drive).sin(drive)
-
-    def export(self, graph: Graph, drive: Value) -> Value:
-        return graph.add("sin", drive)
 
     def inverse(self, unit: np.ndarray) -> np.ndarray:
         return np.arcsin(unit.clip(-1, 1))
@@ -77,10 +64,6 @@ class Sine98(Squash):
     def __call__(self, drive: Array) -> Array:
         xp = library(drive)
         return (9 * xp.sin(drive) + xp.sin(3 * drive)) / 8
-
-    def export(self, graph: Graph, drive: Value) -> Value:
-        sines = graph.add("sin", graph.join(drive, graph.rescale(drive, 3.0)))
-        return graph.affine(sines, np.kron([[9 / 8], [1 / 8]], np.eye(drive.size)))
 
     def inverse(self, unit: np.ndarray) -> np.ndarray:
         return np.arcsin(2 * np.sin(np.arcsin(unit.clip(-1, 1)) / 3))

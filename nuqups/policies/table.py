@@ -12,9 +12,8 @@ from torch import Tensor
 
 from nuqups.errors import require
 from nuqups.policies.base import Parts
-from nuqups.policies.graph import Graph, Value
 from nuqups.policies.local_linear import LocalLinear
-from nuqups.problem.arrays import Array, constant, library
+from nuqups.problem.arrays import Array, constant, library, lookup
 
 LEVELS = 4  # an entry is a digit in this base
 DIGITS = 12  # in a word: 24 bits, which a `float` holds exactly
@@ -107,77 +106,21 @@ class Table(LocalLinear):
         firsts = firsts.reshape(-1, 1, 1, 1) if words.ndim > 2 else firsts
         words = words.reshape(-1)
 
-        def whole(values: Array) -> Array:
-            return values.long() if isinstance(values, Tensor) else values.astype(np.int64)
-
         def entries(gap: Array) -> Array:
             place = xp.nan_to_num((gap - parts["low"]) / parts["spacing"])
             place = xp.where(turning, place % counts, place.clip(0 * counts, counts - 1))
             below = xp.floor(place)
             share = place - below
             weights = xp.concatenate([1 - share, share], -1)[..., sides].prod(-1)
-            ends = xp.concatenate([below % counts, (below + 1) % counts], -1)
-            number = (ends @ numbers)[..., None] + outputs
-            word = words[whole(firsts + number // DIGITS)]
-            digits = xp.floor(word * places[whole(number) % DIGITS]) % LEVELS
+            ends = xp.concatenate([_divided(end, counts)[1] for end in (below, below + 1)], -1)
+            word, digit = _divided((ends @ numbers)[..., None] + outputs, DIGITS)
+            digits = xp.floor(lookup(words, firsts + word) * lookup(places, digit)) % LEVELS
             return (weights[..., None] * digits).sum(-2) - 1
 
         return entries
 
-    def export(self, graph: Graph, parameters: np.ndarray, state: Value) -> Value:
-        parts, space = self.unpack(parameters), self.space
-        gap = graph.rescale(state, 1.0, -parts["target"][0])
-        turns = graph.add("floor", graph.rescale(gap, np.divide(space.is_angle, math.tau), 0.5))
-        gap = graph.add("sub", gap, graph.rescale(turns, math.tau))
-        whitened = graph.affine(gap, parts["ellipsoid"])
-        margin = graph.affine(graph.add("mul", whitened, whitened), -np.ones((gap.size, 1)), 1.0)
-        closeness = self.export_closeness(graph, parts, self._export_features(graph, parts, state))
-        in_tube = graph.add(
-            "less", graph.rescale(closeness, -1.0), _fixed(graph, closeness, parts["tube"][0])
-        )
-        in_tube = graph.affine(in_tube, np.full((self.units, 1), float(parts["tube"].item() > 0)))
-        near = graph.take(graph.add("max", margin, in_tube), [0] * self.outputs)
 
-        level, held = self._export_entries(graph, parts, gap), parts["held"][0]
-        up, down = (
-            graph.rescale(level, abs(side - held), held) for side in (space.high, space.low)
-        )
-        local = self.local.export(graph, parameters[: self.local.length], state)
-        return graph.add("where", near, local, graph.add("where", level, up, down))
-
-    def _export_entries(self, graph: Graph, parts: Parts, gap: Value) -> Value:
-        (sides, numbers), counts = self._corners, np.array(self.counts)
-        place = graph.rescale(gap, 1 / parts["spacing"][0], (-parts["low"] / parts["spacing"])[0])
-        # A whole turn's places lie within one spacing of its ends, so these limits leave them be.
-        turning = np.array(self.periodic, dtype=float)
-        place = graph.add("max", place, _fixed(graph, place, -turning))
-        place = graph.add("min", place, _fixed(graph, place, counts - 1 + 2 * turning))
-        below = graph.add("floor", place)
-        share = graph.add("sub", place, below)
-        shares = graph.join(graph.rescale(share, -1.0, 1.0), share)
-        weights, *others = (graph.take(shares, axis.tolist()) for axis in sides.T)
-        for other in others:
-            weights = graph.add("mul", weights, other)
-        ends = _divided(
-            graph, graph.join(below, graph.rescale(below, 1.0, 1.0)), np.tile(counts, 2)
-        )[1]
-        outputs = np.tile(np.arange(self.outputs), len(sides))
-        number = graph.affine(ends, numbers.repeat(self.outputs, 1), outputs)
-        word, digit = _divided(graph, number, DIGITS)
-        word = graph.add("lookup", word, parts["words"][0])
-        shifted = graph.add("floor", graph.add("mul", word, graph.add("lookup", digit, PLACES)))
-        higher = graph.add("floor", graph.rescale(shifted, 1 / LEVELS))
-        digits = graph.add("sub", shifted, graph.rescale(higher, LEVELS))
-        weights = graph.take(weights, np.arange(len(sides)).repeat(self.outputs).tolist())
-        sums = np.tile(np.eye(self.outputs), (len(sides), 1))
-        return graph.affine(graph.add("mul", weights, digits), sums, -1.0)
-
-
-def _fixed(graph: Graph, like: Value, values: np.ndarray) -> Value:
-    return graph.rescale(like, 0.0, values)
-
-
-def _divided(graph: Graph, x: Value, divisor: np.ndarray | int) -> tuple[Value, Value]:
+def _divided(whole: Array, divisor: Array) -> tuple[Array, Array]:
     """The quotient and remainder of whole numbers. The added half keeps rounding from mattering."""
-    quotient = graph.add("floor", graph.rescale(x, 1 / divisor, 0.5 / divisor))
-    return quotient, graph.add("sub", x, graph.rescale(quotient, divisor))
+    quotient = library(whole).floor((whole + 0.5) / divisor)
+    return quotient, whole - divisor * quotient

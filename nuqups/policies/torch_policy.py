@@ -14,12 +14,12 @@ from torch.utils._pytree import tree_leaves
 
 from nuqups.errors import InputError, require
 from nuqups.policies.base import Parts, Policy
-from nuqups.policies.graph import Graph, Value
-from nuqups.policies.lowering import lower
 from nuqups.problem.arrays import Array, constant, library
 from nuqups.problem.lbfgs import minimise
 from nuqups.problem.space import Space
+from nuqups.tracing.lowering import lower
 from nuqups.tracing.program import Program, Steps
+from nuqups.tracing.symbols import Symbol
 from nuqups.tracing.trace import trace_rows
 
 MAX_WEIGHTS = 100_000
@@ -162,8 +162,7 @@ class TorchPolicy(Policy):
 
     def readout(self, parts: Parts) -> Callable[[Array], Array]:
         if isinstance(parts["weights"], np.ndarray):
-            law = self.readout({name: torch.tensor(part) for name, part in parts.items()})
-            return lambda features: law(torch.from_numpy(features)).numpy()
+            return self._numpy_readout(parts)
         weights, gain = parts["weights"][..., 0, :], parts["gain"]
 
         def single(own: Tensor, rows: Tensor) -> Tensor:
@@ -177,6 +176,18 @@ class TorchPolicy(Policy):
             each = weights.expand(*batch, -1).reshape(-1, self.size)
             flat = torch.vmap(single)(each, features.flatten(0, -3))
             return gain * flat.unflatten(0, batch)
+
+        return drive
+
+    def _numpy_readout(self, parts: Parts) -> Callable[[Array], Array]:
+        tensors = {name: torch.tensor(part) for name, part in parts.items()}
+        law = self.readout(tensors)
+
+        def drive(features: Array) -> Array:
+            if not isinstance(features, Symbol):
+                return law(torch.from_numpy(features)).numpy()
+            weights = self._split(tensors["weights"][0])
+            return parts["gain"][0] * lower(self.program, features[: self.reads], weights)
 
         return drive
 
@@ -215,11 +226,6 @@ class TorchPolicy(Policy):
         parameters = self.join(parts).repeat(len(drives), 1)
         parameters[:, : self.size] = weights.detach()[:, 0]
         return parameters
-
-    def export_drive(self, graph: Graph, parts: Parts, features: Value) -> Value:
-        features = graph.take(features, list(range(features.size))[: self.reads])
-        drive = lower(graph, self.program, features, self._split(torch.tensor(parts["weights"][0])))
-        return graph.rescale(drive, parts["gain"][0], parts["bias"])
 
 
 def _places(arguments: Any) -> list[int]:

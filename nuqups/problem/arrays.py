@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-# NumPy on the real system, where call overhead rules; torch on the model, for gradients.
+# NumPy on the real system, where call overhead rules; torch on the model, for gradients. What takes
+# NumPy's arrays takes the symbols of `tracing` too, and so exports.
 Array: TypeAlias = Any
 SOBOL_DIMENSIONS = 128
 
@@ -32,6 +33,18 @@ def constant(values: tuple[Any, ...], like: Array) -> Array:
 @torch.inference_mode(False)  # a gradient may need it later
 def _tensor(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     return torch.tensor(values, dtype=dtype, device=device)
+
+
+def lookup(table: Array, index: Array) -> Array:
+    """The entries of a vector at an array of whole numbers."""
+    if isinstance(index, torch.Tensor):
+        return table[index.long()]
+    return np.take_along_axis(table, index.astype(np.int64).reshape(-1), 0).reshape(index.shape)
+
+
+def surely(flags: Array) -> bool:
+    """Whether they are all known to be true, which in a trace they never are."""
+    return isinstance(flags, np.ndarray) and bool(flags.all())
 
 
 def eye(size: int, like: torch.Tensor, columns: int | None = None) -> torch.Tensor:

@@ -22,7 +22,14 @@ class Episode:
     ending: Ending | None = None  # None after a failure, and where a log does not say
     limit: str | None = None  # the state that was outside the task's limits at the end
     constraints: dict[str, float | None] | None = None  # of tuned parameters; at most 0 is allowed
-    setpoints: np.ndarray | None = None  # (T, S), as commanded, where the task has any
+    setpoints: np.ndarray | None = None  # (T + 1, S), as commanded, where the task has any
+
+    @property
+    def wanted(self) -> np.ndarray | None:
+        """(T, S): what each step's outcome is scored against. Format 2 stored only T set-points."""
+        if self.setpoints is None or self.actions is None:
+            return None
+        return self.setpoints[len(self.setpoints) - len(self.actions) :]
 
     def summarised(self) -> "Episode":
         """Only what a black-box agent uses, so that thousands of episodes stay small."""

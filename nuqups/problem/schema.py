@@ -3,7 +3,6 @@
 To add a setting, add a field here, and one of the same name to `Task` or `Space`.
 """
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
@@ -22,16 +21,10 @@ def _ordered(pair: list[float]) -> list[float]:
     return pair
 
 
-def _unlimited(limit: float) -> float:
-    """Environments write float32's largest number where they mean no limit."""
-    return math.copysign(math.inf, limit) if abs(limit) >= 3.4e38 else limit
-
-
 Name = Annotated[str, Field(pattern=r"\S")]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
 Width = Annotated[float, Field(gt=0)]  # an infinite one leaves its state free
-Limit = Annotated[float, AfterValidator(_unlimited)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Range = Annotated[list[Number], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
 NumberPair = Annotated[list[Number], Field(min_length=2, max_length=2)]
@@ -104,8 +97,8 @@ class TaskSettings(Section):
 
     observations: list[Name] | None = setting("a list of names", "[x, theta]")
     actions: list[Name] | None = setting("a list of names", "[force]")
-    low: list[Limit] | None = setting("a list with a number for each action", "[-1]")
-    high: list[Limit] | None = setting("a list with a number for each action", "[1]")
+    low: list[float] | None = setting("a list with a number for each action", "[-1]")
+    high: list[float] | None = setting("a list with a number for each action", "[1]")
     discrete: bool | None = setting("true or false", "true")
     rest: dict[Name, Number] | None = setting("numbers by action", "{power: 22}")
     fault: dict[Name, Number] | None = setting("numbers by action", "{power: 0}")

@@ -41,21 +41,44 @@ class Setpoints:
         values = np.empty((*batch, len(self.names)))
         values[...] = self.default
         for name, value in self._by_name(command).items():
-            require_choice("set-point", name, self.names)
-            index = self.names.index(name)
-            try:
-                values[..., index] = np.asarray(value, dtype=float)
-            except (TypeError, ValueError):
-                wanted = f"a number, or one for each of {batch} rows" if batch else "a number"
-                raise InputError(f"the set-point of {name} must be {wanted}") from None
-            low, high = self.low[index], self.high[index]
-            slack = ROUNDING * (high - low)
-            inside = (low - slack <= values[..., index]) & (values[..., index] <= high + slack)
-            if not inside.all():
-                raise InputError(
-                    f"the set-point of {name} must be from {low:g} to {high:g}, as task.setpoints "
-                    f"says, not {np.extract(~inside, values[..., index])[0]:g}"
-                )
+            wanted = f"a number, or one for each of {batch} rows" if batch else "a number"
+            values[..., self._index(name)] = self._checked(name, value, batch, wanted)
+        return values
+
+    def coming(self, upcoming: Command, present: np.ndarray, batch: tuple[int, ...]) -> np.ndarray:
+        """(*batch, K, S) checked set-points. Each holds its last value, or else its present one."""
+        series = {}
+        for name, value in self._by_name(upcoming).items():
+            wanted = "a list of numbers" + f", or one for each of {batch} rows" * bool(batch)
+            series[self._index(name)] = self._checked(name, value, (*batch, -1), wanted)
+        steps = max((own.shape[-1] for own in series.values()), default=0)
+        values = np.zeros((*batch, steps, len(self.names))) + present[..., None, :]
+        for index, own in series.items():
+            if own.shape[-1]:
+                values[..., index] = own[..., np.arange(steps).clip(max=own.shape[-1] - 1)]
+        return values
+
+    def _index(self, name: str) -> int:
+        require_choice("set-point", name, self.names)
+        return self.names.index(name)
+
+    def _checked(self, name: str, given: Any, shape: tuple[int, ...], wanted: str) -> np.ndarray:
+        """A length of -1 is that of what is given."""
+        index = self._index(name)
+        try:
+            array = np.asarray(given, dtype=float)
+            values = np.empty([array.shape[-1] if n < 0 else n for n in shape])
+            values[...] = array
+        except (TypeError, ValueError, IndexError):
+            raise InputError(f"the set-point of {name} must be {wanted}") from None
+        low, high = self.low[index], self.high[index]
+        slack = ROUNDING * (high - low)
+        inside = (low - slack <= values) & (values <= high + slack)
+        if not inside.all():
+            raise InputError(
+                f"the set-point of {name} must be from {low:g} to {high:g}, as task.setpoints "
+                f"says, not {np.extract(~inside, values)[0]:g}"
+            )
         return values
 
     def _by_name(self, command: Command) -> Mapping[str, ArrayLike]:

@@ -8,6 +8,8 @@ from functools import cached_property
 from nuqups.errors import require, require_choice
 from nuqups.problem.arrays import Array, constant, library, spread, wrap
 
+NO_LIMIT = 3.4e38  # environments write float32's largest number where they mean none
+
 
 @dataclass(frozen=True)
 class Space:
@@ -29,6 +31,9 @@ class Space:
     calibration: Mapping[str, Sequence[float]] = field(default_factory=dict)  # name: [zero, unit]
 
     def __post_init__(self) -> None:
+        for side in ("low", "high"):
+            limits = [x if abs(x) < NO_LIMIT else x * math.inf for x in getattr(self, side)]
+            object.__setattr__(self, side, limits)
         names = [*self.observations, *self.actions, *self.sine_cosine]
         require(self.observations and self.actions, "a task needs observations and actions")
         require(len(set(names)) == len(names), f"names must be distinct: {names}")

@@ -172,8 +172,13 @@ class Window:
         turns = constant(tuple(name in self.circular for name in self.setpoints), gap)
         return library(gap).where(turns > 0, wrap(gap), gap)
 
-    def advance(self, window: Array, action: Array, following: Array) -> Array:
-        """The next window, once `action` has led to the state `following`. Set-points stay."""
+    def advance(
+        self, window: Array, action: Array, following: Array, largest: Array = None
+    ) -> Array:
+        """The next window, once `action` has led to the state `following`. Set-points stay.
+
+        Errors beyond `largest` are left out of the sums.
+        """
         if self.plain:
             return following
         (own, changes, actions, setpoints), parts = self.parts, [following]
@@ -186,15 +191,17 @@ class Window:
         if self.actions > 1:
             parts.append(window[..., actions.start : actions.stop - action.shape[-1]])
         if self.sums:
-            parts.append(window[..., self.summed] + self._errors(window, action))
+            parts.append(window[..., self.summed] + self._errors(window, action, largest))
         if self.setpoints:
             parts += self._held(window[..., setpoints])
         return library(window).concatenate(parts, -1)
 
-    def _errors(self, window: Array, action: Array) -> Array:
+    def _errors(self, window: Array, action: Array, largest: Array) -> Array:
         matrix, targets = (constant(values, window) for values in self.summands)
         low, high = (constant(tuple(side), window) for side in (self.system.low, self.system.high))
-        return (window @ matrix + targets) * ((low < action) & (action < high)).all(-1)[..., None]
+        errors, free = window @ matrix + targets, ((low < action) & (action < high)).all(-1)
+        errors = errors if largest is None else errors * (abs(errors) <= largest)
+        return errors * free[..., None]
 
     def action_before(self, window: Array, action: Array, lag: int) -> Array:
         """The action of `lag` steps ago, which for 0 is `action` itself."""

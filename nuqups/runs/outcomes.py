@@ -24,7 +24,6 @@ from nuqups.logs.table import MAX_ROWS, Table
 from nuqups.logs.text import Text
 from nuqups.problem.columns import RETURN, UNITS
 from nuqups.problem.episode import Episode
-from nuqups.problem.setpoints import Setpoints
 from nuqups.problem.task import Task
 from nuqups.runs.folder import command
 from nuqups.runs.journal import Journal, Origin
@@ -35,7 +34,8 @@ FAILED = "told as failed"
 AGAIN = "If the rig really did the same again, add --again"
 MAX_FINDINGS = 5  # of one kind, in a log
 LARGEST = 1e300  # stands for infinity, which JSON lacks
-FORM = ("policy", "rest", "window", "setpoints")  # a stored controller, but for its parameters
+# A stored controller, but for its parameters.
+FORM = ("policy", "rest", "window", "setpoints", "fault", "credible")
 
 Told = tuple[Episode, Origin]
 T = TypeVar("T")
@@ -202,7 +202,8 @@ class Outcome:
         if task.reward is not None:
             reached = np.concatenate([piece.observations[1:] for piece in pieces])
             actions = np.concatenate([piece.actions for piece in pieces])
-            paid = task_rewards(task, reached, actions, np.concatenate(commanded))
+            wanted = np.concatenate([own[1:] for own in commanded])
+            paid = task_rewards(task, reached, actions, wanted)
             for past in task.beyond(reached).values():  # where a reward need not be defined
                 paid[past & ~np.isfinite(paid)] = paid[np.isfinite(paid)].min(initial=0.0)
             rewards = np.split(paid, np.cumsum([len(piece.actions) for piece in pieces])[:-1])
@@ -219,13 +220,13 @@ class Outcome:
         ]
 
     def _setpoints(self, reading: Reading, asked: bool) -> list[np.ndarray]:
-        """(T, S) for each piece: the log's own, else the waiting trial's, else the default."""
-        trials = np.cumsum([piece.begins for piece in reading.pieces])
-        own = default = self.task.commands
-        if asked and self.waiting and "setpoints" in self.waiting:
-            own = Setpoints.from_dict(self.waiting["setpoints"])
+        """(T + 1, S) for each piece: the log's own, else the waiting trial's, else the default."""
+        trials, commands = np.cumsum([piece.begins for piece in reading.pieces]), self.task.commands
+        own = default = np.array([commands.default])
+        if asked and self.waiting:
+            own = Trial.from_dict(self.waiting).commanded(self.waiting["steps"])
         return [
-            reading.setpoints(piece, (own if trial == 1 else default).command)
+            reading.setpoints(piece, commands.names, own if trial == 1 else default)
             for piece, trial in zip(reading.pieces, trials, strict=True)
         ]
 

@@ -54,7 +54,8 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
         for number, episode in enumerate(old.episodes(), 1):
             if episode.observations is not None and episode.actions is not None:
                 commanded = episode.setpoints if same_commands else None
-                rewards = task_rewards(task, episode.observations[1:], episode.actions, commanded)
+                wanted = episode.wanted if same_commands else None
+                rewards = task_rewards(task, episode.observations[1:], episode.actions, wanted)
                 mark = digest(episode.observations, episode.actions)
                 told, source_name = origins.get(number), f"episode {number} of {old.folder.name}"
                 origin = Origin(source_name, mark, period=told.period if told else None)

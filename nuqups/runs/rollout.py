@@ -22,7 +22,7 @@ OLD_GYM = "as in Gymnasium; for an environment of the old Gym, see the package s
 
 def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
     """One episode. If the environment raises or gives NaN, the steps before it are kept."""
-    space, act = task.space, trial.act
+    space, act = task.space, trial.on_simulator()
     dtype = np.dtype(env.action_space.dtype)  # an environment may check it
     repeat, discrete, whole = task.action_repeat, space.discrete, dtype.kind != "f"
     observation, info = _reset(env, seed, len(space.observations))
@@ -67,14 +67,14 @@ def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
         ending=ending,
         limit=limit,
     )
-    return _about_setpoint(episode, task, trial.controller) if task.setpoints else episode
+    return _about_setpoint(episode, task, trial) if task.setpoints else episode
 
 
-def _about_setpoint(episode: Episode, task: Task, controller: Controller) -> Episode:
+def _about_setpoint(episode: Episode, task: Task, trial: Trial) -> Episode:
     """The environment knows nothing of the command, so the task's reward stands in for its own."""
     assert episode.observations is not None and episode.actions is not None
-    setpoints = task.commands.values(controller.setpoints.command, (len(episode.actions),))
-    rewards = task_rewards(task, episode.observations[1:], episode.actions, setpoints)
+    setpoints = trial.commanded(len(episode.actions))
+    rewards = task_rewards(task, episode.observations[1:], episode.actions, setpoints[1:])
     rewards = task.action_repeat * rewards
     total = float(rewards.sum())
     return replace(episode, total_reward=total, rewards=rewards, success=None, setpoints=setpoints)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from nuqups.agents.base import Outlook, Trial
 from nuqups.errors import InputError, require, require_count
 from nuqups.policies.controller import Controller
+from nuqups.problem.task import make_task
 from nuqups.runs.journal import Journal
 from nuqups.runs.trials import TRIAL, describe_trial
 from nuqups.runs.tuning.stored import TuningTrial
@@ -28,12 +29,15 @@ def load_policy(run_dir: str | Path, episode: int | None = None) -> Controller:
         >>> policy.reset()
         >>> action = policy([-0.5, 0.0])
     """
-    stored = Journal(run_dir).policy(episode)
+    journal = Journal(run_dir)
+    stored = journal.policy(episode)
     require(
         stored.get("kind") != "parameters",
         f"{run_dir} holds parameters, for export or load_parameters",
     )
-    return Controller.from_dict(stored)
+    # Policies of format 2 and before were stored without their safeguards.
+    section = journal.config["task"] | {"reward": None, "controller": None}
+    return Controller.from_dict(stored).safeguarded(make_task(**section))
 
 
 @dataclass(frozen=True)
@@ -55,9 +59,19 @@ class AskedTrial:
         return self.plan.excitation
 
     @property
+    def commands(self) -> np.ndarray:
+        """(steps + 1, set-points): what this trial commands, in the order of `task.setpoints`."""
+        return self.plan.commanded(self.steps)
+
+    @property
     def setpoint(self) -> dict[str, float]:
-        """What this trial commands, by name."""
-        return self.policy.setpoints.command
+        """Its last command, by name."""
+        return dict(zip(self.policy.setpoints.names, self.commands[-1].tolist(), strict=True))
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the guard has ended it. Go on calling it, since it now retreats."""
+        return self.plan.stopped
 
     @property
     def outlook(self) -> Outlook | None:
@@ -69,8 +83,7 @@ class AskedTrial:
 
     def __call__(self, observation: ArrayLike, step: int) -> np.ndarray:
         require_count("step", int(step), least=0)
-        action = self.plan.act(self.policy.checked(observation), int(step))
-        return action.astype(np.int64) if self.policy.space.discrete else action
+        return self.policy.presented(self.plan.act(self.policy.checked(observation), int(step)))
 
 
 def load_trial(folder: str | Path) -> AskedTrial | TuningTrial:

@@ -1,18 +1,19 @@
 """The trial that waits for a rig. It is prepared in advance, so that `ask` needs no torch."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.journal import Journal
 
-TRIAL, HEADER, PARAMETERS, EXCITATION, PARAMETERS_HEADER = FILES = (
+TRIAL, HEADER, PARAMETERS, EXCITATION, COMMANDS, PARAMETERS_HEADER = FILES = (
     "trial.json",
     "policy.h",
     "parameters.csv",
     "excitation.csv",
+    "commands.csv",
     "parameters.h",
 )
 
@@ -55,14 +56,14 @@ def describe_trial(record: Mapping[str, Any]) -> str:
         return text
     text = f"Trial {record['trial']} lasts {record['steps']} step{'s' * (record['steps'] != 1)}"
     if commands and record.get("window", {}).get("setpoints"):
-        pairs = zip(commands["names"], commands["default"], strict=True)
-        text += ", with " + " and ".join(f"{name} set to {value:.4g}" for name, value in pairs)
+        columns = zip(*(record.get("commands") or [commands["default"]]), strict=True)
+        text += ", with " + " and ".join(map(_command, commands["names"], columns))
     if not outlook:
-        text += (
-            ". It explores, and no model can say yet where it will go"
-            if record["excitation"]
-            else ""
-        )
+        if record.get("inherited"):
+            text += ". It runs a copy of your controller, with small pushes on top"
+        elif record["excitation"]:
+            text += ". It explores"
+        text += ", and no model can say yet where it will go" * bool(record["excitation"])
         if guard and guard["calm"]:
             return (
                 f"{text}, or its chance of reaching a limit. It stops pushing while it heads "
@@ -75,6 +76,15 @@ def describe_trial(record: Mapping[str, Any]) -> str:
         text += f", and the chance of reaching a limit is {shown}"
     rows = {"moves in": "states", "ends in": "ends", "acts with": "actions"}
     return "\n  ".join([f"{text}.", *(f"{k} {_ranges(outlook[v])}" for k, v in rows.items())])
+
+
+def _command(name: str, values: Sequence[float]) -> str:
+    low, high = min(values), max(values)
+    return (
+        f"{name} set to {low:.4g}"
+        if low == high
+        else f"{name} led between {low:.4g} and {high:.4g}"
+    )
 
 
 def _ranges(ranges: Mapping[str, list[float]]) -> str:

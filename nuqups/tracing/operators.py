@@ -16,12 +16,12 @@ _MOVING = """
 # Affine in any one argument.
 _AFFINE = "addmm bmm constant_pad_nd convolution cumsum mean mm sum"
 _OTHER = """
-    _cdist_forward _linalg_solve_ex _to_copy abs acos add amax amin any argmax argmin asin asinh
-    atan atan2 atanh bitwise_and bitwise_not bitwise_or ceil clamp cos cosh div eq erf exp expm1
-    floor fmod ge gt isinf isnan le linalg_cholesky_ex linalg_cross linalg_inv_ex linalg_matrix_exp
-    linalg_solve_triangular log log10 log1p log2 logical_and logical_not logical_or lt max maximum
-    min minimum mul ne neg pow prod reciprocal relu remainder round rsqrt sigmoid sign sin sinh sort
-    sqrt sub tan tanh trunc where
+    _cdist_forward _linalg_solve_ex _to_copy abs acos acosh add amax amin any argmax argmin asin
+    asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or ceil clamp cos cosh div eq erf exp
+    expm1 floor fmod ge gt isinf isnan le linalg_cholesky_ex linalg_cross linalg_inv_ex
+    linalg_matrix_exp linalg_solve_triangular log log10 log1p log2 logical_and logical_not
+    logical_or lt max maximum min minimum mul ne neg pow prod reciprocal relu remainder round rsqrt
+    sigmoid sign sin sinh sort sqrt sub tan tanh trunc where
 """
 MOVING, AFFINE = frozenset(_MOVING.split()), frozenset(_AFFINE.split())
 ALLOWED = MOVING | AFFINE | frozenset(_OTHER.split())

@@ -77,6 +77,7 @@ def _graph(function: Callable[..., Tensor], examples: list[Tensor], branches: bo
         aten.copy.default: lambda into, source, *_: source.to(into.dtype).expand_as(into),
         aten.full_like.default: _full_like,
         aten.linalg_vector_norm.default: _norm,
+        aten.native_group_norm.default: _group_norm,
         aten.slice_scatter.default: _slice_scatter,
         aten.var.correction: _variance,
         aten.var_mean.correction: lambda x, dim=None, *, correction=1, keepdim=False: (
@@ -91,6 +92,18 @@ def _graph(function: Callable[..., Tensor], examples: list[Tensor], branches: bo
     # Twice: the first pass removes custom autograd functions, which `functionalize` refuses.
     record = partial(make_fx, decomposition_table=table, _error_on_data_dependent_ops=not branches)
     return record(torch.func.functionalize(record(on_copies)(*examples)))(*examples)
+
+
+def _group_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *sizes: Any) -> Any:
+    """torch's own reads memory by its strides, which a stored program may not."""
+    rows, channels, _, groups, epsilon = sizes
+    grouped = x.reshape(rows, groups, -1)
+    mean = grouped.mean(-1)
+    gaps = grouped - mean[..., None]
+    precision = (gaps.square().mean(-1) + epsilon).rsqrt()
+    normed = (gaps * precision[..., None]).reshape(rows, channels, -1)
+    normed = normed if weight is None else normed * weight[:, None]
+    return (normed if bias is None else normed + bias[:, None]).reshape(x.shape), mean, precision
 
 
 def _full_like(like: Tensor, value: float, dtype: torch.dtype | None = None, **_: Any) -> Tensor:

@@ -96,11 +96,10 @@ def test_a_sine_and_cosine_become_their_angle():
     )
 
 
-@pytest.mark.parametrize("observation", [[1, 2], [1, np.nan, 3]])
-def test_a_bad_observation_is_refused(observation):
+def test_an_observation_of_another_length_is_refused():
     policy = make_policy(SPACE, "linear")
     with pytest.raises(InputError):
-        Controller(policy, drawn(policy))(observation)
+        Controller(policy, drawn(policy))([1, 2])
 
 
 def test_a_subclass_is_refused_by_name_and_never_taken_for_its_parent():

@@ -45,6 +45,14 @@ def mixed(self, x):
     )
 
 
+def elementary(self, x):
+    y = x.abs() + 1
+    functions = [y.log10(), y.log2(), x.asinh(), y.acosh(), (x / y).atanh(), x.erf(), x.expm1()]
+    steps = [x.round(), x.ceil(), x.trunc(), x.fmod(0.7), x // 0.3, (x > 0).logical_or(x < -1) * x]
+    rows = [x.prod(-1), x.max(-1).values, x.min(1)[0], x.logsumexp(-1), (x > 1).any(-1) * x[:, 0]]
+    return 0.1 * self.layer(sum(functions + steps) + self.gain * sum(rows)[:, None])
+
+
 def two_layers(*middle):
     return lambda: nn.Sequential(nn.Linear(3, 6), *copy.deepcopy(middle), nn.Linear(6, 2))
 
@@ -55,6 +63,10 @@ MODULES = {
     "norms": two_layers(nn.LayerNorm(6), nn.Dropout(), nn.ReLU(inplace=True), nn.RMSNorm(6)),
     "batch norm": two_layers(nn.BatchNorm1d(6), nn.Softmax(-1)),
     "convolution": two_layers(nn.Unflatten(1, (1, 6)), nn.Conv1d(1, 1, 3, padding=1), nn.Flatten()),
+    "groups": two_layers(
+        nn.GroupNorm(2, 6), nn.Unflatten(1, (2, 3)), nn.InstanceNorm1d(2), nn.Flatten()
+    ),
+    "elementary": lambda: Custom(elementary),
     "double": lambda: nn.Linear(3, 2, bias=False).double(),
     "in place": lambda: Custom(written_in_place),
     "mixed": lambda: Custom(mixed),

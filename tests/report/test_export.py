@@ -1,4 +1,5 @@
 import ctypes
+import json
 import subprocess
 import sys
 
@@ -68,32 +69,31 @@ def test_exports_match_the_policy_and_keep_its_limits(case, tmp_path):
     onnx.checker.check_model(model, full_check=True)
     usual = np.random.default_rng(1).normal(0, 1.5, (200, 5))
     usual[:4, [2, 4]] = [[0, 1], [0, -1], [1, 0], [0, 0]]
-    faulty = [[0, np.nan, 0, 0, 1], [0, 0, 0, np.inf, 1]]
+    faulty = [[0, np.nan, 0, 0, 1], [np.inf, 0, 0, 0, 1]] * 3
     inputs, size = np.concatenate([usual, 1e6 * usual, faulty]), len(space.actions)
     double, faults = compiled(header, tmp_path)(inputs, size)
     single, _ = compiled(header, tmp_path, np.float32)(inputs, size)
-    assert faults == [0] * 400 + [1, 1]
+    assert faults == [0] * 405 + [1] and (double[400:405] == double[399]).all()
     for actions, tolerance in (double, 1e-11), (single, 3e-5), (in_onnx(model, inputs), 3e-5):
-        assert actions[:200] == pytest.approx(policy(usual), abs=tolerance)
+        assert actions[:200] == pytest.approx(policy(usual).reshape(200, -1), abs=tolerance)
         exact = actions.astype(np.float64)
         assert (
             np.isfinite(exact).all() and (exact >= space.low).all() and (exact <= space.high).all()
         )
-        assert not exact[-2:].any()
+        assert not exact[-1].any()
 
 
 @pytest.mark.parametrize("real", [np.float64, np.float32])
 @pytest.mark.parametrize("options", [["-O2", "-ffast-math"], ["-Ofast"]])
-def test_a_fault_gives_the_rest_action_under_fast_maths(options, real, tmp_path):
+def test_bad_readings_are_noticed_under_fast_maths(options, real, tmp_path):
     policy = make_policy(Space(["x", "y"], ["u"], [0], [100]), "mlp", units=1)
-    # The scales overflow a large observation, and the hidden unit takes infinity from infinity.
-    law = Controller(policy, policy.pack(np.array([4.0, -2, 0, 1, 0]), scale=1e-3), rest=[22])
-    most = np.finfo(real).max / 2
-    seen = np.array([[0, 0], [np.nan, 0], [0, -np.nan], [np.inf, 0], [0, -np.inf], [most, most]])
+    law = Controller(policy, policy.pack(np.array([4.0, -2, 0, 1, 0]), scale=1e-3), fault=[22])
+    bad = [[np.nan, 0], [0, -np.nan], [np.inf, 0], [0, -np.inf], [1e38, 1e38]]
+    seen = np.array([*bad, [0, 0], *bad, *bad, [0, 0]])
     actions, faults = compiled(c_header(law), tmp_path, real, options=options)(seen, 1)
-    assert faults[:5] == [0, 1, 1, 1, 1] and actions[:5, 0].tolist() == [50, 22, 22, 22, 22]
-    assert actions[5] == 22 if faults[5] else 0 <= actions[5] <= 100
-    assert in_onnx(onnx_model(law), seen[:5]).tolist() == actions[:5].tolist()
+    assert faults == [1] * 5 + [0] * 6 + [1] * 5 + [0]
+    assert actions[:, 0].tolist() == [22 if fault else 50 for fault in faults]
+    assert in_onnx(onnx_model(law), seen[:6]).tolist() == actions[:6].tolist()
 
 
 def test_two_headers_share_one_cpp_file(tmp_path):
@@ -102,6 +102,17 @@ def test_two_headers_share_one_cpp_file(tmp_path):
     subprocess.run(["c++", *STRICT, "-fsyntax-only", tmp_path / "both.cpp"], check=True)
     with pytest.raises(nuqups.InputError, match="not a name in C"):
         c_header(controller("rbf"), "1; x")
+
+
+def test_unlimited_actions_give_valid_json_and_cpp(tmp_path):
+    names = {"observations": ["x"], "actions": ["u", "v"], "max_change": {"u": 1}}
+    task = names | {"low": [-np.inf, 0], "high": [np.inf, np.inf], "horizon": 5}
+    folder = nuqups.ask(nuqups.init(tmp_path / "run", task=task, agent="ars")).folder
+    json.loads((folder / "trial.json").read_text(), parse_constant=pytest.fail)
+    assert nuqups.load_trial(folder).policy.space.low == [-np.inf, 0]
+    (tmp_path / "one.cpp").write_text((folder / "policy.h").read_text())
+    for flags in [], ["-DNUQUPS_SINGLE"]:
+        subprocess.run(["c++", *STRICT, *flags, "-fsyntax-only", tmp_path / "one.cpp"], check=True)
 
 
 def test_a_trials_header_explores_as_the_trial_does(tmp_path):

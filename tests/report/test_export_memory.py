@@ -106,12 +106,13 @@ def test_the_plain_function_keeps_a_memory_of_its_own(tmp_path):
 
 
 @pytest.mark.parametrize("options", [[], ["-Ofast"]])
-def test_a_fault_eases_to_rest_and_the_policy_goes_on_from_there(options, tmp_path):
+def test_a_fault_eases_to_its_action_and_the_policy_goes_on_from_there(options, tmp_path):
     policy, seen, setpoints = controller("all"), readings()[:40], np.tile([0.5, 1.5], (40, 1))
-    seen[20, 0], setpoints[21, 1] = np.nan, np.inf
-    wanted = [policy(x) for x in seen[:20]]
+    seen[15:20, 0], setpoints[20:22, 1] = np.nan, np.inf
+    wanted = [policy(x) for x in seen[:15]]
+    wanted += [wanted[-1]] * 5
     for _ in range(2):
-        wanted.append(wanted[-1] + np.clip(REST - wanted[-1], np.negative(MOST), MOST))
+        wanted.append(wanted[-1] + np.clip(-wanted[-1], np.negative(MOST), MOST))
     policy.reset()
     policy.applied(wanted[-1])
     wanted += [policy(x) for x in seen[22:30]]
