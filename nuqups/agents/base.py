@@ -137,13 +137,10 @@ class Trial:
     def added(self, step: int) -> np.ndarray:
         return self.rows(step)["excitation"][0]
 
-    def commanded(self, steps: int) -> np.ndarray:
-        """(steps + 1, S) set-points, whether it has `commands` or not."""
-        own = (
-            np.array([self.controller.setpoints.default])
-            if self.commands is None
-            else self.commands
-        )
+    def commanded(self, steps: int, default: tuple[float, ...] = ()) -> np.ndarray:
+        """(steps + 1, S): `commands`, else the controller's default command, else `default`."""
+        held = self.controller.setpoints.default or default
+        own = np.array([held]) if self.commands is None else self.commands
         return own[np.arange(steps + 1).clip(max=len(own) - 1)]
 
     def replayed(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:

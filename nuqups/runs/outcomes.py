@@ -224,7 +224,7 @@ class Outcome:
         trials, commands = np.cumsum([piece.begins for piece in reading.pieces]), self.task.commands
         own = default = np.array([commands.default])
         if asked and self.waiting:
-            own = Trial.from_dict(self.waiting).commanded(self.waiting["steps"])
+            own = Trial.from_dict(self.waiting).commanded(self.waiting["steps"], commands.default)
         return [
             reading.setpoints(piece, commands.names, own if trial == 1 else default)
             for piece, trial in zip(reading.pieces, trials, strict=True)

@@ -73,7 +73,7 @@ def rollout(env: gymnasium.Env, task: Task, trial: Trial, seed: int) -> Episode:
 def _about_setpoint(episode: Episode, task: Task, trial: Trial) -> Episode:
     """The environment knows nothing of the command, so the task's reward stands in for its own."""
     assert episode.observations is not None and episode.actions is not None
-    setpoints = trial.commanded(len(episode.actions))
+    setpoints = trial.commanded(len(episode.actions), task.commands.default)
     rewards = task_rewards(task, episode.observations[1:], episode.actions, setpoints[1:])
     rewards = task.action_repeat * rewards
     total = float(rewards.sum())
