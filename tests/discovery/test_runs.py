@@ -135,7 +135,7 @@ def test_a_choice_is_the_nearest_whole_number(kind, low, high):
     states = rng.normal(size=(300, 2))
     for parameters in policy.random(torch.tensor(states), 4, rng).numpy():
         smooth = Controller(policy, parameters)
-        assert rounding(smooth)(states).tolist() == np.rint(smooth(states)).tolist()
+        assert rounding(smooth)(states).tolist() == np.rint(smooth(states))[:, 0].tolist()
 
 
 def test_discrete_actions_balance_a_pole(tmp_path):
