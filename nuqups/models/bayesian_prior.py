@@ -1,8 +1,6 @@
 """A GP's mean that is itself learned, so that its weights have a posterior."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -47,32 +45,19 @@ class BayesianPrior(Prior):
     def flat_moments(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The change, and its variance under the posterior."""
 
-    @abstractmethod
-    def flat_drawn(self, state: Tensor, action: Tensor, normal: Tensor) -> Tensor:
-        """The change under weights (R, particles) sds from their mean. Particles vary fastest."""
-
     def change(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.flat_change(*_flat(state, action)).view(*state.shape[:-1], -1)
+        return self.flat_change(*flat(state, action)).reshape(*state.shape[:-1], -1)
+
+    def following(self, state: Tensor, action: Tensor) -> Tensor:
+        """The system's next state."""
+        return state[..., self.window.parts[0]] + self.change(state, action)
 
     def __call__(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        change, variance = self.flat_moments(*_flat(state, action))
-        return change.view(*state.shape[:-1], -1), variance.reshape(*state.shape[:-1], -1)
-
-    def drawn(self, normal: Callable[[int], Tensor]) -> Prior:
-        return _Drawn(self, normal(self.rank).T.contiguous())
+        change, variance = self.flat_moments(*flat(state, action))
+        return change.reshape(*state.shape[:-1], -1), variance.reshape(*state.shape[:-1], -1)
 
 
-@dataclass(frozen=True)
-class _Drawn(Prior):
-    prior: BayesianPrior
-    normal: Tensor  # (R, particles)
-
-    def change(self, state: Tensor, action: Tensor) -> Tensor:
-        change = self.prior.flat_drawn(*_flat(state, action), self.normal)
-        return change.view(*state.shape[:-1], -1)
-
-
-def _flat(state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+def flat(state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
     return state.reshape(-1, state.shape[-1]), action.reshape(-1, action.shape[-1])
 
 

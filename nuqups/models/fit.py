@@ -10,7 +10,7 @@ from nuqups.models.bayesian_prior import BayesianPrior
 from nuqups.models.exact_gp import GaussianProcess
 from nuqups.models.integration import integrator
 from nuqups.models.learned import LearnedDynamics, PriorDynamics, raw_inputs
-from nuqups.models.noise import Spectrum
+from nuqups.models.noise import Spectrum, tamed
 from nuqups.models.predictor import freeze
 from nuqups.models.prior import Prior
 from nuqups.models.transitions import Transitions
@@ -21,8 +21,7 @@ from nuqups.problem.window import Window
 
 NEGLIGIBLE = 0.01  # of a position's change: an error so small counts as noise
 MAX_NOISE = 0.3  # of the targets' variance, for a position to keep a GP of its own
-SLIGHT = 0.02  # of the changes: a search ignores GPs that have no more than this left to learn
-WILD = 8.0  # times the size that nine in ten residuals keep within
+SLIGHT = 0.02  # of the changes: GPs that have no more than this left to learn add no mean
 SLIGHT_ROWS = 40  # enough for the hyperparameters of such GPs
 MAX_SENSOR_SHARE = 0.9  # of the noise; the rest also stands in for what the model gets wrong
 
@@ -40,8 +39,12 @@ def fit_dynamics(
     kernel: Kernel | None = None,
     prior: Prior | None = None,
     window: Window | None = None,
+    with_gp: bool = True,
 ) -> LearnedDynamics:
-    """With a window, `data` holds windows for its states."""
+    """With a window, `data` holds windows for its states.
+
+    Without `with_gp`, or where a learned prior leaves them too little, the GPs only give a variance.
+    """
     space, size = window.space if window else task.space, data.changes.shape[1]
     velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}
     whole = eye(len(space.states), data.states)
@@ -72,7 +75,7 @@ def fit_dynamics(
         residuals[:, whole_changes] = data.changes[:, whole_changes]
         data, left = replace(data, changes=residuals), residuals.square().mean(0)
         slight = bool((left <= (SLIGHT**2 * usual).maximum(2 * alone.sensor_sd**2)).all())
-        slight = slight and not whole_changes
+        slight = (slight or not with_gp) and not whole_changes
         rows = rows[:: math.ceil(len(rows) / SLIGHT_ROWS)] if slight else rows
 
     # changes = states @ (carry - I) + inputs @ linear + offset + surprises @ blending
@@ -104,7 +107,7 @@ def fit_dynamics(
         by_prior = [index for index in range(size) if index not in whole_changes]
         process_variance[by_prior] = (noise + _least_noise(alone.sensor_sd))[by_prior]
         sensor_sd[by_prior] = alone.sensor_sd[by_prior]
-    return LearnedDynamics(
+    dynamics = LearnedDynamics(
         space,
         midway,
         spins,
@@ -120,8 +123,8 @@ def fit_dynamics(
         prior,
         window,
         unexplained=None if alone is None else alone.process_variance,
-        slight=slight,
     )
+    return dynamics.without_gp_mean() if slight else dynamics
 
 
 def prior_alone(prior: BayesianPrior, data: Transitions) -> PriorDynamics:
@@ -131,10 +134,7 @@ def prior_alone(prior: BayesianPrior, data: Transitions) -> PriorDynamics:
 def _alone(prior: BayesianPrior, residuals: Transitions) -> tuple[PriorDynamics, Tensor]:
     """The prior with all its residuals as noise, and those residuals without the sensor's part."""
     spectrum = Spectrum(residuals.runs, prior.noise_order, residuals.states.device)
-    # A knock against an end stop is no noise of every step.
-    sample = residuals.changes[:: 1 + len(residuals) // 10_000]
-    most = WILD * sample.abs().quantile(0.9, dim=0)
-    cleaned, sensor_variance = spectrum.without_sensor(residuals.changes.clamp(-most, most))
+    cleaned, sensor_variance = spectrum.without_sensor(tamed(residuals.changes))
     sensor_sd = sensor_variance.sqrt()
     variance = cleaned.square().mean(0) + _least_noise(sensor_sd)
     return PriorDynamics(prior, variance, sensor_sd, prior.window), cleaned

@@ -10,6 +10,7 @@ from torch import Tensor
 from nuqups.errors import InputError, require
 from nuqups.models.base import Dynamics
 from nuqups.models.exact_gp import GaussianProcess
+from nuqups.models.filtering import LEAD
 from nuqups.models.learned import LearnedDynamics
 from nuqups.models.predictor import KernelPredictor
 from nuqups.problem.space import Space
@@ -17,6 +18,7 @@ from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
 PARTICLES = 1024
+TAIL = 0.05  # of the paths: none counts as further beyond the rest than those are wide
 
 
 @dataclass(frozen=True)
@@ -64,24 +66,39 @@ class FittedModel:
 
         def noise(sd: Tensor) -> Tensor:
             half = torch.randn(PARTICLES // 2, sd.shape[-1], generator=generator, dtype=sd.dtype)
+            half[0] *= calibration is None  # the first path is then the model's own
             return sd * torch.cat([half, -half])
 
-        window = dynamics.window or Window(space)
-        recent = space.state(seen[-1 - window.depth :]).unsqueeze(1)
+        window, calibration = dynamics.window or Window(space), getattr(dynamics, "calibration", None)
+        lead = max(min(LEAD, past - window.depth), 0) if calibration else 0
+        recent = space.state(seen[-1 - lead - window.depth :]).unsqueeze(1)
         recent = recent + torch.stack([noise(dynamics.sensor_sd) for _ in recent])
-        before = applied[past + 1 - len(recent) : past + 1].unsqueeze(1).expand(-1, PARTICLES, -1)
-        state = window.along(recent, before)[-1]
+        pushes = applied[past + 1 - len(recent) :].unsqueeze(1).expand(-1, PARTICLES, -1)
+        first = len(recent) - 1 - lead
+        state = window.along(recent[: first + 1], pushes[: first + 1])[-1]
+        gains = calibration.filter.gains(lead) if calibration and lead else []
         dynamics = dynamics.drawn(lambda count: noise(seen.new_ones(count)))
+        measured = list(map(space.index, self.task.disturbances))
         means, sds = [], []
-        for action in applied[past:]:
-            each = action.expand(PARTICLES, -1)
-            mean, variance = dynamics(state, each)
+        for step, action in enumerate(pushes[first:]):
+            mean, variance = dynamics(state, action)
             following = mean + noise(variance.sqrt())
-            state = window.advance(state, each, following)
+            if step < lead:
+                reading = recent[first + step + 1]
+                following[:, measured] = reading[:, measured]
+                correction = space.difference(reading, following) @ gains[step].T
+                state = window.advance(state, action, following) + correction
+                continue
+            state = window.advance(state, action, following)
             shown = _observed(space, following + noise(dynamics.sensor_sd))
-            means.append(shown.mean(0))
-            sds.append(shown.std(0))
-        return torch.stack(means).numpy(), torch.stack(sds).numpy()
+            mean, sd = _moments(shown)
+            means.append(shown[0] if calibration else mean)
+            sds.append(sd)
+        sd = torch.stack(sds)
+        if calibration:
+            ahead = torch.arange(len(sd)).clamp_max(len(calibration.variances) - 1)
+            sd = sd.maximum(_observed_sd(space, calibration.variances[ahead].sqrt()))
+        return torch.stack(means).numpy(), sd.numpy()
 
     @property
     def gp(self) -> GaussianProcess:
@@ -123,3 +140,17 @@ def _observed(space: Space, states: Tensor) -> Tensor:
     values = torch.stack([columns.get(name, unknown) for name in space.observations], -1)
     zeros, units = values.new_tensor(space.zeros_and_units)
     return zeros + units * values
+
+
+def _observed_sd(space: Space, sds: Tensor) -> Tensor:
+    """Of the observations that are states, and 0 for the others."""
+    columns = dict(zip(space.states, sds.T, strict=True))
+    values = torch.stack([columns.get(name, 0 * sds[:, 0]) for name in space.observations], -1)
+    return values * values.new_tensor(space.zeros_and_units[1]).abs()
+
+
+def _moments(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and sd of (particles, n) values, which a few paths that ran off do not spoil."""
+    low, high = values.quantile(values.new_tensor([TAIL, 1 - TAIL]), dim=0)
+    values = values.clamp(2 * low - high, 2 * high - low)
+    return values.mean(0), values.std(0)

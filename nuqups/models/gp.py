@@ -9,11 +9,12 @@ from gpytorch.kernels import Kernel
 
 from nuqups.errors import InputError, require
 from nuqups.models.base import Model, Trajectory
+from nuqups.models.choice import Choice
 from nuqups.models.exact_gp import KernelForEach
 from nuqups.models.fit import fit_dynamics, input_count
 from nuqups.models.learned import LearnedDynamics
 from nuqups.models.prior import NextState, NominalModel
-from nuqups.models.structures import Fits, linear_structure, load_dynamics
+from nuqups.models.structures import Fits, load_dynamics
 from nuqups.models.transitions import Transitions
 from nuqups.problem.task import Task
 from nuqups.problem.user_code import tried
@@ -23,8 +24,8 @@ from nuqups.problem.user_code import tried
 class GPModel(Model):
     """One Gaussian process for the change of each state.
 
-    Where the task declares `positions`, `memory` or `delay`, its mean is linear in a window of the
-    past.
+    Where the task declares `positions`, `memory` or `delay`, its mean is a sparse polynomial in a
+    window of the past.
 
     Args:
         kernel: Any GPyTorch kernel without a batch shape; by default SE with a lengthscale for
@@ -50,8 +51,9 @@ class GPModel(Model):
 
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
         if task.needs_memory:
-            return Fits(task, episodes).with_gp(linear_structure(task, episodes))
-        data = Transitions.of(task.space, episodes)
+            fits = Fits(task, episodes)
+            return fits.calibrated(replace(Choice(fits).polynomial(), with_gp=True))
+        data = Transitions.of(task.space, episodes).holding(task)
         return fit_dynamics(task, data, self.kernel, self._prior(task, data.states.device))
 
     def load(self, task: Task, state: dict[str, Any], device: torch.device) -> LearnedDynamics:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nuqups.models.base import Dynamics
 from nuqups.models.bayesian_prior import BayesianPrior
+from nuqups.models.calibration import Calibration
 from nuqups.models.exact_gp import KernelForEach
 from nuqups.models.predictor import KernelPredictor, Predictor
 from nuqups.models.prior import Prior
@@ -50,6 +51,7 @@ class LearnedDynamics(Dynamics):
     summary: str = "gp"
     unexplained: Tensor | None = None  # (D,): the process variance of a learned prior alone
     slight: bool = False  # the GPs add too little for a search to need them
+    calibration: Calibration | None = None
 
     def inputs(self, state: Tensor, action: Tensor) -> Tensor:
         """(B, I) from states and actions of any batch shape."""
@@ -84,12 +86,15 @@ class LearnedDynamics(Dynamics):
     def drawn(self, normal: Callable[[int], Tensor]) -> Dynamics:
         return _with_drawn_prior(self, normal)
 
-    def without_gp(self) -> "LearnedDynamics":
-        """The learned prior alone, where the GPs make its forecasts worse."""
-        assert self.unexplained is not None
-        zeros: dict[str, Any] = {k: 0 * getattr(self, k) for k in ("linear", "mixing", "offset")}
+    def without_gp_mean(self) -> "LearnedDynamics":
+        """The learned prior's mean alone. The GPs' variance stays, and grows beyond the data."""
+        assert self.unexplained is not None and self.gp.targets is not None
+        gp = replace(self.gp, weights=0 * self.gp.weights, targets=0 * self.gp.targets)
         carry = eye(len(self.carry), self.carry, len(self.sensor_sd))
-        return replace(self, carry=carry, process_variance=self.unexplained, slight=True, **zeros)
+        zeros: dict[str, Any] = {"linear": 0 * self.linear, "offset": 0 * self.offset}
+        return replace(
+            self, gp=gp, carry=carry, process_variance=self.unexplained, slight=True, **zeros
+        )
 
     def state_dict(self) -> dict[str, Any]:
         state = _tensors(self) | {"gp": _tensors(self.gp)}
@@ -97,6 +102,8 @@ class LearnedDynamics(Dynamics):
         if isinstance(self.prior, BayesianPrior):
             window = self.prior.window
             state |= {"mean": self.prior.kind, "window": [window.changes, window.actions]}
+        if self.calibration is not None:
+            state["calibration"] = self.calibration.state_dict()
         if isinstance(self.gp, KernelPredictor):
             state["kernel"] = dict(self.gp.kernel.state_dict())
         return state if self.prior is None else state | {"prior": self.prior.state_dict()}
@@ -109,6 +116,7 @@ class LearnedDynamics(Dynamics):
         device: torch.device | str,
         kernel: Kernel | None = None,
         prior: Prior | None = None,
+        window: Window | None = None,
     ) -> "LearnedDynamics":
         """`kernel` is of the kind that was fitted, and `prior` is already loaded."""
         parts = {name: value.to(device) for name, value in state["gp"].items()}
@@ -123,7 +131,10 @@ class LearnedDynamics(Dynamics):
             k: value.to(device) for k, value in state.items() if isinstance(value, Tensor)
         }
         facts = {name: state[name] for name in ("summary", "slight") if name in state}
-        return cls(space, gp=gp, prior=prior, **tensors, **facts)
+        whole = window or Window(space)
+        if "calibration" in state:
+            facts["calibration"] = Calibration.load(whole, state["calibration"], device)
+        return cls(whole.space, gp=gp, prior=prior, window=window, **tensors, **facts)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,13 @@ import torch
 from torch import Tensor
 
 SMOOTH = 0.1  # the squared frequency below which a model's own errors have a flat spectrum
+WILD = 8.0  # times the size that nine in ten errors keep within
+
+
+def tamed(errors: Tensor) -> Tensor:
+    """(N, D) errors with the wild ones cut short. A knock is no noise of every step."""
+    most = WILD * errors[:: 1 + len(errors) // 10_000].abs().quantile(0.9, dim=0)
+    return errors.clamp(-most, most)
 
 
 @lru_cache(maxsize=64)
@@ -21,6 +28,23 @@ def _sine_transform(length: int, device: torch.device) -> tuple[Tensor, Tensor]:
     ranks = torch.arange(1, length + 1, dtype=torch.float64, device=device)
     angles = ranks * math.pi / (length + 1)
     return (angles[:, None] * ranks).sin() * math.sqrt(2 / (length + 1)), 2 - 2 * angles.cos()
+
+
+def likeliest_levels(
+    shapes: Tensor,
+    power: Tensor,
+    levels: Tensor,
+    rounds: int,
+    weights: Tensor | float = 1.0,
+    least: Tensor | float = 1e-250,
+) -> Tensor:
+    """(C, D) levels, from these on, for which (N, C) shapes sum to the variance of (N, D) power."""
+    weighted = shapes.T * weights
+    for _ in range(rounds):
+        precision = 1 / (shapes @ levels)
+        ratio = weighted @ (power * precision * precision) / (weighted @ precision)
+        levels = (levels * ratio).clamp_min(least)
+    return levels
 
 
 class Spectrum:
@@ -44,11 +68,7 @@ class Spectrum:
         """The likeliest (shapes, D) levels of the shapes, for (N, D) power at each frequency."""
         mean = power.mean(0) + 1e-100
         levels = mean / self.shapes.mean(0).unsqueeze(-1) / 3 if start is None else start
-        for _ in range(rounds):
-            precision = 1 / (self.shapes @ levels)
-            ratio = self.shapes.T @ (power * precision * precision) / (self.shapes.T @ precision)
-            levels = (levels * ratio).maximum(1e-6 * mean)
-        return levels
+        return likeliest_levels(self.shapes, power, levels, rounds, least=1e-6 * mean)
 
     def without_sensor(self, errors: Tensor) -> tuple[Tensor, Tensor]:
         """(N, D) errors less the sensor's expected part, and the sensor's (D,) variance."""

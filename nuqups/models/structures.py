@@ -1,88 +1,159 @@
 """The learned means that a GP may have, each with its window: fitting, naming and storing them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 from gpytorch.kernels import Kernel
+from torch import Tensor
 
 from nuqups.models.base import Trajectory
 from nuqups.models.bayesian_prior import BayesianPrior
+from nuqups.models.calibration import Calibration
 from nuqups.models.fit import fit_dynamics, prior_alone
+from nuqups.models.forecasts import Forecasts
 from nuqups.models.learned import LearnedDynamics, PriorDynamics
-from nuqups.models.linear import MAX_CHANGES, LinearMean, fit_linear, ranked_windows
 from nuqups.models.mechanics.coordinates import coordinate_names
 from nuqups.models.mechanics.dictionary import PLANAR
 from nuqups.models.mechanics.fit import fit_mechanism
 from nuqups.models.mechanics.mean import Mechanism
+from nuqups.models.polynomial.mean import Polynomial
+from nuqups.models.polynomial.multistep import refined
+from nuqups.models.polynomial.selection import PRICE, fit_polynomial
 from nuqups.models.transitions import Transitions
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
+ROWS = 3000  # the most that a polynomial's terms are chosen on
 LEAST_ROWS = 4  # that a window must leave to learn from
-TAP_PRICE = 0.1  # nats for each value, that a delay or a further action must gain
-MEANS: dict[str, Any] = {mean.kind: mean for mean in (Mechanism, LinearMean)}
+MAX_DELAY = 12  # that is tried unasked
+LONG_STEPS = 200  # the most that the last fit and the calibration look ahead
+TAP_PRICE = 0.1  # nats for each value, that a mechanism's delay or further action must gain
+MEANS: dict[str, Any] = {"mechanics": Mechanism, "polynomial": Polynomial, "linear": Polynomial}
 
 
 @dataclass(frozen=True)
 class Structure:
+    """How a mean is fitted. The kind `gp` has none."""
+
     kind: str
     window: Window
     delay: int = 0
     family: str = "general"  # of a mechanism's terms
-
-    def __str__(self) -> str:
-        found = [f"a memory of {self.window.depth}"] if not self.window.plain else []
-        found += [f"a delay of {self.delay}"] if self.delay else []
-        return f"{self.kind} with {' and '.join(found)}" if found else self.kind
+    products: int = 0  # the most that each of a polynomial's outputs may have
+    multistep: bool = False  # whether a polynomial is fitted by its forecasts
+    with_gp: bool = True  # whether the GPs add to the mean, beside the variance
 
     @classmethod
-    def of(cls, mean: BayesianPrior) -> "Structure":
-        return cls(mean.kind, mean.window, mean.delay, getattr(mean, "family", cls.family))
+    def of(cls, task: Task, dynamics: LearnedDynamics) -> "Structure":
+        mean, with_gp = dynamics.prior, not dynamics.slight
+        if not isinstance(mean, BayesianPrior):
+            return cls("gp", Window(task.space))
+        own = {n: getattr(mean, n) for n in ("family", "products", "multistep") if hasattr(mean, n)}
+        return cls(mean.kind, mean.window, mean.delay, with_gp=with_gp, **own)
+
+
+def described(mean: BayesianPrior) -> str:
+    kind = "linear" if isinstance(mean, Polynomial) and mean.is_linear else mean.kind
+    found = [f"a memory of {mean.window.depth}"] if not mean.window.plain else []
+    found += [f"a delay of {mean.delay}"] if mean.delay else []
+    return f"{kind} with {' and '.join(found)}" if found else kind
 
 
 class Fits:
     """Of any structures to the same episodes. Each mean is fitted once."""
 
-    def __init__(self, task: Task, episodes: Sequence[Trajectory]) -> None:
+    def __init__(self, task: Task, episodes: Sequence[Trajectory], steps: int = LONG_STEPS) -> None:
         self.task, self.episodes = task, episodes
-        self._data, self._mean = cache(self._transitions), cache(self._fitted_mean)
+        self._all, self._mean = cache(self._transitions), cache(self._fitted_mean)
+        self.forecasts = cache(lambda window: Forecasts(task, episodes, window, 1.0, steps))
 
     def _transitions(self, window: Window) -> Transitions:
-        """Episodes too short to fill the window are taken to have started still."""
-        rows = sum(max(len(actions) - window.depth, 0) for _, actions in self.episodes)
-        return Transitions.of(window.system, self.episodes, window, full=rows >= LEAST_ROWS)
+        return Transitions.of(window.system, self.episodes, window, full=False).holding(self.task)
+
+    def _full(self, depth: int) -> Tensor:
+        """The rows with so many before them. Episodes that are too short started still."""
+        ages = torch.cat([torch.arange(len(u), device=u.device) for _, u in self.episodes])
+        return ages >= depth if (ages >= depth).sum() >= LEAST_ROWS else ages >= 0
+
+    def _data(self, window: Window) -> Transitions:
+        return self._all(window).kept(self._full(window.depth))
+
+    @cached_property
+    def _sample(self) -> Tensor:
+        return self._all(Window(self.task.space)).sample(self.task.space, ROWS)
+
+    def _sampled(self, window: Window, depth: int) -> Transitions:
+        rows = self._full(depth)
+        both = rows & self._sample
+        return self._all(window).kept(both if both.sum() >= LEAST_ROWS else rows)
 
     def _fitted_mean(self, structure: Structure) -> tuple[BayesianPrior, float]:
-        window, delay = structure.window, structure.delay
+        task, window, delay = self.task, structure.window, structure.delay
         if structure.kind == Mechanism.kind:
-            return fit_mechanism(self.task, self._data(window), window, delay, structure.family)[:2]
-        return fit_linear(self._data(window), window, delay)
+            return fit_mechanism(task, self._data(window), window, delay, structure.family)[:2]
+        if not structure.multistep:
+            most, data = structure.products, self._sampled(window, window.depth)
+            return fit_polynomial(task, data, window, delay, most, most > 0 and not window.changes)
+        one_step, forecasts = replace(structure, multistep=False), self.forecasts(window)
+        mean, evidence = self._mean(one_step)
+        assert isinstance(mean, Polynomial)
+        return refined(mean, forecasts, forecasts.filtered(self.alone(one_step))[0]), evidence
 
-    def surprise(self, structure: Structure) -> float:
-        """Minus the log of the evidence, for each value."""
+    def mean(self, structure: Structure) -> BayesianPrior:
+        return self._mean(replace(structure, with_gp=True))[0]
+
+    def evidence(self, structure: Structure) -> float:
+        """Minus its log, for each value."""
         return self._mean(structure)[1]
 
+    def likeliest(self, choices: Iterable[tuple[Window, int]]) -> tuple[Window, int]:
+        """Of these windows with their delays, under a linear model on the same rows."""
+        choices = list(dict.fromkeys(choices))
+        depth = max(window.depth for window, _ in choices)
+
+        def cost(choice: tuple[Window, int]) -> float:
+            (window, delay), data = choice, self._sampled(choice[0], depth)
+            price = PRICE / 2 * (window.actions - delay + bool(delay)) / len(data)
+            return fit_polynomial(self.task, data, window, delay)[1] + price
+
+        return min(choices, key=cost) if len(choices) > 1 else choices[0]
+
+    def likeliest_delay(self, lags: int) -> int:
+        """With so many changes, and so many actions before the delayed one."""
+        if self.task.delay is not None:
+            return self.task.delay
+        most = min(MAX_DELAY, max(len(actions) for _, actions in self.episodes) // 8)
+        space = self.task.space
+        return self.likeliest((Window(space, lags, n + lags), n) for n in range(most + 1))[1]
+
     def alone(self, structure: Structure) -> PriorDynamics:
-        return prior_alone(self._mean(structure)[0], self._data(structure.window))
+        """The mean without GPs."""
+        window = structure.window
+        return prior_alone(self.mean(structure), self._sampled(window, window.depth))
 
-    def with_gp(self, structure: Structure) -> LearnedDynamics:
-        window, mean = structure.window, self._mean(structure)[0]
-        fitted = fit_dynamics(self.task, self._data(window), None, mean, window)
-        return replace(fitted, summary=str(structure))
+    def dynamics(self, structure: Structure) -> LearnedDynamics:
+        data = self._data(structure.window)
+        if structure.kind == "gp":
+            return fit_dynamics(self.task, data)
+        mean = self.mean(structure)
+        fitted = fit_dynamics(self.task, data, None, mean, structure.window, structure.with_gp)
+        return replace(fitted, summary=described(mean))
 
-
-def linear_structure(task: Task, episodes: Sequence[Trajectory]) -> Structure:
-    """The likeliest window, within what the task declares."""
-    changes: Sequence[int] = range(bool(task.positions), MAX_CHANGES + 1)
-    taps: Sequence[int] = range(MAX_CHANGES + 1)
-    if task.memory is not None:
-        changes = taps = [task.memory]
-    elif task.velocities and not task.positions:  # the state is whole, so only actions can be late
-        changes, taps = [0], [0, 1]
-    return Structure(LinearMean.kind, *ranked_windows(task, episodes, changes, taps)[0])
+    def calibrated(self, structure: Structure, optimism: float = 1.0) -> LearnedDynamics:
+        """With a filter, and with variances from its forecasts' errors times `optimism`."""
+        dynamics, forecasts = self.dynamics(structure), self.forecasts(structure.window)
+        start, rollout = forecasts.filtered(dynamics.pruned())
+        variances = optimism**2 * forecasts.mean_squares(rollout.errors)
+        calibration, mean = Calibration(start, variances, optimism), dynamics.prior
+        if isinstance(mean, Polynomial):
+            noises = torch.stack([start.sensor, *[dynamics.process_variance + 1e-200] * 2])
+            sensor, process, drift = calibration.noises(forecasts, noises) * forecasts.moving
+            dynamics = replace(dynamics, prior=mean.with_drift(drift), sensor_sd=sensor.sqrt())
+            dynamics = replace(dynamics, process_variance=process, unexplained=process)
+        return replace(dynamics, calibration=calibration)
 
 
 def mechanical_structure(fits: Fits) -> Structure:
@@ -92,14 +163,14 @@ def mechanical_structure(fits: Fits) -> Structure:
     angles = sum(space.is_angle[space.index(name)] for name in coordinates)
     families = PLANAR[:angles] if len(coordinates) > 1 else ()  # with one angle they are the same
     planar = [replace(general, family=family) for family in families]
-    return min(general, *planar, key=fits.surprise) if planar else general
+    return min(general, *planar, key=fits.evidence) if planar else general
 
 
 def _delayed_mechanism(fits: Fits) -> Structure:
     """A linear model says about how late the actions are, and the mechanism's fit settles it."""
-    task, episodes = fits.task, fits.episodes
+    task = fits.task
     hidden = int(bool(task.positions))  # a velocity is then found from the step before
-    guess = ranked_windows(task, episodes, [hidden], [hidden])[0][1]
+    guess = fits.likeliest_delay(hidden)
     delays = {0, max(guess - 1, 0), guess, guess + 1} if hidden or guess else {0}
     delays = delays if task.delay is None else {task.delay}
     changes = max(hidden, task.memory or 0)
@@ -107,16 +178,16 @@ def _delayed_mechanism(fits: Fits) -> Structure:
     def structure(delay: int, tap: int) -> Structure:
         return Structure(Mechanism.kind, Window(task.space, changes, delay + tap + hidden), delay)
 
-    def surprise(choice: tuple[int, int]) -> float:
-        return fits.surprise(structure(*choice)) + TAP_PRICE * (any(choice) + choice[1])
+    def cost(choice: tuple[int, int]) -> float:
+        return fits.evidence(structure(*choice)) + TAP_PRICE * (any(choice) + choice[1])
 
     if len(delays) == 1:
         return structure(min(delays), 0)
-    found = {(delay, 0): surprise((delay, 0)) for delay in sorted(delays)}
+    found = {(delay, 0): cost((delay, 0)) for delay in sorted(delays)}
     # A delay that is no whole number of steps lies between the best two.
     first, second = sorted(delay for delay, _ in sorted(found, key=found.__getitem__)[:2])
     if second == first + 1:
-        found[first, 1] = surprise((first, 1))
+        found[first, 1] = cost((first, 1))
     return structure(*min(found, key=found.__getitem__))
 
 
@@ -128,5 +199,4 @@ def load_dynamics(
         return LearnedDynamics.from_state_dict(task.space, state, device, kernel)
     window = Window(task.space, *state["window"])
     prior = MEANS[state["mean"]].load(window, state["prior"], device)
-    loaded = LearnedDynamics.from_state_dict(window.space, state, device, kernel, prior)
-    return replace(loaded, window=window)
+    return LearnedDynamics.from_state_dict(task.space, state, device, kernel, prior, window)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nuqups.problem.arrays import farthest_points
 from nuqups.problem.space import Space, embed
+from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
 MAX_CENTRES = 300  # up to here the GP is exact; beyond, it has this many inducing points
@@ -55,6 +56,11 @@ class Transitions:
     def runs(self) -> list[int]:
         return runs_of(self.lengths or (len(self),))
 
+    def holding(self, task: Task) -> "Transitions":
+        """With no change in the task's disturbances: a model takes them, and predicts none."""
+        kept = self.changes.new_tensor([n not in task.disturbances for n in task.space.states])
+        return replace(self, changes=self.changes * kept)
+
     def select(self, rows: Tensor) -> "Transitions":
         return Transitions(self.states[rows], self.actions[rows], self.changes[rows])
 
@@ -66,26 +72,26 @@ class Transitions:
         extent = (points.amax(0) - points.amin(0)).clamp_min(1e-100)
         return farthest_points(points / extent, MAX_CENTRES)[0].unique()
 
-    def sampled_runs(self, space: Space, most: int) -> "Transitions":
-        """About `most` rows, in the runs that hold the most representative ones.
+    def sample(self, space: Space, most: int) -> Tensor:
+        """A mask of about `most` rows, in the runs that hold the most representative ones.
 
         Long rests are left out: without noise they would make all motion look like outliers.
         """
         size = self.changes.abs().amax(0)
         lively = (self.changes.abs() >= STILL * size)[:, size > 0].any(-1).to(size)
         near = torch.nn.functional.max_pool1d(lively[None], 2 * PAUSE + 1, 1, PAUSE)[0] > 0
-        data = self._kept(near) if near.any() else self
-        if len(data) <= most:
-            return data
+        near = near | ~near.any()
+        if len(data := self.kept(near)) <= most:
+            return near
         lengths = torch.tensor(data.runs, device=size.device)
         owners = torch.repeat_interleave(lengths)
         counts = owners[data.representative(space)].bincount(minlength=len(lengths))
         order = (counts / lengths).argsort(descending=True, stable=True)
         kept = torch.zeros_like(lengths, dtype=torch.bool)
         kept[order] = lengths[order].cumsum(0) <= max(most, MAX_RUN)
-        return data._kept(kept[owners])
+        return near.masked_scatter(near, kept[owners])
 
-    def _kept(self, rows: Tensor) -> "Transitions":
+    def kept(self, rows: Tensor) -> "Transitions":
         """The rows where a mask is true. A run ends wherever one is left out."""
         owners = torch.repeat_interleave(torch.tensor(self.runs, device=rows.device))
         pieces = (owners + (~rows).cumsum(0))[rows]

@@ -54,7 +54,7 @@ class Fitted(NamedTuple):
 def fit_mechanism(
     task: Task, data: Transitions, window: Window, delay: int = 0, family: str = "general"
 ) -> Fitted:
-    data = data.sampled_runs(window.space, TUNING.rows)
+    data = data.kept(data.sample(window.space, TUNING.rows))
     fit = _Fit(Coordinates.of(task, data, window, delay), data, family)
     for iteration in range(TUNING.unpruned):
         gain = fit.improve()

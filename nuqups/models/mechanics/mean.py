@@ -1,5 +1,6 @@
 """A fitted mechanism as a GP's mean, with the uncertainty of its weights."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nuqups.models.bayesian_prior import BayesianPrior, tensors_to
+from nuqups.models.bayesian_prior import BayesianPrior, flat, tensors_to
 from nuqups.models.mechanics.coordinates import Coordinates
 from nuqups.models.mechanics.lagrangian import MAX_SPEED, Lagrangian, Stage
+from nuqups.models.prior import Prior
 from nuqups.problem.arrays import eye
 from nuqups.problem.window import Window
 
@@ -68,7 +70,11 @@ class Mechanism(BayesianPrior):
         change, accelerations = self._deviations(state, action)
         return change, accelerations.square().sum(1).T.double() @ self._maps[1].square()
 
+    def drawn(self, normal: Callable[[int], Tensor]) -> Prior:
+        return _Drawn(self, normal(self.rank).T.contiguous())
+
     def flat_drawn(self, state: Tensor, action: Tensor, normal: Tensor) -> Tensor:
+        """The change under weights (R, particles) sds from their mean. Particles vary fastest."""
         change, accelerations = self._deviations(state, action, normal)
         return change.addmm(accelerations[:, 0].T.double(), self._maps[1])
 
@@ -101,3 +107,13 @@ class Mechanism(BayesianPrior):
         coordinates = Coordinates(window, **tensors_to(state["coordinates"], device))
         system = Lagrangian(**tensors_to(state["system"], device))
         return cls(coordinates, system, state["root"].to(device), state.get("family", cls.family))
+
+
+@dataclass(frozen=True)
+class _Drawn(Prior):
+    mean: Mechanism
+    normal: Tensor  # (R, particles)
+
+    def change(self, state: Tensor, action: Tensor) -> Tensor:
+        change = self.mean.flat_drawn(*flat(state, action), self.normal)
+        return change.view(*state.shape[:-1], -1)

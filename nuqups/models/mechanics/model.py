@@ -39,7 +39,7 @@ class MechanicsModel(Model):
 
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
         fits = Fits(task, episodes)
-        return fits.with_gp(mechanical_structure(fits))
+        return fits.calibrated(mechanical_structure(fits))
 
     def load(self, task: Task, state: dict[str, Any], device: torch.device) -> LearnedDynamics:
         return load_dynamics(task, state, device)

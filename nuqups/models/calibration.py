@@ -1,0 +1,65 @@
+"""Making a model's variances agree with the errors of its forecasts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nuqups.models.filtering import Filter
+from nuqups.models.forecasts import Forecasts
+from nuqups.models.noise import likeliest_levels
+from nuqups.problem.arrays import eye
+from nuqups.problem.window import Window
+
+
+@dataclass(frozen=True)
+class Calibration:
+    filter: Filter  # for the start of a forecast
+    variances: Tensor  # (H, D): of the errors of forecasts, 1 to H steps ahead
+    optimism: float  # how much larger they are on held-out steps, which `variances` includes
+
+    def state_dict(self) -> dict[str, Any]:
+        own = self.filter
+        parts = [own.slopes, own.process, own.sensor, self.variances]
+        return {"parts": parts, "optimism": self.optimism}
+
+    @classmethod
+    def load(cls, window: Window, state: dict[str, Any], device: Any) -> "Calibration":
+        *parts, variances = (part.to(device) for part in state["parts"])
+        return cls(Filter(window, *parts), variances, state["optimism"])
+
+    def noises(self, forecasts: Forecasts, start: Tensor) -> Tensor:
+        """The (3, D) variances of sensor noise, process noise and a lasting offset of each step.
+
+        They are those that explain `variances` best, near `start`.
+        """
+        counted = forecasts.shares > 0
+        shapes = self._responses(forecasts.lead)[counted]
+        # Each doubling of the steps ahead counts alike. A faint weight holds what they leave open.
+        weights = torch.cat([forecasts.shares[counted], start.new_full((start.numel(),), 1e-4)])
+        shapes = torch.cat([shapes, eye(start.numel(), start)])
+        power = torch.cat([self.variances[counted], start.flatten()])
+        levels = start.view(-1, 1)
+        return likeliest_levels(shapes, power[:, None], levels, 100, weights).view_as(start)
+
+    def _responses(self, lead: int) -> Tensor:
+        """(H, D, 3 D): each error's variance for a unit of each noise, on the filter's slopes."""
+        own, (steps, size) = self.filter, self.variances.shape
+        (transition, entered), unit = own.maps(), eye(size, self.variances)
+        identity, gains = eye(len(transition), unit), own.gains(lead)
+        process = entered @ unit.diag_embed() @ entered.T
+        white = torch.cat([own.unfiltered(unit), 0 * process])
+        process, offset, found = torch.cat([0 * process, process]), 0 * entered, []
+        for step in range(lead + steps):
+            white, offset = transition @ white @ transition.T + process, transition @ offset + entered
+            if step < lead:
+                kept = identity - gains[step] @ identity[:size]
+                white, offset = kept @ white @ kept.T, kept @ offset
+                white[:size] += gains[step] @ unit.diag_embed() @ gains[step].T
+            else:
+                spreads = white.diagonal(dim1=-2, dim2=-1)[:, :size].T
+                found.append(torch.cat([spreads, offset[:size].square()], -1))
+        responses = torch.stack(found).nan_to_num(1e100).clamp(0, 1e100)
+        responses[..., :size] += unit  # the reading that a forecast is compared with
+        return responses

@@ -1,0 +1,114 @@
+"""Choosing a model's family, memory and fit by one score: its forecasts of held-out steps."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+from nuqups.models.base import Dynamics
+from nuqups.models.forecasts import HELD_OUT, STEPS, Forecasts, shortened
+from nuqups.models.mechanics.mean import Mechanism
+from nuqups.models.polynomial.mean import Polynomial
+from nuqups.models.structures import Fits, Structure
+from nuqups.problem.window import Window
+
+MEMORIES = 0, 1, 2, 3, 5, 8, 13, 20  # changes in a window, tried in turn until two gain nothing
+PRODUCTS = 3, 10  # the most for each of a polynomial's outputs
+FINALISTS = 2  # polynomials that are also fitted by their forecasts
+WIDEST = 48  # entries of a window that is tried unasked
+ROWS_FOR_ENTRY = 4  # that such a window needs
+LEAST_STEPS, PLENTY = 5, 1000  # held-out steps: fewer tell nothing, and more tell no more
+PENALTY = 2.0  # over the root of the held-out steps, for each e-fold of weights
+MECHANICS = 0.5  # its errors count so much: it holds far from its data, and held-out steps are near
+GOOD = 0.06  # a mechanism with a relative error this small is spared its rivals, to save time
+MOST_OPTIMISM = 2.0  # beyond this, held-out steps were beyond the data, where variances grow anyway
+
+
+class Choice:
+    """Each candidate is fitted without the last quarter of every episode, and forecasts that."""
+
+    def __init__(self, whole: Fits) -> None:
+        self.task, self.whole = whole.task, whole
+        self.known = Fits(whole.task, shortened(whole.episodes), STEPS)
+        self.steps = sum(int(HELD_OUT * len(actions)) for _, actions in whole.episodes)
+        self.forecasts = cache(lambda window: Forecasts(self.task, whole.episodes, window))
+        self.error = cache(lambda structure: self.error_of(_quick(self.known, structure)))
+
+    @property
+    def possible(self) -> bool:
+        return self.steps >= LEAST_STEPS
+
+    def error_of(self, dynamics: Dynamics) -> float:
+        """The log of its forecasts' error, relative to taking the state as still."""
+        forecasts = self.forecasts(dynamics.window or Window(self.task.space))
+        return forecasts.filtered(dynamics)[1].score.item()
+
+    def score(self, structure: Structure) -> float:
+        """`error`, with a penalty for more weights than the plainest linear model has."""
+        space, size = self.task.space, 1.0
+        if structure.kind == Polynomial.kind:
+            mean, states = self.known.mean(structure), len(space.states)
+            assert isinstance(mean, Polynomial)
+            size = int(mean.weights.count_nonzero()) + len(mean.window.space.states)
+            size /= states * (2 + states + len(space.actions))
+        size *= 2 if structure.with_gp and structure.kind != "gp" else 1
+        penalty = PENALTY * math.log(size) / math.sqrt(min(self.steps, PLENTY))
+        # For angles its basis is exact. For lengths it is a polynomial, and no better far away.
+        favoured = structure.kind == Mechanism.kind and any(space.is_angle)
+        return self.error(structure) + penalty + favoured * math.log(MECHANICS)
+
+    def best(self, mechanism: Structure | None) -> Structure:
+        task = self.task
+        if mechanism is not None and self.error(mechanism) < math.log(GOOD):
+            return mechanism
+        best = min([*([mechanism] if mechanism else []), self.polynomial()], key=self.score)
+        candidates = [best, replace(best, with_gp=True)]
+        # Set-points call for a model that holds beyond its data, where a plain GP knows nothing.
+        if not (task.needs_memory or task.setpoints):
+            candidates.append(Structure("gp", Window(task.space)))
+        return min(candidates, key=self.score)
+
+    def polynomial(self) -> Structure:
+        linear = [Structure(Polynomial.kind, *pair, with_gp=False) for pair in self._windows()]
+        if not self.possible:
+            return linear[0]
+        sparse: list[Structure] = []
+        for structure in linear:
+            sparse.append(min((replace(structure, products=n) for n in PRODUCTS), key=self.score))
+            if min(sparse, key=self.score) in sparse[:-2]:
+                break
+        finalists = [s for all in (linear, sparse) for s in sorted(all, key=self.score)[:FINALISTS]]
+        finalists += [replace(structure, multistep=True) for structure in finalists]
+        return min(finalists, key=self.score)
+
+    def _windows(self) -> Iterator[tuple[Window, int]]:
+        """Ever longer ones, within what the task declares, each with its likeliest delay."""
+        task, whole = self.task, self.whole
+        memories = [n for n in MEMORIES if n or not task.positions]
+        if task.memory is not None:
+            memories = [task.memory]
+        elif task.velocities and not task.positions:  # only actions can be late
+            memories = [0]
+        guess = whole.likeliest_delay(min(memories, key=lambda n: abs(n - 1)))
+        delays = [max(guess + step, 0) for step in (0, -1, 1, -guess)]
+        delays = delays if task.delay is None else [task.delay]
+        rows = sum(len(actions) for _, actions in self.known.episodes)
+        for memory in memories:
+            size = len(Window(task.space, memory, memory).space.states)
+            if memory > memories[0] and size > min(WIDEST, rows / ROWS_FOR_ENTRY):
+                return
+            taps = [0, 1] if not memory and task.memory is None else [memory]
+            yield whole.likeliest(
+                (Window(task.space, memory, delay + tap), delay) for delay in delays for tap in taps
+            )
+
+    def optimism(self, structure: Structure) -> float:
+        """How much larger the errors are on steps that a fit has not seen."""
+        if not self.possible or structure.with_gp:  # a GP's variance has that share already
+            return 1.0
+        gap = self.error(structure) - self.error_of(self.whole.alone(structure))
+        return min(max(math.exp(gap), 1.0), MOST_OPTIMISM)
+
+
+def _quick(fits: Fits, structure: Structure) -> Dynamics:
+    return fits.dynamics(structure).pruned() if structure.with_gp else fits.alone(structure)

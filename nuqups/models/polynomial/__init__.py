@@ -1,0 +1,1 @@
+"""A sparse polynomial mean, whose first degree is a linear (ARX) model."""
