@@ -1,16 +1,23 @@
 """Making a model's variances agree with the errors of its forecasts."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.models.base import Dynamics
 from nuqups.models.filtering import Filter
-from nuqups.models.forecasts import Forecasts
+from nuqups.models.forecasts import Forecasts, Rollout
 from nuqups.models.noise import likeliest_levels
 from nuqups.problem.arrays import eye
 from nuqups.problem.window import Window
+
+WEIGHTS_SHARE = 0.7  # of the errors' variance: the most that uncertain weights add near the data
+MOST_WIDENING = 10.0
+NUDGE = 0.01  # sds of the weights, within which forecasts are linear in them
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,18 @@ class Calibration:
         levels = start.view(-1, 1)
         return likeliest_levels(shapes, power[:, None], levels, 100, weights).view_as(start)
 
+    def widening(self, dynamics: Dynamics, forecasts: Forecasts, rollout: Rollout) -> float:
+        """The factor on the weights' sds that makes them as uncertain as the errors allow.
+
+        A posterior is too narrow where the model is wrong, and too wide where its noise is.
+        """
+        rng, starts = np.random.default_rng(0), forecasts.first
+        drawn = dynamics.drawn(lambda n: starts.new_tensor(rng.normal(0, NUDGE, (len(starts), n))))
+        moved = forecasts.run(drawn.mean, self.filter.gains(forecasts.lead)).errors - rollout.errors
+        shares = forecasts.mean_squares(moved / NUDGE) / (self.variances + 1e-300)
+        largest = shares[:, forecasts.moving].mean(1).nan_to_num().max().item()
+        return min(math.sqrt(WEIGHTS_SHARE / (largest + 1e-300)), MOST_WIDENING)
+
     def _responses(self, lead: int) -> Tensor:
         """(H, D, 3 D): each error's variance for a unit of each noise, on the filter's slopes."""
         own, (steps, size) = self.filter, self.variances.shape
@@ -52,7 +71,10 @@ class Calibration:
         white = torch.cat([own.unfiltered(unit), 0 * process])
         process, offset, found = torch.cat([0 * process, process]), 0 * entered, []
         for step in range(lead + steps):
-            white, offset = transition @ white @ transition.T + process, transition @ offset + entered
+            white, offset = (
+                transition @ white @ transition.T + process,
+                transition @ offset + entered,
+            )
             if step < lead:
                 kept = identity - gains[step] @ identity[:size]
                 white, offset = kept @ white @ kept.T, kept @ offset

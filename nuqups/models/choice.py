@@ -97,7 +97,7 @@ class Choice:
             size = len(Window(task.space, memory, memory).space.states)
             if memory > memories[0] and size > min(WIDEST, rows / ROWS_FOR_ENTRY):
                 return
-            taps = [0, 1] if not memory and task.memory is None else [memory]
+            taps = [max(memory - 1, 0), max(memory, 1)] if task.memory is None else [memory]
             yield whole.likeliest(
                 (Window(task.space, memory, delay + tap), delay) for delay in delays for tap in taps
             )

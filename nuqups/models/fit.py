@@ -43,7 +43,7 @@ def fit_dynamics(
 ) -> LearnedDynamics:
     """With a window, `data` holds windows for its states.
 
-    Without `with_gp`, or where a learned prior leaves them too little, the GPs only give a variance.
+    Without `with_gp`, or where a learned prior leaves them too little, GPs give only a variance.
     """
     space, size = window.space if window else task.space, data.changes.shape[1]
     velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}

@@ -69,7 +69,10 @@ class FittedModel:
             half[0] *= calibration is None  # the first path is then the model's own
             return sd * torch.cat([half, -half])
 
-        window, calibration = dynamics.window or Window(space), getattr(dynamics, "calibration", None)
+        window, calibration = (
+            dynamics.window or Window(space),
+            getattr(dynamics, "calibration", None),
+        )
         lead = max(min(LEAD, past - window.depth), 0) if calibration else 0
         recent = space.state(seen[-1 - lead - window.depth :]).unsqueeze(1)
         recent = recent + torch.stack([noise(dynamics.sensor_sd) for _ in recent])

@@ -62,7 +62,11 @@ class Forecasts:
         leads = (age - full)[rows].clamp_max(self.lead)
         times = torch.arange(self.lead + steps, device=device)[:, None]
         places = (rows - leads + times).minimum(rows + left[rows] - 1)
-        self.first, self.actions, self.real = windows[places[0]], actions[places], states[places + 1]
+        self.first, self.actions, self.real = (
+            windows[places[0]],
+            actions[places],
+            states[places + 1],
+        )
         self.filtering = (times < leads).unsqueeze(-1)
         self._ahead = leads + times[:steps], torch.arange(len(rows), device=device)
         self.counted = (times[:steps] < left[rows]).unsqueeze(-1)

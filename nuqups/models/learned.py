@@ -130,7 +130,9 @@ class LearnedDynamics(Dynamics):
         tensors: dict[str, Any] = {
             k: value.to(device) for k, value in state.items() if isinstance(value, Tensor)
         }
-        facts = {name: state[name] for name in ("summary", "slight") if name in state}
+        facts: dict[str, Any] = {
+            name: state[name] for name in ("summary", "slight") if name in state
+        }
         whole = window or Window(space)
         if "calibration" in state:
             facts["calibration"] = Calibration.load(whole, state["calibration"], device)

@@ -151,7 +151,9 @@ class Fits:
         if isinstance(mean, Polynomial):
             noises = torch.stack([start.sensor, *[dynamics.process_variance + 1e-200] * 2])
             sensor, process, drift = calibration.noises(forecasts, noises) * forecasts.moving
-            dynamics = replace(dynamics, prior=mean.with_drift(drift), sensor_sd=sensor.sqrt())
+            widening = calibration.widening(dynamics.pruned(), forecasts, rollout)
+            mean = replace(mean, roots=widening * mean.roots).with_drift(drift)
+            dynamics = replace(dynamics, prior=mean, sensor_sd=sensor.sqrt())
             dynamics = replace(dynamics, process_variance=process, unexplained=process)
         return replace(dynamics, calibration=calibration)
 

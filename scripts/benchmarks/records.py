@@ -8,8 +8,9 @@ It takes the files of RECORDS that it finds in the folders. docs/models.md says 
 import argparse
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,14 +32,15 @@ class Record:
     u: np.ndarray
     test_y: np.ndarray
     test_u: np.ndarray
+    declared: dict[str, Any] = field(default_factory=dict)  # settings of its task
 
 
 def columns(path: Path, *picked: int) -> np.ndarray:
     return np.loadtxt(path, delimiter=",", skiprows=1, usecols=picked, ndmin=2)
 
 
-def split(name: str, y: np.ndarray, u: np.ndarray, cut: int) -> Record:
-    return Record(name, y[:cut], u[:cut], y[cut - HISTORY :], u[cut - HISTORY :])
+def split(name: str, y: np.ndarray, u: np.ndarray, cut: int, **declared: Any) -> Record:
+    return Record(name, y[:cut], u[:cut], y[cut - HISTORY :], u[cut - HISTORY :], declared)
 
 
 def silverbox(path: Path) -> Iterator[Record]:
@@ -65,11 +67,14 @@ def tclab(path: Path) -> Iterator[Record]:
 
 
 def pendulum(path: Path) -> Iterator[Record]:
-    yield split("Pendulum", columns(path, 1, 2), columns(path, 3), 700)
+    declared = {"angles": ["y0"], "velocities": {"y0": "y1"}}
+    yield split("Pendulum", columns(path, 1, 2), columns(path, 3), 700, **declared)
 
 
 def servo(path: Path) -> Iterator[Record]:
-    yield split("Servo", columns(path, 1), columns(path, 3), 700)
+    """Its log has the size of the drive, whose sign is that of the error."""
+    angle, command, size = (columns(path, n) for n in (1, 2, 3))
+    yield split("Servo", angle, size * np.sign(command - angle), 700)
 
 
 RECORDS = {
@@ -101,7 +106,6 @@ def arx(record: Record, order: int) -> Forecast:
 
 
 def task_of(record: Record) -> Task:
-    """It declares nothing but names and the inputs' range."""
     inputs = np.vstack([record.u, record.test_u])
     return nuqups.make_task(
         observations=[f"y{i}" for i in range(record.y.shape[1])],
@@ -109,6 +113,7 @@ def task_of(record: Record) -> Task:
         low=inputs.min(0).tolist(),
         high=inputs.max(0).tolist(),
         horizon=100,
+        **record.declared,
     )
 
 

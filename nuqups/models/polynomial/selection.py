@@ -16,7 +16,7 @@ from nuqups.problem.window import Window
 
 DEGREE = 4  # the most factors of a term
 PRICE = 4.0  # nats that a term must gain, for each of its factors
-REWEIGHTINGS = 4  # of the noise, before any term is judged
+REWEIGHTINGS, SETTLED = 20, 0.002  # of the noise: the most, and the nats a value at which they stop
 LEVELLING = 30.0  # times its largest value in the data, where a product levels off
 LEFT_OUT = 0.1  # the prior sd of a term that was not chosen, as a share of a chosen one's
 
@@ -35,7 +35,10 @@ def fit_polynomial(
         points[:, : data.changes.shape[1]] += data.changes / 2
     fit = _Regression(Atoms.of(task, data, window, delay), points, data)
     for _ in range(REWEIGHTINGS):
+        before = fit.evidence()
         fit.reweigh()
+        if abs(before - fit.evidence()) < SETTLED:
+            break
     for _ in range(3 * most):
         if not (fit.grow(most) or fit.prune()):
             break
@@ -53,7 +56,8 @@ class _Regression:
         self.size = data.changes.square().mean(0).sqrt() + 1e-100
         self.changes = data.changes / self.size
         self.targets = self.spectrum.transform(self.changes)
-        self.noise, self.levels = torch.full_like(self.targets, 0.01), None
+        self.noise = torch.full_like(self.targets, 0.01)
+        self.levels: Tensor | None = None
         self.prior = torch.ones_like(self.size)[:, None]  # the variance of a weight
         self.waves: dict[Term, Tensor] = {}
         self.terms = atoms.linear
@@ -104,12 +108,15 @@ class _Regression:
         """Give each output those of these terms that a (D, C) mask says."""
         picks = [(output, terms[index]) for output, index in chosen.nonzero().tolist()]
         new = list(dict.fromkeys(term for _, term in picks if term not in self.terms))
-        self.terms, self.chosen = self.terms + new, torch.nn.functional.pad(self.chosen, (0, len(new)))
+        self.terms, self.chosen = (
+            self.terms + new,
+            torch.nn.functional.pad(self.chosen, (0, len(new))),
+        )
         for output, term in picks:
             self.chosen[output, self.terms.index(term)] = True
 
     def grow(self, most: int) -> bool:
-        """Give each output the best term that is worth its price: one that it has, times an atom."""
+        """Give each output the best term that is worth its price: a known one, times an atom."""
         recent, linear = self.atoms.recent, self.atoms.linear
         stems = [term for term in self.terms if len(term) < DEGREE and set(term) <= set(recent)]
         grown = (tuple(sorted((*stem, atom))) for stem in stems for atom in recent)
