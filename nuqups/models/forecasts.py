@@ -56,7 +56,7 @@ class Forecasts:
         full = (length // 2).clamp_max(window.depth)  # the age from which a window is whole
         left = length - age
         rows = ((left > 0) & (left <= share * length) & (age >= full)).nonzero().squeeze(-1)
-        rows = rows[torch.linspace(0, len(rows) - 1, min(len(rows), STARTS)).long().to(device)]
+        rows = rows[torch.linspace(0, len(rows) - 1, min(len(rows), STARTS), device=device).long()]
         steps = max(1, min(steps, int(HELD_OUT * lengths.max() + 1) * 2 // 3))
         self.lead = min(LEAD, steps)
         leads = (age - full)[rows].clamp_max(self.lead)

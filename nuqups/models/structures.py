@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -67,7 +67,7 @@ class Fits:
 
     def __init__(self, task: Task, episodes: Sequence[Trajectory], steps: int = LONG_STEPS) -> None:
         self.task, self.episodes = task, episodes
-        self._all, self._mean = cache(self._transitions), cache(self._fitted_mean)
+        self._all, self._mean = lru_cache(2)(self._transitions), cache(self._fitted_mean)
         self.forecasts = cache(lambda window: Forecasts(task, episodes, window, 1.0, steps))
 
     def _transitions(self, window: Window) -> Transitions:
