@@ -20,3 +20,7 @@ register(
 )
 register("nuqups/Servo-v0", "nuqups_envs.setpoints:Servo", max_episode_steps=75)
 register("nuqups/Oven-v0", "nuqups_envs.setpoints:Oven", max_episode_steps=100)
+register("nuqups/Arm-v0", "nuqups_envs.paths:Arm", max_episode_steps=150)
+register("nuqups/Quadrotor-v0", "nuqups_envs.paths:Quadrotor", max_episode_steps=150)
+register("nuqups/Cone-v0", "nuqups_envs.processes:Cone", max_episode_steps=160)
+register("nuqups/Reactor-v0", "nuqups_envs.processes:Reactor", max_episode_steps=120)

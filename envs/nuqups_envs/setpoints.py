@@ -10,24 +10,26 @@ from nuqups_envs.system import System
 
 
 class Regulated(System):
-    """Pays a Gaussian reward for the first state's distance from the set-point.
+    """Pays a Gaussian reward for the distance of the `tracked` states from their set-points.
 
-    `reset(options={"setpoint": x})` commands one for that episode.
+    `reset(options={"setpoint": x})` commands them for that episode.
     """
 
-    default_setpoint: float
-    width: float
+    default_setpoint: Any
+    width: Any
+    tracked: Sequence[int] = (0,)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        self.setpoint = float((options or {}).get("setpoint", self.default_setpoint))
-        if not math.isfinite(self.setpoint):
+        self.setpoint = np.array((options or {}).get("setpoint", self.default_setpoint), float)
+        if not np.isfinite(self.setpoint).all():
             raise ValueError(f"the set-point must be finite, not {self.setpoint}")
         return super().reset(seed=seed, options=options)
 
     def reward(self) -> float:
-        return math.exp(-0.5 * ((self.state[0] - self.setpoint) / self.width) ** 2)
+        gaps = (self.state[list(self.tracked)] - self.setpoint) / self.width
+        return math.exp(-0.5 * gaps @ gaps)
 
 
 class Servo(Regulated):

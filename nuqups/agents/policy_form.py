@@ -96,13 +96,17 @@ class PolicyForm:
         return self.searched.pack(np.append(weights[: self.mixing.shape[1]], weights[-1]))
 
     def trial(self, controller: Controller) -> Trial:
-        """Every trial has the same set-point, so that their scores compare.
+        """Every trial has the same command, so that their scores compare.
 
-        It is the default command, unless the system starts so near that nothing need be done.
+        It is the reference, or else the default, unless the system starts too near to that.
         """
         commands, space, start = self.commands, self.task.space, self.task.start
         if not commands.names:
             return Trial(controller)
+        if self.task.reference:
+            return Trial(
+                controller, commands=np.array(self.task.reference[: self.task.horizon + 1])
+            )
         low, high, default = np.array([commands.low, commands.high, commands.default])
         homes = np.array(
             [start.mean[space.index(name)] if start else 0.0 for name in commands.names]

@@ -12,8 +12,8 @@ Bands = Mapping[str, Sequence[float]]  # [low, high] by name
 SHYEST = 0.75  # the most of the excitation that stops take away for good
 REACH = 2.0  # steps ahead at which a move of the action is judged
 EXPLAINED = 0.3  # the share of a state's acceleration that moves must explain, to be judged by it
-PATIENCE = 3  # alarms that end a trial: one bad reading raises two
-FORGIVEN = 0.1  # of an alarm, in each step without one
+PATIENCE = 3  # steps in a row off a model's path that end a trial
+ON_ITS_WAY = 0.8  # of a band: where a state was heading a step before it truly heads out
 FREE = 1e30  # the half width of the band of a state that has none
 TINY = 1e-30
 
@@ -21,7 +21,7 @@ TINY = 1e-30
 class Watch(NamedTuple):
     """What a guard keeps from one step to the next. Each is (..., n), and zeros at first."""
 
-    alarms: Array
+    alarms: Array  # in a row
     read: Array  # whether there was a step before
     shyness: Array  # the share of the excitation that it has given up, after stops
     state: Array
@@ -77,33 +77,51 @@ class Guard:
         xp, zero = library(state), library(state).zeros_like(state[..., :1])
         watch = watch or Watch(*(zero + constant((0.0,) * n, zero) for n in Watch.sizes(space)))
         change = xp.where(watch.read > 0, space.difference(state, watch.state), zero)
-        last = xp.where(watch.read > 0, watch.action, rest)
 
         # Whatever the sign of the system's gain, a push against the recent ones brakes it.
-        allowed = ~self._wild(space, state, change) | (added * watch.pushed < 0)
-        added = (1 - watch.shyness) * added * (allowed & ~watch.stopped)
+        allowed = (~self._wild(space, state, change) | (added * watch.pushed < 0)) & ~watch.stopped
+        added = (1 - watch.shyness) * added * allowed
         action = xp.clip(action + added, *(constant(side, zero) for side in self.bounds(space)))
-        alarm, shyness = (zero > 0) | strayed, watch.shyness
-        if self.stop:
-            gap, reach = _in_bands(space, self.stop, state)
-            stops = _any(abs(gap + self.lookahead * change) > reach)
-            shyness = shyness + self.fading * (SHYEST - shyness) * stops
-            action, watch = xp.where(stops, rest, action), _learned(watch, change)
-            effect = _effect(watch, action - last)
-            alarm = alarm | (stops & _any((abs(gap) < reach) & (abs(gap + REACH * effect) > reach)))
-            steps = REACH + max(self.lookahead - REACH, 0.0) * stops  # rest is there to stay
-            share = _harmless_share(gap, reach, steps * change, steps * effect)
-            action = xp.where(share < 1, last + share * (action - last), action)
-        forgiven = (watch.alarms - FORGIVEN).clip(0, None)
+        action, watch = self._restrained(space, rest, state, change, action, ~allowed, watch)
         return action, watch._replace(
-            alarms=xp.where(alarm | watch.stopped, watch.alarms + 1, forgiven),
+            alarms=xp.where(watch.stopped | strayed, watch.alarms + 1, zero),
             read=zero + 1,
-            shyness=shyness,
             state=state,
             change=change,
             action=action,
-            move=action - last,
+            move=action - xp.where(watch.read > 0, watch.action, rest),
             pushed=watch.pushed + self.fading * (added - watch.pushed),
+        )
+
+    def _restrained(
+        self,
+        space: Space,
+        rest: Array,
+        state: Array,
+        change: Array,
+        action: Array,
+        calmed: Array,
+        watch: Watch,
+    ) -> tuple[Array, Watch]:
+        """Towards rest where a state heads out of `stop`, by no move that pushes one out."""
+        if not self.stop:
+            return action, watch
+        xp, (gap, reach) = library(state), _in_bands(space, self.stop, state)
+        ahead, last = gap + self.lookahead * change, xp.where(watch.read > 0, watch.action, rest)
+        stops, watch = _any(abs(ahead) > reach), _learned(watch, change)
+        action = xp.where(stops, rest, action)
+        effect = _effect(watch, action - last)
+        # A policy goes on correcting its own moves, but those of the guard are there to stay.
+        steps = REACH + max(self.lookahead - REACH, 0.0) * (stops | _any(calmed))
+        share = _harmless_share(gap, reach, steps * change, steps * effect)
+
+        # With no rest to fall back on, the trial ends. One bad reading was not on its way before.
+        before = xp.sign(ahead) * (gap - change + self.lookahead * watch.change)
+        coming = _any((abs(ahead) > reach) & (before > ON_ITS_WAY * reach))
+        harmful = _any((abs(gap) < reach) & (abs(gap + effect) > reach))
+        return xp.where(share < 1, last + share * (action - last), action), watch._replace(
+            alarms=watch.alarms + PATIENCE * (coming & harmful),
+            shyness=watch.shyness + self.fading * (SHYEST - watch.shyness) * stops,
         )
 
     def bounds(self, space: Space) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -117,7 +117,7 @@ def evaluate(
     env: gymnasium.Env, task: Task, controller: Controller, episodes: int, rng: np.random.Generator
 ) -> dict[str, Any]:
     """Test episodes, which never count as data. If all break off, there is no return."""
-    trials = _test_trials(controller, episodes, rng)
+    trials = _test_trials(task, controller, episodes, rng)
     results = [rollout(env, task, trial, draw_seed(rng)).summarised() for trial in trials]
     failures = sum(result.failure is not None for result in results)
     metrics: dict[str, Any] = {"eval_return": None, "eval_return_sd": None}
@@ -135,9 +135,13 @@ def evaluate(
     return metrics
 
 
-def _test_trials(controller: Controller, count: int, rng: np.random.Generator) -> list[Trial]:
-    """Set-points are spread evenly over their ranges."""
+def _test_trials(
+    task: Task, controller: Controller, count: int, rng: np.random.Generator
+) -> list[Trial]:
+    """They follow `task.reference`, or else set-points are spread evenly over their ranges."""
     commands = controller.setpoints
+    if task.reference:
+        return [Trial(controller, commands=np.array(task.reference))] * count
     if not commands.names:
         return [Trial(controller)] * count
     ranks = np.stack([rng.permutation(count) for _ in commands.names], -1)
