@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import Any
 
 # Imported on first use, so that `nuqups --help` and the numerical core stay light.
-_COMMANDS = "train resume evaluate init ask tell withdraw retarget export plot video"
+_COMMANDS = "train resume evaluate init ask tell withdraw retarget export plot write_report video"
 _HOMES = {
     **dict.fromkeys(_COMMANDS.split(), "nuqups.api"),
     "load_trial": "nuqups.runs.stored",
     "load_policy": "nuqups.runs.stored",
     "load_parameters": "nuqups.runs.tuning.stored",
     "load_model": "nuqups.runs.models",
+    "margins": "nuqups.runs.margins",
     "Model": "nuqups.models.base",
     "Dynamics": "nuqups.models.base",
     "AutoModel": "nuqups.models.auto",

@@ -280,6 +280,25 @@ def plot(
     return plotting.plot(Path(run_dir), plain(settings), _path(out), model)
 
 
+def write_report(run_dir: Folder, out: Folder | None = None, *, model: Any = None) -> Path:
+    """Write one HTML page on a run: a verdict, its model, responses, margins and trials.
+
+    Args:
+        run_dir: The run folder.
+        out: A file; by default `report.html` in the run folder.
+        model: The `Model` that the run was given, for the parts that cannot do without it.
+
+    Returns:
+        The file.
+
+    Example:
+        >>> nuqups.write_report("runs/oven")
+    """
+    from nuqups.report import page
+
+    return page.write_report(Path(run_dir), _path(out), model)
+
+
 def video(
     run_dir: Folder, out: Folder | None = None, *, trust: bool = False, **settings: Any
 ) -> Path:

@@ -66,6 +66,13 @@ def plot(arguments: argparse.Namespace) -> None:
     say(*plotting.plot(arguments.dir, _settings(arguments), arguments.out), sep="\n")
 
 
+def report(arguments: argparse.Namespace) -> None:
+    require(not arguments.rest, f"report does not take {' '.join(arguments.rest)}")
+    from nuqups.report.page import write_report
+
+    say(write_report(arguments.dir, arguments.out))
+
+
 def video(arguments: argparse.Namespace) -> None:
     from nuqups.plots import run_video
 

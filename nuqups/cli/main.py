@@ -58,6 +58,8 @@ def _parser() -> argparse.ArgumentParser:
     command("eval", commands.evaluate, usage, "test a run's policy")
     usage = "DIR [tolerance.STATE=X] [axes=[A,B]] [at.STATE=X] [--out FOLDER]"
     command("plot", commands.plot, usage, "draw curves, predictions and the success map")
+    usage = "DIR [--out FILE.html]"
+    command("report", commands.report, usage, "write a page with a verdict, responses and margins")
     usage = "DIR [episode=N] [seed=N] [--out FILE.gif] [--trust]"
     command("video", commands.video, usage, "film a run's policy")
     usage = "DIR [episode=N] [name=C_PREFIX] [--out FOLDER|FILE.onnx|FILE.h] [--force]"

@@ -93,7 +93,7 @@ class FittedModel:
                 state = window.advance(state, action, following) + correction
                 continue
             state = window.advance(state, action, following)
-            shown = _observed(space, following + noise(dynamics.sensor_sd))
+            shown = observed(space, following + noise(dynamics.sensor_sd))
             mean, sd = _moments(shown)
             means.append(shown[0] if calibration else mean)
             sds.append(sd)
@@ -135,7 +135,7 @@ def _table(label: str, values: ArrayLike, names: list[str]) -> Tensor:
     return table
 
 
-def _observed(space: Space, states: Tensor) -> Tensor:
+def observed(space: Space, states: Tensor) -> Tensor:
     columns = dict(zip(space.states, states.T, strict=True))
     for angle, (sine, cosine) in space.sine_cosine.items():
         columns[sine], columns[cosine] = columns[angle].sin(), columns[angle].cos()

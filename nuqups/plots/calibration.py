@@ -10,23 +10,12 @@ from nuqups.models.transitions import Transitions
 from nuqups.plots.curves import Lines, by_episode, series
 from nuqups.problem.task import Task
 from nuqups.runs.journal import Journal
-from nuqups.runs.models import own_model, stored_dynamics, trajectories
+from nuqups.runs.models import held_out
 
 
 def held_out_errors(journal: Journal, task: Task, model: Model | None = None) -> np.ndarray:
     """(N, D) one-step errors on the last episodes, in sds of the run's model from before them."""
-    episodes, before = trajectories(journal), journal.batch(journal.learned)[0] - 1
-    known = len(trajectories(journal, before))
-    if 0 < known < len(episodes):
-        dynamics, unseen = stored_dynamics(journal, task, before, model), episodes[known:]
-    else:
-        *earlier, last = episodes
-        if not earlier:  # one long log: hold out its last quarter
-            (observations, actions), cut = last, 3 * len(last[1]) // 4
-            earlier = [(observations[: cut + 1], actions[:cut])]
-            last = observations[cut:], actions[cut:]
-        model = own_model(journal.config, task, model, "must be fitted to a part of the data")
-        dynamics, unseen = model.fit(task, earlier), [last]
+    dynamics, unseen = held_out(journal, task, model)
     window = dynamics.window
     full = window is not None and any(len(actions) > window.depth for _, actions in unseen)
     errors, variance = step_errors(dynamics, Transitions.of(task.space, unseen, window, full))

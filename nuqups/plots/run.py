@@ -62,10 +62,13 @@ def learned_loop(
     """The run's last model with its last policy, that policy's parameters, and the data."""
     controller = load_policy(journal.folder)
     data = Transitions.of(task.space, trajectories(journal))
-    # The map needs no reward, and the user's own would be code to run.
-    unpaid = replace(task, reward=FunctionReward(lambda state, _: torch.zeros_like(state[..., 0])))
-    loop = ClosedLoop(unpaid, stored_dynamics(journal, task, model=model), controller.policy)
+    loop = ClosedLoop(unpaid(task), stored_dynamics(journal, task, model=model), controller.policy)
     return loop, torch.tensor(controller.parameters), data
+
+
+def unpaid(task: Task) -> Task:
+    """A map needs no reward, and the user's own would be code to run."""
+    return replace(task, reward=FunctionReward(lambda state, _: torch.zeros_like(state[..., 0])))
 
 
 def _figures(

@@ -11,11 +11,20 @@ from nuqups.errors import require
 from nuqups.runs.dashboard import flatten
 from nuqups.runs.folder import CONFIG, VERSION
 from nuqups.runs.journal import Journal
+from nuqups.runs.settings import FROM_ENVIRONMENT
 
 log = logging.getLogger(__name__)
 History = list[dict[str, Any]]
 # These say how long a run went on and how it was watched, but not what it learned.
-INCIDENTAL = {"period", "seed", "episodes", "eval_episodes", "eval_every", "threads", "choices"}
+INCIDENTAL = {
+    *FROM_ENVIRONMENT,
+    "seed",
+    "episodes",
+    "eval_episodes",
+    "eval_every",
+    "threads",
+    "choices",
+}
 CHOICES = ("agent", "rule", "policy")
 AGENT_NAMES = {
     "ars": "ARS",

@@ -106,11 +106,16 @@ def time_limit(env: gymnasium.Env) -> int | None:
     return math.ceil(steps) if steps and math.isfinite(steps) else None
 
 
-def step_seconds(env: gymnasium.Env) -> float | None:
-    """How long a step takes, where the environment says so under one of the usual names."""
-    inner, package = env.unwrapped, _package(env)
-    seconds = getattr(inner, "dt", getattr(inner, "tau", None) if package == "gymnasium" else None)
-    return float(seconds) if isinstance(seconds, Real) and 0 < float(seconds) < math.inf else None
+def environment_facts(env: gymnasium.Env, task: Task, *, spaces: bool) -> dict[str, Any]:
+    """What a run stores of its simulator beside the task: `FROM_ENVIRONMENT`, as far as known."""
+    inner, facts = env.unwrapped, dict[str, Any]()
+    classic = getattr(inner, "tau", None) if _package(env) == "gymnasium" else None
+    if isinstance(seconds := getattr(inner, "dt", classic), Real) and 0 < float(seconds) < math.inf:
+        facts["period"] = float(seconds) * task.action_repeat
+    if spaces and isinstance(seen := env.observation_space, Box):
+        types = {"observations": str(seen.dtype), "actions": str(env.action_space.dtype)}
+        facts["spaces"] = types | {"low": seen.low.tolist(), "high": seen.high.tolist()}
+    return facts
 
 
 def _package(env: gymnasium.Env) -> str:

@@ -4,8 +4,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nuqups.runs.journal import Journal
+from nuqups.runs.scoring import digest
 
 RISKY = 0.2  # a chance of failure, or a share of failed tests, that rules a policy out
 # An action shows nothing of its effect if its own variation is under both shares of its range:
@@ -17,6 +19,10 @@ Line = dict[str, Any]
 def failed(line: Line) -> bool:
     """Whether the episode broke off or passed a limit."""
     return "failure" in line or "limit" in line
+
+
+def policy_mark(parameters: ArrayLike) -> str:
+    return digest(np.array(parameters, dtype=float))[:8]
 
 
 class Evidence:
@@ -35,10 +41,10 @@ class Evidence:
         }
 
     def trials(self, number: int) -> list[Line]:
-        """The told trials that ran this policy, before or since."""
+        """The trials that ran this policy, before or since, as far as the record tells."""
         own = self.journal.policy(number)["parameters"]
-        ran = (n for n, origin in self.origins.items() if origin.parameters == own)
-        return [self.lines[n - 1] for n in sorted(ran) if n <= len(self.lines)]
+        told, mark = {n for n, o in self.origins.items() if o.parameters == own}, policy_mark(own)
+        return [line for line in self.lines if line["episode"] in told or line.get("ran") == mark]
 
     def has_worked(self, number: int) -> bool:
         """Whether it has lasted a trial or passed its tests, or is the user's own."""

@@ -19,6 +19,7 @@ from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.runs.checkpoints import holds_code, restore, write_checkpoint
 from nuqups.runs.dashboard import Dashboard
+from nuqups.runs.evidence import policy_mark
 from nuqups.runs.found import found_settings, write_task_file
 from nuqups.runs.journal import Batch, Journal, Origin, Update
 from nuqups.runs.rollout import evaluate, rollout
@@ -112,7 +113,8 @@ class Run:
         steps, first, lines, forecasts = before["env_steps"], len(self.history) + 1, [], {}
         for number, (episode, origin) in enumerate(batch, first):
             take = self.agent.tell if number == first + len(batch) - 1 else self.agent.observe
-            learned = take(self._trial(origin), episode)
+            trial = self._trial(origin)
+            learned = take(trial, episode)
             steps += episode.steps
             if self.agent.forecast is not None:
                 forecasts[number] = vars(self.agent.forecast)
@@ -124,6 +126,8 @@ class Run:
                 **({"failure": episode.failure} if episode.failure else {}),
                 **({"limit": episode.limit} if episode.limit else {}),
             }
+            if trial is not None and self.agent.needs_trajectories:
+                line["ran"] = policy_mark(trial.controller.parameters)
             line |= {k: v if math.isfinite(v) else None for k, v in learned.items()}
             lines.append(line)
         lines[-1] |= self.agent.findings()

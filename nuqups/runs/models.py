@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from nuqups.analysis.model import LearnedModel
 from nuqups.errors import InputError, require
 from nuqups.imports import trusting
 from nuqups.models.base import Dynamics, Model, Trajectory
-from nuqups.models.fitted import FittedModel
 from nuqups.models.gp import GPModel
 from nuqups.models.traced import from_trace
 from nuqups.problem.task import Task
@@ -18,6 +18,8 @@ from nuqups.runs.checkpoints import TRACE, Damaged, holds_code, read_checkpoint
 from nuqups.runs.found import found_settings, run_task
 from nuqups.runs.journal import Journal
 
+LEAST_STEPS = 6  # that a model is fitted to
+
 
 class NeedsModel(InputError):
     """Only the user's own `Model` object could answer."""
@@ -25,7 +27,7 @@ class NeedsModel(InputError):
 
 def load_model(
     run_dir: str | Path, episode: int | None = None, model: Model | None = None
-) -> FittedModel:
+) -> LearnedModel:
     """The model that a run had learned after an episode.
 
     Args:
@@ -34,14 +36,19 @@ def load_model(
         model: The `Model` that the run was given. It is needed only where its code could not be
             traced, and gives back your own kernel's and prior's classes in place of their traces.
 
+    Returns:
+        A model with `forecast`, `gp`, `linearize`, `operating_point`, `equations` and `env`.
+
     Example:
         >>> model = nuqups.load_model("runs/car")
         >>> mean, sd = model.forecast(observations[:1], actions[:20])
     """
     journal = Journal(run_dir)
     with trusting(False), torch.inference_mode(False), torch.enable_grad():
-        task = run_task(journal, journal.update_after(episode))
-        return FittedModel(task, stored_dynamics(journal, task, episode, model))
+        task = run_task(journal, number := journal.update_after(episode))
+        dynamics = stored_dynamics(journal, task, episode, model)
+    spaces = journal.config.get("spaces", {})
+    return LearnedModel(task, dynamics, trajectories(journal, number), journal.period, spaces)
 
 
 def stored_dynamics(
@@ -72,6 +79,24 @@ def stored_dynamics(
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"the stored model does not suit this one: {error!r}") from error
     return model.fit(task, episodes)
+
+
+def held_out(
+    journal: Journal, task: Task, model: Model | None = None
+) -> tuple[Dynamics, list[Trajectory]]:
+    """The run's model from before its last episodes, and those episodes."""
+    episodes, before = trajectories(journal), journal.batch(journal.learned)[0] - 1
+    known = len(trajectories(journal, before))
+    if 0 < known < len(episodes):
+        return stored_dynamics(journal, task, before, model), episodes[known:]
+    *earlier, last = episodes
+    if not earlier:  # one long log: hold out its last quarter
+        (observations, actions), cut = last, 3 * len(last[1]) // 4
+        require(cut >= LEAST_STEPS, "there are too few steps to hold any out")
+        earlier = [(observations[: cut + 1], actions[:cut])]
+        last = observations[cut:], actions[cut:]
+    model = own_model(journal.config, task, model, "must be fitted to a part of the data")
+    return model.fit(task, earlier), [last]
 
 
 def own_model(config: Mapping[str, Any], task: Task, given: Model | None, why: str) -> Model:

@@ -9,6 +9,7 @@ SCHEDULE_KEYS = ("episodes", "eval_episodes", "eval_every")
 MACHINE_KEYS = ("device", "threads")
 RESUMABLE_KEYS = (*SCHEDULE_KEYS, *MACHINE_KEYS)
 KEYS = (*RESUMABLE_KEYS, *GROUPS, "seed")
+FROM_ENVIRONMENT = ("period", "spaces")  # stored beside the settings, and set by nobody
 
 
 def given(section: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,13 +9,26 @@ from nuqups.errors import InputError, require, require_choice
 from nuqups.problem.tuning import is_tuning
 from nuqups.runs.build import build_learner, one_pool, process_settings
 from nuqups.runs.dashboard import flatten
-from nuqups.runs.environment import TaskPays, describe, is_simulator, open_environment, step_seconds
+from nuqups.runs.environment import (
+    TaskPays,
+    describe,
+    environment_facts,
+    is_simulator,
+    open_environment,
+)
 from nuqups.runs.folder import command, holds_run, require_vacant
 from nuqups.runs.journal import Journal
 from nuqups.runs.loop import Schedule, open_run
 from nuqups.runs.objects import changed, require_objects, storable
 from nuqups.runs.progress import Progress
-from nuqups.runs.settings import KEYS, RESUMABLE_KEYS, SCHEDULE_KEYS, Settings, given
+from nuqups.runs.settings import (
+    FROM_ENVIRONMENT,
+    KEYS,
+    RESUMABLE_KEYS,
+    SCHEDULE_KEYS,
+    Settings,
+    given,
+)
 from nuqups.runs.study import build_study
 
 
@@ -76,8 +89,8 @@ def _run(
             if again:
                 _require_same(journal, settings)
             settings["episodes"] = max(settings["episodes"], journal.recorded)
-        elif seconds := step_seconds(env):
-            settings["period"] = seconds * task.action_repeat
+        else:
+            settings |= environment_facts(env, task, spaces=agent.needs_trajectories)
         journal = journal or Journal.create(folder, storable(settings))
         stack.enter_context(journal.writing())
         journal.amend_config({key: settings[key] for key in RESUMABLE_KEYS})
@@ -109,7 +122,8 @@ def _require_same(journal: Journal, settings: Settings) -> None:
     differing = [
         key
         for key in old | new
-        if key not in (*RESUMABLE_KEYS, "period") and old.get(key) != new.get(key)
+        if key.partition(".")[0] not in (*RESUMABLE_KEYS, *FROM_ENVIRONMENT)
+        and old.get(key) != new.get(key)
     ]
     require(
         not differing,

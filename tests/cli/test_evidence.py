@@ -140,6 +140,7 @@ def test_a_risky_policy_is_refused_and_the_last_good_one_named(car, cli, refused
     last["parameters"][0] += 1
     journal.sql("INSERT OR REPLACE INTO policies VALUES (3, ?)", json.dumps(last))
     amend_line(car, 1, eval_return=30.0)
+    amend_line(car, 2, failure_chance=0.5)
     amend_line(car, 3, **metrics)
     Path("policy.h").write_text("the one that works")
     message = refused("export", car, "--out", "policy.h")

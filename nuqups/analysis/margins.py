@@ -1,0 +1,93 @@
+"""How far a loop is from instability, broken at the plant's input for all actions at once."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import control
+import numpy as np
+from scipy.optimize import brentq
+
+FREQUENCIES = np.geomspace(1e-4, math.pi, 500)  # radians a step
+FACTORS = np.geomspace(1, 100, 26)  # of the gain, either way; beyond them it counts as unlimited
+CREEP = 0.05  # a mode that grows by a smaller share in a whole episode counts as stable
+
+
+@dataclass(frozen=True)
+class Margins:
+    """What `nuqups.margins` gives. An unstable loop has a gain of (1, 1), and the others 0.
+
+    Attributes:
+        gain: The lowest and the highest factor on the actions' effect that leave it stable.
+        phase: The least phase shift that does not, in degrees.
+        delay: The further delay at which it becomes unstable, in steps, and not rounded.
+        sensitivity: The peak of the sensitivity at the plant's input.
+
+    Example:
+        >>> low, high = nuqups.margins("runs/oven").gain
+    """
+
+    gain: tuple[float, float]
+    phase: float
+    delay: float
+    sensitivity: float
+
+    @property
+    def stable(self) -> bool:
+        return self.gain[1] > 1
+
+
+@dataclass(frozen=True)
+class LinearLoop:
+    """The loop transfer function, for negative feedback, with a step as its unit of time."""
+
+    transfer: control.StateSpace
+    horizon: int
+
+    @classmethod
+    def of(
+        cls, plant: control.StateSpace, policy: control.StateSpace, horizon: int
+    ) -> "LinearLoop":
+        return cls(-policy * plant, horizon)
+
+    @cached_property
+    def _response(self) -> np.ndarray:
+        """(frequencies, F, F)."""
+        return np.moveaxis(self.transfer(np.exp(1j * FREQUENCIES), squeeze=False), -1, 0)
+
+    @cached_property
+    def loci(self) -> np.ndarray:
+        """(F, frequencies): the response's eigenvalues, largest first; for one action, itself."""
+        values = np.linalg.eigvals(self._response)
+        return np.take_along_axis(values, np.argsort(-np.abs(values)), -1).T
+
+    @cached_property
+    def sensitivity(self) -> np.ndarray:
+        """At each frequency, the most by which the loop amplifies a load along any locus."""
+        return 1 / np.abs(1 + self.loci).min(0)
+
+    def _growth(self, factor: float) -> float:
+        """Positive if the loop is unstable with this factor on its gain."""
+        gain = factor * np.eye(self.transfer.ninputs)
+        return np.abs(self.transfer.feedback(gain).poles()).max() - 1 - CREEP / self.horizon
+
+    def _gain_limit(self, factors: np.ndarray, beyond: float) -> float:
+        for stable, factor in pairwise(factors):
+            if self._growth(factor) > 0:
+                return float(brentq(self._growth, stable, factor, rtol=1e-4))
+        return beyond
+
+    def margins(self) -> Margins:
+        if self._growth(1.0) > 0:
+            return Margins((1.0, 1.0), 0.0, 0.0, math.inf)
+        gain = self._gain_limit(1 / FACTORS, 0.0), self._gain_limit(FACTORS, math.inf)
+        phase = delay = math.inf
+        for locus in self.loci:
+            if np.abs(locus).max() < 1:
+                continue
+            data = np.abs(locus), np.angle(locus, deg=True), FREQUENCIES
+            _, phases, _, _, crossovers, _ = control.stability_margins(data, returnall=True)
+            phase = np.abs(phases).min(initial=phase)
+            delay = (np.radians(phases % 360) / crossovers).min(initial=delay)
+        return Margins(gain, float(phase), float(delay), float(self.sensitivity.max()))
