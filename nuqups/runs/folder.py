@@ -14,7 +14,7 @@ from nuqups.errors import InputError, require
 from nuqups.runs.migration import upgraded
 from nuqups.yaml_limits import require_modest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG, VERSION, DATABASE, LOCK = "config.yaml", "format_version", "journal.db", ".lock"
 NEW_CONFIG = "config.new"  # marks a creation under way, whose files may be thrown away
 SWEEP_FILES = {"multirun.yaml", ".submitit"}  # Hydra's, beside a sweep's only job
@@ -145,7 +145,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
     require(isinstance(config, dict), f"{path} is damaged: it holds no settings")
-    if version == FORMAT_VERSION:
+    if version > 1:
         return config
     try:
         return upgraded(config)

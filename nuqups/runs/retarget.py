@@ -21,7 +21,8 @@ from nuqups.runs.scoring import digest, task_rewards
 from nuqups.runs.settings import GROUPS, Settings
 
 GOALS = ("target", "widths", "reward", "tolerance")
-TASK_KEYS = (*GOALS, "start", "limits", "horizon", "lookahead", "setpoints", "max_change")
+COMMANDS = ("setpoints", "preview", "reference")
+TASK_KEYS = (*GOALS, "start", "limits", "horizon", "lookahead", "max_change", "fault", *COMMANDS)
 PARTS, VALUES = ("agent", "rule", "model"), ("seed", "device", "threads")
 RIVALS = {"task.reward": "widths", "task.widths": "reward"}
 

@@ -14,7 +14,9 @@ import torch
 import nuqups
 from nuqups.exports.c_header import c_header
 from nuqups.policies.controller import Controller, make_policy
+from nuqups.policies.scheduled import Scheduled
 from nuqups.problem.space import Space
+from nuqups.problem.windowed import incremental_window
 from scripts.benchmarks.learning import FIRST_SEED
 
 PROGRAM = """
@@ -57,6 +59,21 @@ def controllers(folder: Path) -> Iterator[tuple[str, Controller]]:
             policy = make_policy(space, kind)
             weights = policy.pack(rng.normal(0, 0.5, policy.size))
             yield f"`{kind}`, {states} states, {actions} actions", Controller(policy, weights)
+    names, drives = [f"x{i}" for i in range(12)], list("abcd")
+    task = nuqups.make_task(
+        observations=names,
+        actions=drives,
+        low=[-1] * 4,
+        high=[1] * 4,
+        horizon=9,
+        angles=names[3:6],
+        setpoints=dict.fromkeys(names[:3], (-1, 1)),
+        preview=20,
+    )
+    policy = Scheduled.of(incremental_window(task, 2, 2), units=16)
+    weights = policy.pack(rng.normal(0, 0.01, policy.size))
+    name = "`scheduled`, 12 states, 4 actions, 16 units, a preview of 20"
+    yield name, Controller.for_task(task, policy, weights, window=policy.window)
     layers = torch.nn.Linear(2, 64), torch.nn.Tanh(), torch.nn.Linear(64, 1)
     learned = {
         "`table` for `cart_pole_anywhere`": {"task": "cart_pole_anywhere"},

@@ -49,6 +49,15 @@ def test_a_stored_run_goes_on(name):
     assert "_target_" not in (folder / "config.yaml").read_text()
 
 
+def test_a_stored_pid_keeps_its_actions_through_saturation_and_now_fails_safe():
+    policy = nuqups.load_policy(copy("2/pid_rig"))
+    temps, powers = np.loadtxt(SAMPLES / "2/pid_rig_loop.txt").T
+    assert [policy([temp], 55)[0] for temp in temps] == pytest.approx(powers)
+    assert powers.max() == 100 and policy([-9999], 55) == pytest.approx(powers[-1])
+    assert policy([temps[-1]], 55) == pytest.approx(powers[-1], abs=2)
+    assert [policy([np.nan], 55)[0] for _ in range(10)][-1] == 0 < policy.rest[0]
+
+
 def test_a_sine_policy_stays_a_sine_policy_on_a_gp():
     result = nuqups.resume(copy("1/model_based"), episodes=2, quiet=True)
     config = Journal(result.run_dir).config
@@ -105,7 +114,7 @@ def test_a_migration_that_is_cut_off_is_finished_later(dies_at, monkeypatch):
         nuqups.resume(folder)
     assert files.format_version(folder) == 1 and Journal(folder).config == wanted
     nuqups.resume(folder, quiet=True)
-    assert files.format_version(folder) == 2 and Journal(folder).config == wanted
+    assert files.format_version(folder) == 3 and Journal(folder).config == wanted
 
 
 def test_a_run_whose_tests_all_broke_off_is_drawn_and_compared(car, cli):
