@@ -36,10 +36,11 @@ def _divide(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
     return np.floor(x / y) if rounding_mode == "floor" else _trunc(x / y)
 
 
-def _round(x: Any) -> Any:
+def _round(x: Any, decimals: int = 0) -> Any:
     """Halves go to the even side."""
+    x = x * 10.0**decimals
     up = np.floor(x + 0.5)
-    return up - ((up - x == 0.5) & (up % 2 == 1))
+    return (up - ((up - x == 0.5) & (up % 2 == 1))) / 10.0**decimals
 
 
 _ALIKE = "abs acos acosh asin asinh atan atan2 atanh cos cosh exp floor log maximum minimum pow"
@@ -50,6 +51,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _ALIKE.split()},
     **{name: _reduction(name.removeprefix("a")) for name in ("amax", "amin", "max", "min", "prod")},
     "add": lambda x, y, alpha=1: x + (y if alpha == 1 else alpha * y),
+    "addmm": lambda bias, x, y, beta=1, alpha=1: beta * bias + alpha * (x @ y),
     "any": lambda x, *axes: _reduction("max")(x != 0, *axes),
     "bmm": np.matmul,
     "ceil": lambda x: -np.floor(-x),

@@ -14,7 +14,7 @@ _MOVING = """
     select_scatter slice split_with_sizes squeeze unsqueeze view
 """
 # Affine in any one argument.
-_AFFINE = "addmm bmm constant_pad_nd convolution cumsum mean mm sum"
+_AFFINE = "addmm avg_pool2d bmm constant_pad_nd convolution cumsum mean mm sum"
 _OTHER = """
     _cdist_forward _linalg_solve_ex _to_copy abs acos acosh add amax amin any argmax argmin asin
     asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or ceil clamp cos cosh div eq erf exp

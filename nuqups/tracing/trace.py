@@ -75,6 +75,10 @@ def _graph(function: Callable[..., Tensor], examples: list[Tensor], branches: bo
     table |= get_decompositions([getattr(aten, name) for name in SPELLED_OUT.split()])
     table |= {
         aten.copy.default: lambda into, source, *_: source.to(into.dtype).expand_as(into),
+        aten.copysign.Tensor: lambda x, y: torch.where(y < 0, -x.abs(), x.abs()),
+        aten.erfc.default: lambda x: 1 - x.erf(),
+        aten.exp2.default: lambda x: 2**x,
+        aten.hypot.default: lambda x, y: (x * x + y * y).sqrt(),
         aten.full_like.default: _full_like,
         aten.linalg_vector_norm.default: _norm,
         aten.native_group_norm.default: _group_norm,

@@ -48,7 +48,15 @@ def mixed(self, x):
 def elementary(self, x):
     y = x.abs() + 1
     functions = [y.log10(), y.log2(), x.asinh(), y.acosh(), (x / y).atanh(), x.erf(), x.expm1()]
-    steps = [x.round(), x.ceil(), x.trunc(), x.fmod(0.7), x // 0.3, (x > 0).logical_or(x < -1) * x]
+    functions += [x.exp2(), x.erfc(), x.hypot(y), y.copysign(x), torch.addmm(x, x, torch.eye(3))]
+    steps = [
+        x.round(decimals=1),
+        x.ceil(),
+        x.trunc(),
+        x.fmod(0.7),
+        x // 0.3,
+        (x > 0).logical_or(x < -1) * x,
+    ]
     rows = [x.prod(-1), x.max(-1).values, x.min(1)[0], x.logsumexp(-1), (x > 1).any(-1) * x[:, 0]]
     return 0.1 * self.layer(sum(functions + steps) + self.gain * sum(rows)[:, None])
 
@@ -64,7 +72,11 @@ MODULES = {
     "batch norm": two_layers(nn.BatchNorm1d(6), nn.Softmax(-1)),
     "convolution": two_layers(nn.Unflatten(1, (1, 6)), nn.Conv1d(1, 1, 3, padding=1), nn.Flatten()),
     "groups": two_layers(
-        nn.GroupNorm(2, 6), nn.Unflatten(1, (2, 3)), nn.InstanceNorm1d(2), nn.Flatten()
+        nn.GroupNorm(2, 6),
+        nn.Unflatten(1, (2, 3)),
+        nn.InstanceNorm1d(2),
+        nn.LocalResponseNorm(2),
+        nn.Flatten(),
     ),
     "elementary": lambda: Custom(elementary),
     "double": lambda: nn.Linear(3, 2, bias=False).double(),
