@@ -13,7 +13,7 @@ from nuqups.errors import InputError, require, require_choice
 from nuqups.policies.families import POLICIES, Policy
 from nuqups.policies.step import Memory, Step
 from nuqups.policies.torch_policy import TorchPolicy
-from nuqups.problem.readings import LARGEST, credible_readings
+from nuqups.problem.readings import Credible, credible_readings
 from nuqups.problem.rest import fault_action, nearest_zero, rest_action
 from nuqups.problem.setpoints import Command, Setpoints
 from nuqups.problem.space import Space
@@ -72,7 +72,7 @@ class Controller:
         window: What it remembers, if anything. `policy.space` is then the window's.
         setpoints: What may be commanded, and what is by default.
         fault: The (F,) action once a sensor has failed; by default the nearest to 0.
-        credible: The largest magnitude that a reading of each state can have.
+        credible: Which readings can be true; by default any that is finite.
 
     Example:
         >>> policy = nuqups.load_policy("runs/car")
@@ -90,7 +90,7 @@ class Controller:
         window: Window | None = None,
         setpoints: Setpoints | None = None,
         fault: ArrayLike | None = None,
-        credible: ArrayLike | None = None,
+        credible: Credible | None = None,
     ) -> None:
         self.policy, self.window = policy, window or Window(policy.space)
         self.space, self.setpoints = self.window.system, setpoints or Setpoints()
@@ -101,8 +101,7 @@ class Controller:
         require(valid, f"the policy takes {policy.length} parameters")
         require(np.isfinite(self.parameters).all(), "the policy's parameters must be finite")
         self.rest, self.fault = self._action("rest", rest), self._action("fault", fault)
-        largest = LARGEST if credible is None else credible
-        self.credible = np.full(len(self.space.states), largest, dtype=np.float64)
+        self.credible = credible or Credible.anything(self.space)
         self.step = Step(
             policy,
             self.parameters,
@@ -251,7 +250,7 @@ class Controller:
             "parameters": self.parameters.tolist(),
             "rest": self.rest.tolist(),
             "fault": self.fault.tolist(),
-            "credible": self.credible.tolist(),
+            "credible": asdict(self.credible),
         }
         if not self.window.plain:
             values["window"] = asdict(self.window)
@@ -266,4 +265,5 @@ class Controller:
         window = values.get("window") and Window.from_dict(values["window"])
         setpoints = Setpoints.from_dict(values.get("setpoints", {}))
         rest, fault, credible = map(values.get, ("rest", "fault", "credible"))
+        credible = credible and Credible(**{key: tuple(own) for key, own in credible.items()})
         return cls(policy, values["parameters"], rest, window, setpoints, fault, credible)

@@ -1,6 +1,6 @@
 """One period of a controller, as a pure function. Python runs it, and an export is its trace.
 
-A reading is *bad* if it is not finite or not credible. It leaves no mark on the memory: the last
+A reading is *bad* if it is not finite or not credible. It leaves no mark on the window: the last
 action is held, and after a few in a row the action goes to the fault action.
 """
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from nuqups.policies.base import Policy
 from nuqups.problem.arrays import Array, surely
+from nuqups.problem.readings import Credible
 from nuqups.problem.setpoints import Setpoints
 from nuqups.problem.window import Window
 
@@ -31,6 +32,7 @@ class Memory(NamedTuple):
     action: Array  # the last that was applied
     window: Array  # at the last sound reading
     anchor: Array  # the last angles that agreed with those before, less `Setpoints.home`
+    reading: Array  # the last finite state, believed or not
 
 
 class Decision(NamedTuple):
@@ -40,6 +42,7 @@ class Decision(NamedTuple):
     action: Array
     window: Array
     anchor: Array
+    reading: Array
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Step:
     setpoints: Setpoints
     rest: np.ndarray
     fault: np.ndarray
-    credible: np.ndarray  # the largest magnitude of each state
+    credible: Credible
 
     @cached_property
     def law(self) -> Callable[[Array], Array]:
@@ -63,15 +66,21 @@ class Step:
         window, system = self.window, self.window.system
         turns = len(system.states) * bool(self.setpoints.home and any(system.is_angle))
         kept = 0 if window.plain else len(window.space.states)
-        return Memory(1, 1, 1, 1, len(system.actions), kept, turns)
+        raw = len(system.states) * bool(kept and self.credible.limited)
+        return Memory(1, 1, 1, 1, len(system.actions), kept, turns, raw)
 
     def __call__(self, memory: Memory, state: Array, setpoint: Array, upcoming: Array) -> Memory:
         return self.commit(memory, self.decide(memory, state, setpoint, upcoming))
 
     def decide(self, memory: Memory, state: Array, setpoint: Array, upcoming: Array) -> Decision:
         """For (..., D) states, (..., S) set-points and (..., K, S) coming ones, or None."""
-        checks = [np.isfinite(state), abs(state) <= self.credible]
-        seen, kept, anchor = state, memory.window, memory.anchor
+        checks = [np.isfinite(state), abs(state) <= np.array(self.credible.largest)]
+        seen, kept, anchor, reading = state, memory.window, memory.anchor, memory.reading
+        if self.sizes.reading:
+            inside = state.clip(*map(np.array, (self.credible.low, self.credible.high)))
+            before = np.where(memory.read + memory.missed, reading, inside)
+            checks.append(~self.credible.broken(state, before, memory.missed > 0))
+            reading = np.where(checks[0], state, reading)
         if not self.window.plain:
             if self.sizes.anchor:
                 state, anchor = self._unwrapped(memory, state)
@@ -81,7 +90,7 @@ class Step:
             checks += [np.isfinite(seen), ~self._leaps(memory, seen)]
         action = self.law(seen)
         sound = np.concatenate([*checks, np.isfinite(action)], -1).all(-1, keepdims=True)
-        return Decision(sound, action, kept, anchor)
+        return Decision(sound, action, kept, anchor, reading)
 
     def commit(self, memory: Memory, decision: Decision) -> Memory:
         """A fault forgets the readings, so the policy comes back from the action then applied."""
@@ -94,7 +103,9 @@ class Step:
         read = sound | ((memory.read > 0) & ~faulted)
         window = np.where(sound, decision.window, memory.window)
         anchor = np.where(sound, decision.anchor, memory.anchor * read)
-        return Memory(faulted, missed, np.ones_like(missed), read, action, window, anchor)
+        return Memory(
+            faulted, missed, np.ones_like(missed), read, action, window, anchor, decision.reading
+        )
 
     def last_action(self, memory: Memory) -> Array:
         return np.where(memory.acted, memory.action, self.rest)

@@ -227,10 +227,17 @@ def test_dropouts_keep_the_integral_and_a_dead_sensor_turns_the_heater_off(heate
     for begin in [*heater[1], trial]:
         flaky = heated(begin(), lambda k, temp: np.nan if k % 10 == 9 else temp)
         assert flaky[-1] == pytest.approx(50, abs=0.05)
-        for dead in np.nan, -9999:
+        for dead in np.nan, -9999, -127:
             temps = heated(begin(), lambda k, temp, dead=dead: temp if k < 200 else dead)
             assert temps.max() < 51 and temps[-1] < 20.1
-    assert caplog.text.count("goes to {'power': 0.0}") == 4
+    assert caplog.text.count("goes to {'power': 0.0}") == 6
+
+
+def test_a_plant_that_is_really_past_its_limits_is_still_controlled(heater):
+    policy = heater[0]
+    for temps in np.arange(10, -30, -0.5), [50, -127, -127, *[np.nan] * 9, -5.1, -5], [-4] * 20:
+        policy.reset()
+        assert [policy([temp])[0] for temp in temps][-1] > 30 and not policy.faulted
 
 
 def test_a_scheduled_policy_ignores_a_spike_that_would_wipe_out_its_integral():
