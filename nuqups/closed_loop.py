@@ -31,6 +31,14 @@ class Prediction(NamedTuple):
     variance: Tensor
 
 
+class Candidate(NamedTuple):
+    """A policy with its parameters, and what it remembers."""
+
+    policy: Policy
+    parameters: Tensor  # (P,), or (C, P) for several
+    window: Window
+
+
 @dataclass(frozen=True)
 class ClosedLoop:
     """A task, a model and a policy: all that a prediction needs but the policy's parameters.
@@ -84,25 +92,30 @@ class ClosedLoop:
         predict: Predict | None = None,
     ) -> Prediction:
         """One step from (..., D) states. `predict` stands in for the model, as a table may."""
-        state, action, modelled = self._act(law, state, sensor_error)
+        action = law(state if sensor_error is None else state + sensor_error)
+        return self.apply(action, state, predict)
+
+    def apply(self, action: Tensor, state: Tensor, predict: Predict | None = None) -> Prediction:
+        """The second half of `step`, once the action is chosen."""
+        state, action, modelled = self._inputs(action, state)
         mean, variance = (predict or self.dynamics)(modelled, action)
         window = self.window
         return Prediction(action, window.advance(state, action, mean), window.spread(variance))
 
     def mean_step(self, law: Law, state: Tensor) -> Tensor:
         """Only the mean of `step`, which is cheaper."""
-        state, action, modelled = self._act(law, state, None)
+        state, action, modelled = self._inputs(law(state), state)
         return self.window.advance(state, action, self.dynamics.mean(modelled, action))
 
-    def _act(self, law: Law, state: Tensor, error: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _inputs(self, action: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The state for each action, the applied action, and what the model takes of the state."""
-        action, own = law(state if error is None else state + error), self.dynamics.window
         if state.shape[:-1] != action.shape[:-1]:
             state = state.expand(*action.shape[:-1], -1)
+        own = self.dynamics.window
         modelled = self._part(state, own.space if own else self.window.system)
         return state, self.window.restrained(state, action), modelled
 
-    def with_controller(self, controller: Controller) -> "ClosedLoop":
+    def with_controller(self, controller: "Controller | Candidate") -> "ClosedLoop":
         """For a policy whose memory may be another. The loop then remembers enough for both."""
         window, task = self.window.joined(controller.window), self.task
         if window != self.window:

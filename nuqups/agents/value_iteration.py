@@ -11,7 +11,7 @@ from torch import Tensor
 from nuqups.agents.base import Metrics
 from nuqups.agents.model_based import ModelBasedAgent
 from nuqups.agents.value_function import iterate_values
-from nuqups.closed_loop import ClosedLoop
+from nuqups.closed_loop import Candidate, ClosedLoop
 from nuqups.errors import require, require_choice, require_count
 from nuqups.models.base import Model
 from nuqups.policies.controller import Controller
@@ -20,7 +20,8 @@ from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.task import Task
 from nuqups.propagation.memory import require_memory
 from nuqups.propagation.particles import ParticleObjective, Particles
-from nuqups.search.ascent import climb_noisy
+from nuqups.search.ascent import adam
+from nuqups.search.problem import Problem
 
 FIT_PATHS, FIT_STARTS, FIT_STEPS, FIT_RATE = 32, 16, 150, 0.1
 
@@ -51,11 +52,10 @@ class PVI(ModelBasedAgent):
         require_memory(f"agent.support={support}", needed, torch.device(device))
         super().__init__(task, self.greedy, Particles(), seed, device, model=model)
 
-    def improve(
-        self, loop: ClosedLoop, seen: Tensor, rng: np.random.Generator, share: float = 1.0
-    ) -> tuple[Tensor, Tensor]:
-        found = iterate_values(loop, self.greedy, seen, self.discount, self.sweeps, draw_seed(rng))
-        return found, found
+    def improve(self, problem: Problem) -> tuple[Candidate, Candidate]:
+        loop, seed = problem.given_loop, draw_seed(problem.rng)
+        found = iterate_values(loop, self.greedy, problem.seen, self.discount, self.sweeps, seed)
+        return problem.candidate(found), problem.candidate(found)
 
 
 class LinPVI(PVI):
@@ -67,7 +67,7 @@ class LinPVI(PVI):
         for key in settings:
             require_choice("setting of agent=linpvi", key, inspect.signature(PVI).parameters)
         super().__init__(task, policy, model=model, **settings)
-        self.family, self.fitted = policy, self._tensor(policy.resting(self.rest))
+        self.family, self.fitted = policy, self.experience.tensor(policy.resting(self.rest))
 
     def learn(self) -> Metrics:
         metrics = super().learn()
@@ -104,5 +104,5 @@ def fit_actions(
 
     # The squashing gives the fit local optima.
     guesses = family.random(states, FIT_STARTS, rng)
-    fits = climb_noisy(closeness, guesses, family.size, FIT_STEPS, FIT_RATE)
+    fits = adam(closeness, guesses, family.size, FIT_STEPS, FIT_RATE)
     return fits[closeness(fits).argmax()]

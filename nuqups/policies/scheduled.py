@@ -17,7 +17,7 @@ GROUPS = ("errors", "changes", "moves", "commands")
 
 @dataclass(frozen=True)
 class Scheduled(Policy):
-    """action = clip(last action + radius * (features / scale) @ gains(state, last action)).
+    """action = clip(last action + radius * (clip(features) / scale) @ gains(state, last action)).
 
     Whatever the gains, every feature but the errors is 0 at rest, so the law has integral action.
     The last action is the applied one, so it has nothing to wind up. The gains are a blend of
@@ -31,6 +31,7 @@ class Scheduled(Policy):
     targets: Mapping[str, float] = field(default_factory=dict)  # of states without a set-point
     kind = "scheduled"
     follows_plans = False
+    UNBOUNDED = 1e30  # of a feature; a `float` holds it
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,10 +93,16 @@ class Scheduled(Policy):
             "centres": (self.units, len(self.axes)),
             "axis_weights": (1, len(self.axes)),
             "scale": (1, self.inputs),
+            "bounds": (1, self.inputs),
         }
 
     def assemble(
-        self, gains: Array, centres: Array = 0.0, axis_weights: Array = 0.0, scale: Array = 1.0
+        self,
+        gains: Array,
+        centres: Array = 0.0,
+        axis_weights: Array = 0.0,
+        scale: Array = 1.0,
+        bounds: Array = UNBOUNDED,
     ) -> Array:
         """(..., P) parameters. The other arguments broadcast to the batch of `gains`.
 
@@ -104,6 +111,7 @@ class Scheduled(Policy):
             centres: (..., units, axes), in the task's own units.
             axis_weights: (..., axes): one over the Gaussians' sd. Angles count by their chord.
             scale: (..., features), by which they are divided.
+            bounds: (..., features), in the task's own units: larger ones count as these.
 
         Example:
             >>> policy = Scheduled.of(incremental_window(task))
@@ -113,7 +121,8 @@ class Scheduled(Policy):
         zero = xp.zeros_like(gains[..., :1, 0])  # (..., units, 1)
         axes, inputs = (constant((0.0,) * n, gains) for n in (len(self.axes), self.inputs))
         row = zero[..., 0, :]
-        parts = gains.mT, zero + axes + centres, row + axes + axis_weights, row + inputs + scale
+        parts = [gains.mT, zero + axes + centres, row + axes + axis_weights]
+        parts += [row + inputs + scale, row + inputs + bounds]
         return xp.concatenate([part.reshape(*batch, -1) for part in parts], -1)
 
     def pack(self, weights: Array, shift: Array = 0.0, scale: Array = 1.0) -> Array:
@@ -125,22 +134,20 @@ class Scheduled(Policy):
         """It holds the last action, which after a reset is the rest action."""
         return self.pack(np.zeros(self.size))
 
-    def laws(self, parameters: Array) -> tuple[Array, Array]:
-        """Each unit's change of the action is windows @ (..., Z, units F) + (..., 1, units F)."""
+    def laws(self, parameters: Array) -> Array:
+        """Each unit's change of the action is features @ (..., features, units F)."""
         parts, batch = self.unpack(parameters), parameters.shape[:-1]
         gains = parts["gains"].reshape(*batch, self.units, self.inputs, self.outputs)
         gains = gains * constant(self.space.action_radius, gains)
         gains = gains.swapaxes(-3, -2).reshape(*batch, self.inputs, -1)
-        gains = gains / parts["scale"].reshape(*batch, -1, 1)
-        matrix, offset = self._constant_map
-        return constant(matrix, gains) @ gains, constant(offset, gains) @ gains
+        return gains / parts["scale"].reshape(*batch, -1, 1)
 
     def largest_leaps(self, parameters: np.ndarray) -> np.ndarray | None:
         """A spike that saturates the action wipes out the integral, which the last action is."""
         if not self.window.changes:
             return None
         size, ranges = self.window.parts[0].stop, np.subtract(self.space.high, self.space.low)
-        matrix = self.laws(parameters)[0]
+        matrix = self.feature_map()[0] @ self.laws(parameters)
         slopes = abs(matrix[:size] + matrix[size : 2 * size]) / np.tile(ranges, self.units)
         return LEAP / slopes.max(-1).clip(1e-30)
 
@@ -170,12 +177,14 @@ class Scheduled(Policy):
 
     def bind(self, parameters: Array) -> Callable[[Array], Array]:
         xp, first = library(parameters), self.window.parts[2].start
-        (matrix, offset), gates = self.laws(parameters), self._gates(parameters)
-        offset = offset if parameters.ndim > 1 else offset[0]
+        gains, gates = self.laws(parameters), self._gates(parameters)
+        matrix, offset = (constant(part, gains) for part in self._constant_map)
+        offset, bounds = offset[0], self.unpack(parameters)["bounds"]
+        bounds = bounds if parameters.ndim > 1 else bounds[0]
         low, high = (constant(tuple(side), matrix) for side in (self.space.low, self.space.high))
 
         def law(seen: Array) -> Array:
-            move = seen @ matrix + offset
+            move = xp.clip(seen @ matrix + offset, -bounds, bounds) @ gains
             if self.units > 1:
                 each = move.reshape(*move.shape[:-1], self.units, self.outputs)
                 move = (gates(seen)[..., None] * each).sum(-2)

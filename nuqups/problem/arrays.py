@@ -69,6 +69,11 @@ def spread(values: torch.Tensor) -> torch.Tensor:
     return torch.where(sd > 1e-12 * values.abs().amax(-2), sd, 1.0)
 
 
+def standard_error(values: torch.Tensor) -> float:
+    """Of the mean of independent values."""
+    return values.std(correction=0).item() / math.sqrt(max(len(values) - 1, 1))
+
+
 def farthest_points(points: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
     """Rows that are each as far as can be from those before, and the largest gap left."""
     rows = torch.full((count + 1,), len(points) - 1, device=points.device)
@@ -102,10 +107,10 @@ def sobol(count: int, dimensions: int, seed: int, device: torch.device) -> torch
 
     Late dimensions are a Latin hypercube: Sobol's are no better there, and slow to scramble.
     """
-    rng, late = np.random.default_rng(seed), max(dimensions - SOBOL_DIMENSIONS, 0)
-    strata = rng.permuted(np.broadcast_to(np.arange(count), (late, count)), axis=1).T
-    padding = torch.from_numpy((strata + rng.random(strata.shape)) / count)
+    generator, late = torch.Generator().manual_seed(seed), max(dimensions - SOBOL_DIMENSIONS, 0)
     with torch.device("cpu"):
+        keys, within = torch.rand(2, late, count, generator=generator, dtype=torch.float64)
+        padding = ((keys.argsort() + within) / count).T
         engine = torch.quasirandom.SobolEngine(dimensions - late, scramble=True, seed=seed)
         points = torch.cat([engine.draw(count, dtype=torch.float64), padding], 1)
     return points.clamp(1e-9, 1 - 1e-9).to(device)

@@ -1,12 +1,12 @@
 """A second opinion from particles, for predictions that can be far off with no sign of it."""
 
 import logging
-import math
 
 import torch
 from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
+from nuqups.problem.arrays import standard_error
 from nuqups.propagation.base import Objective
 from nuqups.propagation.particles import ParticleObjective
 
@@ -30,7 +30,7 @@ class CrossChecked(Objective):
     def report(self, parameters: Tensor) -> dict[str, float]:
         metrics, returns = super().report(parameters), self._sampled_returns(parameters)
         own, sampled = metrics["predicted_return"], returns.mean().item()
-        if not abs(own - sampled) <= MISMATCH * abs(sampled) + _standard_error(returns):
+        if not abs(own - sampled) <= MISMATCH * abs(sampled) + standard_error(returns):
             log.warning(
                 "Do not trust this prediction: %s gives a return of %.4g, and particles %.4g.",
                 *(self.name, own, sampled),
@@ -39,7 +39,7 @@ class CrossChecked(Objective):
 
     def settle(self, before: Tensor, after: Tensor) -> Tensor:
         old, new = self._sampled_returns(before), self._sampled_returns(after)
-        tolerance = self.tolerated_errors * _standard_error(old - new)
+        tolerance = self.tolerated_errors * standard_error(old - new)
         if (old - new).mean() <= LOSS * old.mean().abs() + tolerance:
             return after
         log.warning(
@@ -47,7 +47,3 @@ class CrossChecked(Objective):
             *(self.name, old.mean().item(), new.mean().item()),
         )
         return before
-
-
-def _standard_error(values: Tensor) -> float:
-    return values.std().item() / math.sqrt(len(values))

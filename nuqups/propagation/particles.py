@@ -1,61 +1,28 @@
 """Sampled trajectories, with the same quasi-random numbers for every policy."""
 
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import require_count
 from nuqups.policies.families import Policy
-from nuqups.problem.arrays import sobol
+from nuqups.problem.arrays import standard_error
 from nuqups.problem.task import Task
 from nuqups.propagation.base import Distribution, Objective, Propagator
 from nuqups.propagation.memory import require_memory
-
-
-@dataclass(frozen=True)
-class Paths:
-    states: Tensor  # (T + 1, ..., particles, D)
-    actions: Tensor  # (T, ..., particles, F)
-    alive: Tensor  # (T + 1, ..., particles)
-    rewards: Tensor  # (T, ..., particles), 0 after the end
+from nuqups.propagation.scenarios import Paths, Scenarios
 
 
 class ParticleObjective(Objective):
-    """Takes a batch (C, P) of parameter vectors too, and then gives (C,) returns.
+    """Takes a batch (C, P) of parameter vectors too, and then gives (C,) returns."""
 
-    `persistence` is the correlation between a particle's model errors at successive steps. The
-    propagators all take it as 0, as the paper does; but a wrong model stays wrong, so a search
-    for robust policies raises it. A model with uncertain weights then draws them for each particle.
-    """
-
-    def __init__(self, loop: ClosedLoop, count: int, seed: int, persistence: float = 0.0) -> None:
-        size, steps, own = loop.size, loop.task.steps, len(loop.dynamics.sensor_sd)
-        levels = sobol(count, size + 2 * steps * own, seed, loop.device)
-        self.starts = loop.start.quantile(levels[:, :size])
-        normal = torch.special.ndtri(levels[:, size:]).view(count, steps, 2, own).transpose(0, 2)
-        if persistence:
-            rng = np.random.default_rng(seed)
-            drawn = loop.dynamics.drawn(lambda n: levels.new_tensor(rng.normal(size=(count, n))))
-            if drawn is loop.dynamics:
-                _correlate(normal[1], loop, persistence)
-            loop = replace(loop, dynamics=drawn)
-        self.loop, (self.sensor, self.process) = loop, loop.noise(normal)
+    def __init__(self, loop: ClosedLoop, count: int, seed: int) -> None:
+        self.scenarios = Scenarios.sample(loop, count, seed)
 
     def paths(self, parameters: Tensor) -> Paths:
-        loop, law = self.loop, self.loop.law(parameters)
-        states, actions = [self.starts.expand(*parameters.shape[:-1], -1, -1)], []
-        for sensor, process in zip(self.sensor, self.process, strict=True):
-            action, mean, variance = loop.step(law, states[-1], sensor)
-            actions.append(action)
-            states.append(mean.addcmul((variance + 1e-300).sqrt(), process))
-        path, applied = torch.stack(states), torch.stack(actions)
-        alive = loop.task.survival(path)
-        alive = alive.cumprod(0) if loop.task.limits else alive
-        return Paths(path, applied, alive, loop.reward(path[1:], applied) * alive[:-1])
+        return self.scenarios.paths(parameters)
 
     def __call__(self, parameters: Tensor) -> Tensor:
         return self.paths(parameters).rewards.sum(0).mean(-1)
@@ -66,12 +33,15 @@ class ParticleObjective(Objective):
         pairs = zip(paths.states, paths.alive, strict=True)
         return [Distribution(states, alive / len(alive)) for states, alive in pairs]
 
-
-def _correlate(normal: Tensor, loop: ClosedLoop, persistence: float) -> None:
-    exact = loop.task.velocities  # a position follows its velocity without error
-    kept = normal.new_tensor([persistence * (n not in exact) for n in loop.window.system.states])
-    for before, after in pairwise(normal):
-        after.mul_((1 - kept.square()).sqrt()).addcmul_(kept, before)
+    @torch.no_grad()
+    def report(self, parameters: Tensor) -> dict[str, float]:
+        returns = self.paths(parameters).rewards.sum(0)
+        return {
+            "predicted_return": returns.mean().item(),
+            "predicted_return_error": standard_error(returns),
+            "nodes": returns.numel() * self.scenarios.steps,
+            "lost_mass": 0.0,
+        }
 
 
 @dataclass(frozen=True)

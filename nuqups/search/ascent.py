@@ -6,8 +6,15 @@ import torch
 from torch import Tensor
 
 from nuqups.problem.lbfgs import minimise
+from nuqups.propagation.base import Objective
 
-PATIENCE, IDLE = 3, 0.002  # a climb ends where its first steps move the return under this share
+PATIENCE, IDLE = 3, 0.002  # Adam ends where so many first steps move the value under this share
+FALL = 0.05  # of the value: a step that loses more is undone, and the rate halved
+MOMENTUM, MEMORY = 0.8, 0.95  # Adam's two betas, short as its runs are
+FLOOR = 0.1  # of a typical weight's gradient: weights that matter less do not wander
+COOLING = 0.7  # the share by which the rate falls over a run
+FIRST_STEP = 1 / 8  # of the reach: L-BFGS-B's first step has about unit length
+LBFGS = {"maxls": 4, "ftol": 1e-3, "maxcor": 20}  # short line searches, as evaluations are dear
 
 
 def value_and_gradient(
@@ -21,12 +28,21 @@ def value_and_gradient(
     return value.detach().nan_to_num(-torch.inf), gradient.nan_to_num(0.0, 0.0, 0.0)
 
 
-def climb_noisy(
+def ascend(
+    objective: Objective, parameters: Tensor, size: int, steps: int, reach: float, rate: float
+) -> Tensor:
+    """By L-BFGS where the gradient is exact, and else by Adam."""
+    if objective.exact_gradient:
+        return lbfgs(objective, parameters, size, steps, reach)
+    return adam(objective, parameters, size, steps, rate)
+
+
+def adam(
     objective: Callable[[Tensor], Tensor], parameters: Tensor, size: int, steps: int, rate: float
 ) -> Tensor:
-    """Adam on gradients cut to unit length, as theirs is heavy-tailed. Gives the best iterate.
+    """On gradients cut to unit length, as theirs is heavy-tailed. Gives the best iterate.
 
-    Takes one parameter vector or a batch. A step that loses much is undone, and the rate halved.
+    Takes one parameter vector or a batch.
     """
     best, best_value = parameters, torch.full_like(parameters[..., :1], -torch.inf)
     first = second = torch.zeros_like(parameters[..., :size])
@@ -41,29 +57,27 @@ def climb_noisy(
         flat = (best_value - start_value).maximum(best_value - value) < IDLE * best_value.abs()
         if step == PATIENCE and (flat & (rates == rate)).all():
             return best
-        fell = value < best_value - 0.05 * best_value.abs()
+        fell = value < best_value - FALL * best_value.abs()
         gradient = torch.nn.functional.normalize(gradient, dim=-1) * ~fell
-        first, second = first.lerp(gradient, 0.2), second.lerp(gradient.square(), 0.05)
-        scale = (second / (1 - 0.95**step)).sqrt()
-        # The floor keeps weights that hardly matter from wandering.
-        direction = first / (1 - 0.8**step) / (scale + 0.1 / size**0.5)
+        first, second = gradient.lerp(first, MOMENTUM), gradient.square().lerp(second, MEMORY)
+        scale = (second / (1 - MEMORY**step)).sqrt()
+        direction = first / (1 - MOMENTUM**step) / (scale + FLOOR / size**0.5)
         rates = torch.where(fell, rates / 2, rates)
         parameters = torch.where(fell, best, parameters)
-        parameters[..., :size] += rates * (1 - 0.7 * step / steps) * direction
+        parameters[..., :size] += rates * (1 - COOLING * step / steps) * direction
     with torch.no_grad():  # the last iterate needs no gradient
         return torch.where(objective(parameters).unsqueeze(-1) > best_value, parameters, best)
 
 
-def climb_smooth(
+def lbfgs(
     objective: Callable[[Tensor], Tensor], parameters: Tensor, size: int, steps: int, reach: float
 ) -> Tensor:
-    """L-BFGS, no further than `reach` in any weight. Gives the best point that it saw."""
-    unit = reach / 8  # L-BFGS-B's first step has about unit length
+    """No further than `reach` in any weight. Gives the best point that it saw."""
     move = torch.zeros_like(parameters[:size], requires_grad=True)
 
     def moved() -> Tensor:
-        return torch.cat([parameters[:size] + unit * move, parameters[size:]])
+        return torch.cat([parameters[:size] + FIRST_STEP * reach * move, parameters[size:]])
 
-    options = {"maxfun": steps, "maxiter": steps, "maxls": 4, "ftol": 1e-3, "maxcor": 20}
-    minimise(lambda: -objective(moved()), [move], [(-8, 8)] * size, **options)
+    bounds = [(-1 / FIRST_STEP, 1 / FIRST_STEP)] * size
+    minimise(lambda: -objective(moved()), [move], bounds, maxfun=steps, maxiter=steps, **LBFGS)
     return moved().detach()

@@ -12,13 +12,15 @@ from nuqups.search.linearisation import (
     convex_expansion,
     drive_action,
     following,
-    holding,
     linearise,
 )
 
-STARTS, ITERATIONS = 24, 12
+STARTS, ITERATIONS = 24, 12  # of Newton's method, where the reward must choose
 STILL = 3e-3  # of each state's scale: a change so small in a step counts as none
-MAX_DRIVE = 2.0
+MAX_DRIVE = 2.0  # beyond, feedback has no room to act
+NEARNESS = 1e-3  # the cost of a scale's distance from the start, as a reward may ignore a state
+DAMPING = 1e-2  # of each Newton step
+STEP_SIZES = 1.0, 0.3, 0.1, 0.0  # of its line search
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,7 @@ def _settle(
     points = torch.cat([states, states.new_zeros(len(states), len(space.actions))], -1)
     units = torch.cat([scale * free, torch.ones_like(points[0, size:])])
     home, identity = states.new_tensor(loop.start.mean), eye(len(units), units)
-    # Among equals the nearest to the start wins, since a reward may ignore some states.
-    nearness = 1e-3 * liking / scale.square()
+    nearness = NEARNESS * liking / scale.square()
 
     def cost(points: Tensor) -> Tensor:
         state, action = points[..., :size], drive_action(loop, points[..., size:])
@@ -74,16 +75,18 @@ def _settle(
 
     for iteration in range(ITERATIONS if liking else ITERATIONS // 3):
         states, drives = points[:, :size], points[:, size:]
-        variance = loop.step(holding(loop, drives), states).variance
+        variance = loop.apply(drive_action(loop, drives), states).variance
         allowed = (liking * variance + (STILL * scale).square()).sqrt()
         allowed = allowed * 2 ** (liking * max(ITERATIONS // 2 - iteration, 0))
         mean, jacobian = linearise(loop, states, drives)
         change = (jacobian - identity[:size]) * units / allowed.unsqueeze(-1)
         slope, curvature = convex_expansion(cost, points)
         slope = slope * units + (((mean - states) / allowed).unsqueeze(-1) * change).sum(-2)
-        curvature = curvature * units * units.unsqueeze(-1) + change.mT @ change + 1e-2 * identity
+        curvature = (
+            curvature * units * units.unsqueeze(-1) + change.mT @ change + DAMPING * identity
+        )
         step = -units * torch.linalg.solve_ex(curvature, slope).result.nan_to_num(0.0, 0.0, 0.0)
-        tried = points + constant((1.0, 0.3, 0.1, 0.0), step).view(-1, 1, 1) * step
+        tried = points + constant(STEP_SIZES, step).view(-1, 1, 1) * step
         tried[..., size:].clamp_(-MAX_DRIVE, MAX_DRIVE)
         lowest, best = misfit(tried, allowed).min(0)
         points = tried[best, torch.arange(len(points), device=best.device)]

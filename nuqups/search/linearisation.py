@@ -9,21 +9,18 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nuqups.closed_loop import ClosedLoop, Law
+from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import jacobian_of
+
+SMALL = 0.01  # of each state's scale: the motions whose stability is judged
 
 
 def drive_action(loop: ClosedLoop, drives: Tensor) -> Tensor:
     return loop.task.space.action(drives.tanh())
 
 
-def holding(loop: ClosedLoop, drives: Tensor) -> Law:
-    """The law that applies these drives, whatever it sees."""
-    return lambda _: drive_action(loop, drives)
-
-
 def following(loop: ClosedLoop, states: Tensor, drives: Tensor) -> Tensor:
-    return loop.mean_step(holding(loop, drives), states)
+    return loop.mean_step(lambda _: drive_action(loop, drives), states)
 
 
 def linearise(loop: ClosedLoop, states: Tensor, drives: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,6 +36,14 @@ def secant(function: Callable[[Tensor], Tensor], point: Tensor, steps: Tensor) -
     moves = torch.cat([steps.diag(), -steps.diag()])
     ahead, behind = function(point + moves).chunk(2, -2)
     return (ahead - behind).mT / (2 * steps)
+
+
+@torch.no_grad()
+def spectral_radius(loop: ClosedLoop, parameters: Tensor, state: Tensor, scale: Tensor) -> Tensor:
+    """Of the closed loop about an equilibrium, for each policy. Above 1 it is unstable."""
+    law = loop.law(parameters)
+    jacobian = secant(lambda states: loop.mean_step(law, states), state, SMALL * scale)
+    return torch.linalg.eigvals(jacobian.nan_to_num(9.0, 9.0, 9.0).cpu()).abs().amax(-1).to(scale)
 
 
 def convex_expansion(cost: Callable[[Tensor], Tensor], points: Tensor) -> tuple[Tensor, Tensor]:

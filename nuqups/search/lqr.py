@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,28 +22,18 @@ class Regulators:
     values: Tensor  # (C, D, D): the Riccati solutions
     gains: Tensor  # (C, F, D)
 
-    def __getitem__(self, rows: Tensor) -> "Regulators":
-        return Regulators(self.weights[rows], self.values[rows], self.gains[rows])
 
-
-def solve_lqr(move: Tensor, push: Tensor, weights: Tensor) -> Regulators:
-    """By the structure-preserving doubling algorithm, batched over (C, D) weights."""
-    value = torch.diag_embed(weights)
-    power, reach = move.expand_as(value), (push @ push.T).expand_as(value)
-    identity = torch.eye(len(move), dtype=move.dtype, device=move.device)
+def solve_lqr(A: Tensor, B: Tensor, weights: Tensor) -> Regulators:
+    """By the structure-preserving doubling algorithm. (..., D) weights broadcast with A and B."""
+    P, identity = torch.diag_embed(weights), eye(A.shape[-1], A)
+    power, G = A, B @ B.mT
     for _ in range(DOUBLINGS):
-        inverse = torch.linalg.inv_ex(identity + reach @ value).inverse
-        value = value + power.mT @ value @ inverse @ power
-        reach = reach + power @ inverse @ reach @ power.mT
+        inverse = torch.linalg.inv_ex(identity + G @ P).inverse
+        P = P + power.mT @ P @ inverse @ power
+        G = G + power @ inverse @ G @ power.mT
         power = power @ inverse @ power
-    effort = eye(push.shape[1], move) + push.T @ value @ push
-    gains = -torch.linalg.solve_ex(effort, push.T @ value @ move).result
-    return Regulators(weights, value.nan_to_num(0.0, 0.0, 0.0), gains.nan_to_num(0.0, 0.0, 0.0))
-
-
-def random_weights(count: int, size: int, like: Tensor, rng: np.random.Generator) -> Tensor:
-    logs = rng.normal(0, 1.2, (count, size)) + rng.uniform(-3, 1.5, (count, 1))
-    return like.new_tensor(10**logs)
+    K = -torch.linalg.solve_ex(eye(B.shape[-1], B) + B.mT @ P @ B, B.mT @ P @ A).result
+    return Regulators(weights, P.nan_to_num(0.0, 0.0, 0.0), K.nan_to_num(0.0, 0.0, 0.0))
 
 
 @torch.no_grad()

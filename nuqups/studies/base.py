@@ -73,7 +73,7 @@ class Study(ABC):
         agent = self.check(agent)
         if agent.dynamics is None:
             raise InputError("the run learned no model, so there is nothing to study")
-        seen = torch.cat([agent.task.space.state(path) for path, _ in agent.episodes])
+        seen = torch.cat([agent.task.space.state(path) for path, _ in agent.experience.episodes])
         loop = ClosedLoop(agent.task, agent.dynamics, agent.policy)
         figure, numbers = self.run(Learned(loop, agent.parameters, seen, agent.seed))
         path = folder / f"{self.name}.png"

@@ -12,8 +12,7 @@ from nuqups.errors import require
 from nuqups.problem.arrays import draw_seed, stream
 from nuqups.propagation.moments.matching import MomentMatching
 from nuqups.propagation.particles import ParticleObjective
-from nuqups.search.ascent import climb_smooth
-from nuqups.search.screening import score
+from nuqups.search.ascent import lbfgs
 from nuqups.studies.base import MOMENTS, Learned, Numbers, Study, started_at
 
 GUESS = "starting guess"
@@ -49,14 +48,12 @@ class SuccessMaps(Study):
             loop = started_at(learned.loop, centre.tolist(), self.start_sd)
             rng = stream(learned.seed, number, "success map")
             guesses = loop.policy.random(learned.seen, self.guesses, rng)
-            scores = score(ParticleObjective(loop, SCREENING_PARTICLES, draw_seed(rng)), guesses)
-            found = {GUESS: guesses[scores.argmax()]}
+            scores = ParticleObjective(loop, SCREENING_PARTICLES, draw_seed(rng))(guesses)
+            found = {GUESS: guesses[scores.nan_to_num(-torch.inf).argmax()]}
             build_seed, test_seed = draw_seed(rng), draw_seed(rng)
             for name, method in methods.items():
                 objective = method.objective(loop, found[GUESS], build_seed)
-                found[name] = climb_smooth(
-                    objective, found[GUESS], loop.policy.size, self.steps, REACH
-                )
+                found[name] = lbfgs(objective, found[GUESS], loop.policy.size, self.steps, REACH)
             for name, parameters in found.items():
                 maps[name][:, cell[0], cell[1]] = self._distances(loop, parameters, test_seed)
         numbers = {

@@ -4,8 +4,6 @@ python -m scripts.experiments.lattice wide cart_pole_anywhere --seeds 10
 """
 
 import argparse
-import copy
-import itertools
 import math
 import tempfile
 import time
@@ -19,19 +17,9 @@ import torch
 from torch import Tensor
 
 import nuqups
-from nuqups.config.compose import compose
-from nuqups.policies.controller import Controller
-from nuqups.problem.windowed import unwindowed
-from nuqups.propagation.failure.chance import NODES, Failures
-from nuqups.propagation.failure.paths import margin
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.composed import gauss, stroud
-from nuqups.runs.environment import open_environment
-from nuqups.runs.rollout import evaluate
-from nuqups.search.ascent import climb_noisy, value_and_gradient
-from nuqups.search.conditioning import conditioned
-from nuqups.search.safety import safer
-from nuqups.search.screening import Robust, score
+from nuqups.propagation.scenarios import margin
 from nuqups_envs.cart_pole import CartPole
 from scripts.experiments.lattice_plants import plant
 
@@ -90,53 +78,6 @@ def last_model(
     return *asked.call_args.args[1:3], metrics
 
 
-def climb(options: argparse.Namespace, seed: int) -> None:
-    """For each search, the real return without and with the climb, and the CPU s of the two parts.
-
-    Where the search leaves the climb out, one is made here, to show what it would have added.
-    """
-    improve, settings = nuqups.Search.improve, compose([f"task={options.task}"])["task"]
-    found = []
-
-    def both(search: nuqups.Search, loop: nuqups.ClosedLoop, *given: Any) -> Any:
-        *known, rng = given
-        again = copy.deepcopy(rng)
-        with spy("for_search") as climbed:
-            results, whole = timed(improve, search, loop, *given)
-        if climbed.called:
-            (plain, _), rest = timed(improve, replace(search, steps=0), loop, *known, again)
-            ends, seconds = (plain, results[0]), (rest, whole - rest)
-        else:
-            top, extra = timed(climbed_anyway, conditioned(loop, known[1]), results[0], again)
-            ends, seconds = (results[0], top), (whole, extra)
-        with open_environment(settings) as env:
-            real = [real_return(env, loop, end, options.tests, seed) for end in ends]
-        form = "{}: {:.2f} -> {:.2f}, {:.1f} + {:.1f} s" + ("" if climbed.called else " (left out)")
-        found.append(form.format(loop.episodes, *real, *seconds))
-        return results
-
-    own = {"episodes": options.episodes, "rule": nuqups.Lattice(table=False), "eval_episodes": 0}
-    with patch.object(nuqups.Search, "improve", both):
-        train(seed, task=options.task, **own)
-    print(options.task, seed, *found, sep=" | ")
-
-
-def climbed_anyway(loop: nuqups.ClosedLoop, start: Tensor, rng: np.random.Generator) -> Tensor:
-    objective = nuqups.Lattice().for_search(loop).objective(loop, start, 0)
-    top = climb_noisy(objective, start, loop.policy.size, nuqups.Search.steps, rate=0.01)
-    ends = torch.stack([start, top])
-    return ends[score(Robust(loop, 128, rng), ends).argmax()]
-
-
-def real_return(
-    env: Any, loop: nuqups.ClosedLoop, parameters: Tensor, tests: int, seed: int
-) -> Any:
-    task = unwindowed(loop.task)
-    rest = np.array(list(task.rest.values()))
-    controller = Controller(loop.policy, parameters.numpy(), rest, loop.window, task.commands)
-    return evaluate(env, task, controller, tests, np.random.default_rng(seed))["eval_return"]
-
-
 def rules(options: argparse.Namespace, seed: int) -> None:
     """Each rule's return on the last model, and the real one."""
     loop, parameters, metrics = last_model(options, seed, TESTS)
@@ -159,11 +100,9 @@ def furthest(loop: nuqups.ClosedLoop, parameters: Tensor, count: int) -> tuple[T
 def limited(options: argparse.Namespace, seed: int) -> Iterator[tuple[Any, ...]]:
     """The task's own limits; without any, some on one state that few particles pass.
 
-    Gives the loop, the parameters before any step against failures, the particles' chance of
-    failure and their CPU s for one.
+    Gives the loop, the parameters, the particles' chance of failure and their CPU s for one.
     """
-    with patch("nuqups.agents.prediction.safer", lambda _, parameters, *__: (parameters, 0.0)):
-        loop, parameters, _ = last_model(options, seed, 0)
+    loop, parameters, _ = last_model(options, seed, 0)
     if loop.task.limits:
         shares, each = furthest(loop, parameters, options.particles)
         yield loop, parameters, (shares > 1).double().mean().item(), each
@@ -184,10 +123,7 @@ def failure(options: argparse.Namespace, seed: int) -> None:
     """The mean and spread of many estimates, and what particles would need for that spread."""
     for loop, parameters, sampled, each in limited(options, seed):
         began = time.process_time()
-        nodes = options.nodes if sampled < 1e-4 else NODES
-        found = np.array(
-            [nuqups.failure_chance(loop, parameters, nodes, s) for s in range(REPEATS)]
-        )
+        found = np.array([nuqups.failure_chance(loop, parameters, seed=s) for s in range(REPEATS)])
         seconds, error = (time.process_time() - began) / REPEATS, found.std(ddof=1) / found.mean()
         particles = each / found.mean() / error**2  # by the binomial's variance
         rough = f"or {each / found.mean() / 0.3**2:.1f} s for 30%"
@@ -195,31 +131,8 @@ def failure(options: argparse.Namespace, seed: int) -> None:
         print(seed, ours, f"particles {sampled:.2e}, and {particles:.1f} s, {rough}", sep=" | ")
 
 
-def safety(options: argparse.Namespace, seed: int) -> None:
-    """Cosines between seeds for two gradients of the chance, and what the search's step does."""
-    for loop, parameters, before, _ in limited(options, seed):
-        size, rng = loop.policy.size, np.random.default_rng(seed)
-        adjoint = [Failures(loop, parameters, seed=s).gradients().mean(0)[:size] for s in range(4)]
-        pathwise = [
-            value_and_gradient(lambda x, p=p: p.paths(x).alive[-1].mean(), parameters, size)[1]  # type: ignore[misc]
-            for p in (ParticleObjective(loop, NODES, s) for s in range(4))
-        ]
-        particles = ParticleObjective(loop, BATCH, seed)
-        found = safer(loop, parameters, particles.paths(parameters).states[:, 0], rng)[0]
-        after = (furthest(loop, found, options.particles)[0] > 1).double().mean()
-        returns = "return {:.2f} -> {:.2f}".format(*particles(torch.stack([parameters, found])))
-        cosines = f"adjoint {agreement(adjoint):.2f}, pathwise {agreement(pathwise):.2f}"
-        print(seed, cosines, f"chance {before:.1e} -> {after:.1e}", returns, sep=" | ")
-
-
-def agreement(gradients: list[Tensor]) -> float:
-    """The mean cosine over pairs."""
-    pairs = itertools.combinations(gradients, 2)
-    return float(np.mean([torch.cosine_similarity(*pair, dim=0) for pair in pairs]))
-
-
 def main() -> None:
-    studies = {study.__name__: study for study in (wide, knock, climb, rules, failure, safety)}
+    studies = {study.__name__: study for study in (wide, knock, rules, failure)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("task")
@@ -227,9 +140,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--particles", type=int, default=100_000)
-    parser.add_argument("--nodes", type=int, default=4096, help="for a chance of 1e-5")
     parser.add_argument("--state", help="to limit; by default the first")
-    parser.add_argument("--tests", type=int, default=30, help="real episodes, for `climb`")
     parser.add_argument("--first-seed", type=int, default=1000)
     options = parser.parse_args()
     torch.set_num_threads(1)

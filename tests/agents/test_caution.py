@@ -10,9 +10,9 @@ from scipy.stats import norm
 
 import nuqups
 from nuqups.agents.base import Trial
-from nuqups.agents.caution import Planner
 from nuqups.agents.exploration import first_trial
-from nuqups.agents.outlook import outlook, trial_paths
+from nuqups.agents.model_based.outlook import outlook, trial_paths
+from nuqups.agents.model_based.trials import Planner
 from nuqups.policies.controller import Controller
 from nuqups.policies.guard import Guard
 from nuqups.runs.rollout import rollout
@@ -42,6 +42,10 @@ def law(loop, gain, bias):
     return Controller(loop.policy, loop.policy.pack(np.array([gain, bias])))
 
 
+def simulated(loop, trial):
+    return trial_paths(loop, trial, torch.zeros(1, 1).double(), seed=0)
+
+
 def planned(loop, controllers, covered):
     data = torch.zeros(3, 1).double(), torch.tensor([[-covered], [covered]]).double()
     return Planner(loop, [data], np.random.default_rng(0)).trial(controllers)
@@ -49,7 +53,7 @@ def planned(loop, controllers, covered):
 
 def test_the_chance_of_a_limit_is_that_of_the_starts_which_lead_to_it():
     loop = closed(sd=0.2)
-    expected = outlook(loop, Trial(law(loop, 0.0, 0.2)), seed=0)  # it moves by 0.8
+    expected = outlook(loop.task, simulated(loop, Trial(law(loop, 0.0, 0.2))))  # it moves by 0.8
     assert expected.limit_chance == pytest.approx(norm.sf(1), abs=0.02)
     assert expected.states["x"][0] == pytest.approx(0.2 * norm.ppf(0.05), abs=0.03)
 
@@ -61,12 +65,12 @@ def test_the_model_runs_a_guarded_trial_as_the_rig_does():
     path = [np.zeros(1)]
     for step in range(20):
         path.append(path[-1] + 0.2 * trial.act(path[-1], step))
-    np.testing.assert_allclose(trial_paths(loop, trial, 0).states[:, 0], path, atol=1e-12)
+    np.testing.assert_allclose(simulated(loop, trial).states[:, 0], path, atol=1e-12)
 
 
 def test_a_reckless_policy_is_stopped_or_passed_over():
     loop = closed()
-    assert outlook(loop, Trial(law(loop, 0.0, 0.5)), 0).limit_chance == 1
+    assert outlook(loop.task, simulated(loop, Trial(law(loop, 0.0, 0.5)))).limit_chance == 1
     stopped = planned(loop, [law(loop, 0.0, 0.5)], covered=1.0)
     assert stopped.guard.stop and stopped.outlook.limit_chance == 0
     loop = closed(growth=1.3)  # here it falls without feedback

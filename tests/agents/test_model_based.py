@@ -55,7 +55,9 @@ def test_a_failed_fit_keeps_the_policy_and_the_data(monkeypatch):
 
     monkeypatch.setattr(type(agent.model), "fit", fail)
     assert agent.tell(None, episode)["learning_failed"] == 1
-    assert np.array_equal(agent.recommend().parameters, before) and len(agent.episodes) == 2
+    assert (
+        np.array_equal(agent.recommend().parameters, before) and len(agent.experience.episodes) == 2
+    )
 
 
 @pytest.mark.parametrize("steps", [1, 3])

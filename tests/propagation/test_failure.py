@@ -2,15 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from scipy.stats import norm
 
 from nuqups import ClosedLoop, InputError, failure_chance
 from nuqups.policies.families import Linear
 from nuqups.problem.window import Window
-from nuqups.propagation.failure.chance import Failures
 from nuqups.propagation.particles import ParticleObjective
-from nuqups.search.safety import descent, safer
 from tests.systems import Analytic, task_of, tensor
 
 STEPS, DECAY, SD, SENSOR = 12, 0.9, 0.1, 0.2
@@ -63,41 +60,6 @@ def test_a_failure_that_no_slope_shows_is_still_found():
     found = [failure_chance(replace(loop, dynamics=trap), parameters, seed=s) for s in range(32)]
     # x1 walks as x0 does, but must pass a step earlier.
     assert np.mean(found) == pytest.approx(0.85 * exact(0.7), rel=0.3)
-
-
-def test_shifts_are_used_only_where_they_lead_to_failure():
-    loop, parameters = walk(5.0)
-    trap = Analytic(lambda x, _: DECAY * x + 10.0 * (x[..., 1:2] > 0.9), [SD] * 4)
-    assert not len(Failures(replace(loop, dynamics=trap), parameters).shifts)
-    assert len(Failures(*walk(0.9)).shifts)
-
-
-def test_a_value_carried_back_through_each_phi_gives_the_chance():
-    failures = Failures(*walk(0.75), shifts=torch.zeros(0, 4 + 8 * STEPS, dtype=torch.float64))
-    nodes, value = failures.nodes, tensor(np.zeros(len(failures.nodes.mass)))
-    for phi, failed in zip(reversed(nodes.phis), reversed(nodes.failed), strict=True):
-        value = phi.to_dense().T @ value.masked_fill(failed > 0, 1.0)
-    assert value.mean().item() == pytest.approx(failures.chance) and failures.chance > 0
-
-
-def test_the_gradient_is_that_of_the_exact_chance():
-    found = torch.cat([Failures(*walk(0.6, -0.2), seed=s).gradients() for s in range(8)]).mean(0)
-    logs = [np.log(exact(0.6, -0.2 + a, b)) for a, b in 1e-4 * np.array([[0, 0], [1, 0], [0, 1]])]
-    assert found[[0, 4]].tolist() == pytest.approx((np.array(logs[1:]) - logs[0]) / 1e-4, rel=0.2)
-
-
-def test_a_step_does_not_trade_one_side_for_the_other():
-    gradients = tensor([[1, 5]] * 3 + [[1, -5]])
-    assert (gradients @ descent(gradients) < 0).all()
-
-
-def test_a_rare_failure_is_made_rarer_and_a_negligible_one_is_left():
-    seen, rng = tensor(np.zeros((3, 4))), np.random.default_rng(0)
-    loop, parameters = walk(0.7)
-    found, chance = safer(loop, parameters, seen, rng)
-    assert exact(0.7, *found[[0, 4]].tolist()) < exact(0.7) / 3 and chance < exact(0.7) / 2
-    assert loop.policy.size == 5 and torch.equal(found[5:], parameters[5:])
-    assert safer(walk(1.2)[0], parameters, seen, rng)[0] is parameters
 
 
 def test_certain_and_impossible_failures():

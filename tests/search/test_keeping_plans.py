@@ -2,17 +2,19 @@ import numpy as np
 import pytest
 import torch
 
-from nuqups.agents.evidence import Judge
+from nuqups.agents.model_based.incumbent import Incumbent, Tried
 from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.base import Route
 from nuqups.policies.controller import Controller, make_policy
+from nuqups.problem.episode import Episode
 from nuqups.problem.window import Window
 from nuqups.problem.windowed import rate_limited
 from nuqups.propagation.particles import ParticleObjective, Particles
-from nuqups.search.equilibrium import Equilibrium, find_equilibrium
-from nuqups.search.holding import spectral_radius
+from nuqups.search.designers.scheduling import scheduled_policy
+from nuqups.search.equilibrium import find_equilibrium
 from nuqups.search.improve import Search
-from nuqups.search.regulation import regulating_window
+from nuqups.search.linearisation import spectral_radius
+from nuqups.search.problem import Problem
 from tests.systems import Analytic, task_of, tensor
 
 RNG = np.random.default_rng
@@ -61,7 +63,7 @@ def test_a_rate_limit_does_not_move_the_equilibrium():
 def test_the_spectral_radius_is_the_closed_loops():
     policy = make_policy(task_of(1).space, "linear", squash="clip")
     parameters = policy.pack(tensor([[-4.0, 0.0], [3.0, 0.0]]))
-    origin = Equilibrium(tensor([0.0]), tensor([0.0]))
+    origin = tensor([0.0])
     radii = spectral_radius(
         ClosedLoop(task_of(1), LEAKY, policy), parameters, origin, tensor([1.0])
     )
@@ -70,8 +72,8 @@ def test_the_spectral_radius_is_the_closed_loops():
 
 def test_a_set_point_policy_has_no_steady_error_and_does_not_wind_up():
     task = task_of(1, horizon=40, setpoints={"x0": [-0.4, 0.4]}, widths={"x0": 0.1})
-    window = regulating_window(Window(task.space), ("x0",))
-    policy = make_policy(window.space, "linear", squash="clip")
+    policy = scheduled_policy(task, Window(task.space))
+    window = policy.window
     loop = ClosedLoop(task, LEAKY, policy, window=window)
     seen, idle = tensor(RNG(0).normal(0, 0.3, (30, loop.size))), tensor(policy.resting(np.zeros(1)))
     best, _ = Search(effort=0.4).improve(loop, idle, seen, Particles(), RNG(0))
@@ -87,7 +89,7 @@ def test_a_copied_reading_keeps_its_sensor_error():
     window = Window(task.space, changes=2, actions=1)
     noisy = Analytic(lambda x, u: x, [0.0], [0.1])
     loop = ClosedLoop(task, noisy, make_policy(window.space, "linear"), window=window)
-    errors = ParticleObjective(loop, 8, 0).sensor
+    errors = ParticleObjective(loop, 8, 0).scenarios.noise[0]
     torch.testing.assert_close(errors[1:, :, 1], errors[..., 0].diff(dim=0))
     torch.testing.assert_close(errors[1:, :, 2], errors[:-1, :, 1])
     assert errors[..., 0].std() > 0.05 and not errors[..., 3].any()
@@ -96,16 +98,20 @@ def test_a_copied_reading_keeps_its_sensor_error():
 class TestEvidence:
     task = task_of(1, horizon=30, start={"mean": 0.5, "sd": 1e-3}, widths={"x0": 0.1})
     policy = make_policy(task.space, "linear")
-    judge = Judge(ClosedLoop(task, LEAKY, policy), tensor(np.linspace(-0.5, 0.5, 9))[:, None], 0)
+    seen = tensor(np.linspace(-0.5, 0.5, 9))[:, None]
+    problem = Problem(ClosedLoop(task, LEAKY, policy), None, seen, Particles(), Search(), RNG(0))
 
     def law(self, gain, bias=0.0):
         return Controller(self.policy, self.policy.pack(np.array([gain, bias])))
 
     def episode(self, end):
-        return tensor(np.linspace(0.5, end, 4).tolist() + [end] * 27)[:, None], tensor([[0.0]] * 30)
+        states = np.r_[np.linspace(0.5, end, 4), [end] * 27][:, None]
+        return Episode(0.0, 30, states, np.zeros((30, 1)))
 
     def choose(self, found, proven, *tried):
-        return self.judge.choose(found, proven, tried)
+        before = Incumbent(proven or found, proven is not None)
+        after = before.revised(self.problem, found, [Tried(*pair) for pair in tried])
+        return after.controller, after.proven
 
     def test_a_faster_policy_waits_for_its_own_trial(self):
         slow, fast = self.law(-1.0), self.law(-8.0)

@@ -7,13 +7,13 @@ from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.controller import make_policy
 from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.lattice import Lattice
-from nuqups.search.ascent import climb_noisy, climb_smooth
+from nuqups.search.ascent import adam, lbfgs
 from nuqups.search.equilibrium import Equilibrium
-from nuqups.search.guesses import growing_plans
-from nuqups.search.ilqr import improvement
 from nuqups.search.improve import Search
 from nuqups.search.lqr import regulators
-from nuqups.search.plan_cost import PlanCost
+from nuqups.search.planning.cost import PlanCost
+from nuqups.search.planning.ilqr import improvement
+from nuqups.search.planning.imitation import growing_plans
 from tests.systems import Analytic, task_of, tensor
 
 A, B = np.array([[1.05, 0.1], [0.2, 1.0]]), np.array([[0.0], [0.5]])
@@ -56,7 +56,7 @@ def test_every_family_imitates_a_linear_law(kind):
     assert (policy(parameters, states) - drives.tanh()).square().mean().sqrt() < 0.04
 
 
-@pytest.mark.parametrize(("climb", "step"), [(climb_noisy, 0.1), (climb_smooth, 2.0)])
+@pytest.mark.parametrize(("climb", "step"), [(adam, 0.1), (lbfgs, 2.0)])
 def test_a_climb_reaches_the_top_and_leaves_the_normalisation(climb, step):
     top = climb(lambda p: 9 - (p - 1).square().sum(), tensor([0, 0.5, 0]), 2, 60, step)
     assert top.tolist() == pytest.approx([1, 1, 0], abs=0.03)

@@ -14,7 +14,7 @@ from nuqups.policies.controller import Controller, make_policy
 from nuqups.policies.table import Table
 from nuqups.problem.space import Space
 from nuqups.propagation.quadrature.whole_space import WholeSpace
-from nuqups.search.programming import MIN_COUNT, apportion
+from nuqups.search.value_iteration import MIN_COUNT, apportion
 from nuqups_envs.cart_pole import CartPole
 from tests.report.test_export import compiled, in_onnx
 

@@ -9,9 +9,10 @@ from torch import Tensor
 from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import sobol
 from nuqups.propagation.checked import CrossChecked
-from nuqups.propagation.particles import ParticleObjective, Paths
+from nuqups.propagation.particles import ParticleObjective
 from nuqups.propagation.quadrature.fixed import FixedNodes
 from nuqups.propagation.quadrature.stencil import moment_weights
+from nuqups.propagation.scenarios import Paths
 
 POINTS = 5  # in a stencil, along each axis
 SCOUTS, START_POINTS = 256, 8192

@@ -14,11 +14,10 @@ from nuqups.propagation.memory import require_memory
 from nuqups.propagation.particles import ParticleObjective, bytes_for_gradient
 from nuqups.propagation.quadrature.fixed import bytes_per_node
 from nuqups.propagation.quadrature.grid import POINTS, Grid
-from nuqups.propagation.quadrature.reached import Reached
 from nuqups.propagation.quadrature.transition import MAX_NODES
 
 MAX_GRID_DIMENSIONS = 2
-GRID_NODES, REACHED_NODES = 10_000, 512
+GRID_NODES, PARTICLES = 10_000, 512  # the default budgets
 CUDA_FACTOR = 16  # a GPU is idle at a CPU's budget
 MIN_NODES = 100
 SEARCH_SAVING = 4  # times fewer nodes for a climb, unless their number is given
@@ -26,10 +25,10 @@ SEARCH_SAVING = 4  # times fewer nodes for a climb, unless their number is given
 
 @dataclass(frozen=True)
 class Lattice(Propagator):
-    """Predicts by quadrature on regular nodes.
+    """Predicts by quadrature on regular nodes up to two states, and by particles above.
 
     Args:
-        nodes: The budget: in all up to two states, and for each time step above.
+        nodes: The budget: of nodes up to two states, and of particles above.
         table: Whether dynamic programming may add a table of actions to a `local_linear` policy.
 
     Example:
@@ -48,7 +47,7 @@ class Lattice(Propagator):
             require_count("rule.nodes", self.nodes, least=MIN_NODES)
 
     def budget(self, task: Task, device: torch.device) -> int:
-        default = GRID_NODES if _fits_grid(task) else REACHED_NODES
+        default = GRID_NODES if _fits_grid(task) else PARTICLES
         return self.nodes or default * (CUDA_FACTOR if device.type == "cuda" else 1)
 
     def for_search(self, loop: ClosedLoop) -> "Lattice":
@@ -58,13 +57,13 @@ class Lattice(Propagator):
     def objective(self, loop: ClosedLoop, around: Tensor, seed: int) -> Objective:
         budget = self.budget(loop.task, loop.device)
         if not loop.window.plain:  # paths with different pasts never meet on a node
-            return ParticleObjective(loop, min(budget, REACHED_NODES), seed)
+            return ParticleObjective(loop, min(budget, PARTICLES), seed)
         if _fits_grid(loop.task):
             grid = Grid(loop, around, budget, seed)
             if grid.holds(around):
                 return grid
-            budget = max(REACHED_NODES, budget // loop.task.steps)  # it is noisier, but unbiased
-        return Reached(loop, budget, seed)
+            budget = max(PARTICLES, budget // loop.task.steps)  # it is noisier, but unbiased
+        return ParticleObjective(loop, budget, seed)
 
     def check(self, task: Task, policy: Policy, device: torch.device) -> None:
         budget, size = self.budget(task, device), len(task.space.states)

@@ -5,7 +5,7 @@ It is an estimate under the learned model, and no certificate.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,8 +15,8 @@ from nuqups.errors import require
 from nuqups.problem.arrays import constant
 from nuqups.problem.cubature import chance_between, sigma_points
 from nuqups.problem.space import Space
-from nuqups.propagation.particles import ParticleObjective, Paths
 from nuqups.propagation.quadrature.whole_space import WholeSpace
+from nuqups.propagation.scenarios import Paths, Scenarios
 
 MAX_STATES = 2  # above, the nodes are too far apart for a policy to hold an unstable target on them
 NODES, BLOCK = 90_000, 2048  # in all, and at a time
@@ -95,9 +95,7 @@ def _lattice(
 
 
 def _paths(loop: ClosedLoop, parameters: Tensor, starts: Tensor, seed: int) -> Paths:
-    particles = ParticleObjective(loop, len(starts), seed)
-    particles.starts = starts
-    return particles.paths(parameters)
+    return replace(Scenarios.sample(loop, len(starts), seed), starts=starts).paths(parameters)
 
 
 @torch.no_grad()

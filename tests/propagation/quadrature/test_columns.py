@@ -3,10 +3,8 @@ import pytest
 import scipy.stats
 import torch
 
-from nuqups.problem.arrays import sobol
 from nuqups.propagation.quadrature.stencil import moment_weights
 from nuqups.propagation.quadrature.table import EVERY, at_nodes
-from nuqups.propagation.quadrature.thinning import allot, land
 from nuqups.propagation.quadrature.transition import Transition
 from tests.systems import Analytic, task_of, tensor
 
@@ -37,25 +35,6 @@ def test_products_and_gradients_equal_the_dense_ones():
     phi.masses[1:] = 0
     phi._push_by_rows()  # as on a GPU
     torch.testing.assert_close(phi.masses, masses)
-
-
-def test_thinning_keeps_the_total_and_every_expected_mass():
-    mass = tensor(np.random.default_rng(0).random(200) ** 8)
-    draws = [allot(mass, level) for level in tensor((np.arange(2000) + 0.5) / 2000)]
-    kept = torch.stack([torch.zeros_like(mass).index_add(0, *draw) for draw in draws])
-    torch.testing.assert_close(kept.sum(1), mass.sum().expand(2000))
-    torch.testing.assert_close(kept.mean(0), mass, atol=1e-4, rtol=0)
-
-
-def test_a_column_is_its_correlated_gaussian_on_whole_numbers():
-    mean, sd = tensor([[0.3], [-40.2], [7.7]]), tensor([[2.0], [11.0], [0.9]])
-    whiten = tensor([[1, 0, 0], [3, 1, 0], [-1, 0.5, 2]])
-    levels = sobol(2**17, 3, 0, mean.device).T
-    places, _ = land(mean.expand_as(levels), sd.expand_as(levels), whiten, levels)
-    assert places.unique(dim=1).shape[1] <= 27 and torch.equal(places, places.round())
-    torch.testing.assert_close(places.mean(1, keepdim=True), mean, atol=5e-3, rtol=0)
-    covariance = (whiten * sd.T) @ (whiten * sd.T).T
-    torch.testing.assert_close(places.cov(), covariance, atol=0.02, rtol=1e-3)
 
 
 @pytest.mark.parametrize("frequency", [0.5, 3.0, 40.0])

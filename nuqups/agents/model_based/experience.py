@@ -1,0 +1,68 @@
+"""The episodes that a model-based agent has been told."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nuqups.closed_loop import ClosedLoop
+from nuqups.discovery.contacts import with_found_stops
+from nuqups.models.base import Trajectory
+from nuqups.models.transitions import Transitions
+from nuqups.problem.glitches import mended_episodes
+from nuqups.problem.real_starts import with_real_start
+from nuqups.problem.stops import clear_of_stops
+from nuqups.problem.task import Task
+from nuqups.problem.window import Window
+
+
+@dataclass
+class Experience:
+    device: torch.device
+    episodes: list[Trajectory] = field(default_factory=list)
+    asked: list[bool] = field(
+        default_factory=list
+    )  # for each, whether it is a trial from its start
+    logged: list[Tensor] = field(default_factory=list)  # the actions of those that are not
+
+    def add(self, observations: np.ndarray, actions: np.ndarray, asked: bool) -> None:
+        self.episodes.append((self.tensor(observations), self.tensor(actions)))
+        self.asked.append(asked)
+        self.logged += [] if asked else [self.tensor(actions)]
+
+    @property
+    def steps(self) -> int:
+        return sum(len(actions) for _, actions in self.episodes)
+
+    def evidence(self, task: Task) -> tuple[Task, list[Trajectory]]:
+        """The task with its real start, and the episodes without their glitches and contacts."""
+        raw = [(x.cpu().numpy(), u.cpu().numpy()) for x, u in self.episodes]
+        mended, asked = mended_episodes(task, raw, self.asked)
+        task = with_real_start(task, [x for x, _ in mended], asked)
+        task, mended = clear_of_stops(with_found_stops(task, mended, asked), mended)
+        return task, [(self.tensor(x), self.tensor(u)) for x, u in mended]
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=torch.float64, device=self.device)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: list(getattr(self, name)) for name in ("episodes", "asked", "logged")}
+
+    @classmethod
+    def loaded(cls, state: dict[str, Any], device: torch.device) -> "Experience":
+        episodes = [(x.to(device), u.to(device)) for x, u in state["episodes"]]
+        asked = state.get("asked", [False] * len(episodes))
+        return cls(device, episodes, list(asked), list(state.get("logged", [])))
+
+
+def seen_states(loop: ClosedLoop, episodes: Sequence[Trajectory]) -> Tensor:
+    """(N, D) real states that cover all the others, as the loop has them."""
+    window = Window(loop.window.system, loop.window.changes, loop.window.actions)
+    data = Transitions.of(window.system, episodes, window, full=False)
+    seen = data.states[data.representative(window.space)]
+    commanded = seen[:, list(map(window.system.index, loop.window.setpoints))]
+    held = torch.cat([seen, commanded], -1)  # each where it is, with no change to come
+    return torch.nn.functional.pad(held, (0, loop.size - held.shape[1]))

@@ -1,1 +1,0 @@
-"""The chance of passing a limit, however rare, and its gradient."""

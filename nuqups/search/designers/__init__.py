@@ -1,0 +1,1 @@
+"""Ways to propose policies. Each says whether it suits a problem."""

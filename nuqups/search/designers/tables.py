@@ -1,0 +1,150 @@
+"""From value iteration to a policy: one for every start, or recovery for one manoeuvre."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nuqups.closed_loop import Candidate
+from nuqups.policies.local_linear import LocalLinear
+from nuqups.policies.table import DIGITS, Table
+from nuqups.search.designers.base import Designer, Proposal
+from nuqups.search.designers.riccati import best_regulators, held, regulator_suffices
+from nuqups.search.linearisation import drive_action, spectral_radius
+from nuqups.search.objective import ScenarioObjective
+from nuqups.search.problem import Problem
+from nuqups.search.selection import FINAL, Selection, screen
+from nuqups.search.value_iteration import DecisionProcess, Solution, whole_turns
+
+MAX_STATES, MAX_ACTIONS = 5, 2  # beyond, the table has too few nodes along an axis
+FLOATS = 14_000  # of the whole policy, which leaves its export under 64 KB
+MAX_COUNT = 100  # nodes along an axis, on average
+STARTS = 96  # whose paths the lattice must cover
+# Each step blurs on a lattice. A coarse one needs more shaping, and actions that are held longer.
+REMEDIES = (0.05, 1), (1.0, 2), (1.0, 3)  # tried in turn, until a table is good enough
+GOOD_ENOUGH = 0.9  # the share of the scenarios in which it succeeds
+LEVELS = 1.0, 2.0, 4.0  # sizes of the hand-over ellipsoid: the regulator's largest drive on it
+# For recovery:
+TUBES = 2.0, 6.0  # sizes of the manoeuvre's own region, in the remoteness that its paths reach
+USUAL = 0.9  # the share of those paths that count
+DISTURBANCE = 0.5  # of the range of each state on those paths; an angle may be anywhere
+RECOVERY_NODES = 0.35  # of the usual number: an engineer is waiting, and it need not be quick
+RECOVERY_STATES = 4  # the most, for so few nodes
+NO_LOSS, GAIN = 0.005, 0.02  # shares of the value: what it may cost undisturbed, and must gain
+
+
+class ValueIteration(Designer):
+    """A table of actions over the whole state space, which hands over to a regulator."""
+
+    keeps_family = False
+
+    def suits(self, problem: Problem) -> bool:
+        return problem.varied and _tabulates(problem)
+
+    @torch.no_grad()
+    def propose(self, problem: Problem) -> Proposal:
+        selection, tables = problem.once(Selection), []
+        starts = ScenarioObjective.drawn(problem, STARTS).scenarios.starts
+        gates = [
+            (local, ellipsoid / level, 0.0)
+            for local, ellipsoid in zip(*problem.once(_basins), strict=True)
+            for level in LEVELS
+        ]
+        for remedy in REMEDIES[: problem.settings.scaled(len(REMEDIES))]:
+            variants = _tables(problem, _solve(problem, starts, remedy), gates)
+            tables.append(screen(problem, variants, keep=2))
+            best = selection.ranked(tables)[0]
+            if final := selection.successes(best) >= GOOD_ENOUGH:
+                break
+        return Proposal(best.parameters[None], final, best.policy)
+
+
+@torch.no_grad()
+def with_recovery(problem: Problem, manoeuvre: Candidate) -> Candidate:
+    """The policy along its own paths and a table elsewhere, if that only gains."""
+    loop, local = problem.loop, manoeuvre.parameters
+    fits = (manoeuvre.policy, manoeuvre.window) == (loop.policy, loop.window)
+    if not fits or problem.varied or loop.size > RECOVERY_STATES or not _tabulates(problem):
+        return manoeuvre
+    usual = ScenarioObjective.drawn(problem, FINAL).scenarios
+    paths, ellipsoid = usual.paths(local).states, problem.once(_basins)[1][0]
+    disturbed = replace(usual, starts=_disturbed(problem, paths.flatten(0, 1)))
+    solution = _solve(problem, disturbed.starts[:STARTS], REMEDIES[1], RECOVERY_NODES)
+    policy, (plain,), _ = _tables(problem, solution, [(local, ellipsoid, 0.0)])
+    assert isinstance(policy, Table)
+    remoteness = policy.remoteness(policy.unpack(plain), paths).amax(0).nanquantile(USUAL).item()
+    gates = [(local, ellipsoid / level, remoteness * tube) for level in LEVELS for tube in TUBES]
+    variants, gains = _tables(problem, solution, gates), []
+    for scenarios in usual, disturbed:
+        before = ScenarioObjective(problem, scenarios)(local)
+        tabled = replace(scenarios, loop=replace(scenarios.loop, policy=policy))
+        after = ScenarioObjective(problem, tabled).scores(variants.parameters)
+        gains.append((after - before) / before.abs())
+    gain, best = gains[1].masked_fill(gains[0] < -NO_LOSS, 0.0).max(0)
+    return variants._replace(parameters=variants.parameters[best]) if gain > GAIN else manoeuvre
+
+
+def _tabulates(problem: Problem) -> bool:
+    loop = problem.loop
+    small = loop.size <= MAX_STATES and len(loop.task.space.actions) <= MAX_ACTIONS
+    allowed = (
+        problem.propagator.table and type(loop.policy) is LocalLinear and not loop.task.rounded
+    )
+    if not (small and allowed) or problem.goal is None or problem.once(regulator_suffices):
+        return False
+    return len(problem.once(_basins)[0]) > 0
+
+
+def _basins(problem: Problem) -> tuple[Tensor, Tensor]:
+    """The stable regulators, and for each the ellipsoid on which its largest drive is 1."""
+    assert problem.goal is not None
+    found = problem.once(best_regulators)
+    laws, (roots, faults) = held(problem, found.gains), torch.linalg.cholesky_ex(found.values)
+    drives = torch.linalg.solve_triangular(roots, found.gains.mT, upper=False).norm(dim=-2)
+    ellipsoids = roots * drives.amax(-1)[:, None, None]
+    sound = (faults == 0) & ellipsoids.flatten(1).isfinite().all(-1)
+    sound &= spectral_radius(problem.loop, laws, problem.goal.state, problem.scale) < 1 - 1e-6
+    return laws[sound], ellipsoids[sound]
+
+
+def _disturbed(problem: Problem, usual: Tensor) -> Tensor:
+    """States about the goal, in proportion to the (N, D) usual ones."""
+    assert problem.goal is not None
+    task, goal = problem.loop.task, problem.goal.state
+    gaps = task.space.difference(usual, goal).nan_to_num(0.0, 0.0, 0.0)
+    reach = DISTURBANCE * gaps.abs().quantile(0.99, dim=0)
+    reach = reach.masked_fill(reach.new_tensor(whole_turns(task)) > 0, torch.pi)
+    return goal + reach * reach.new_tensor(problem.rng.uniform(-1, 1, (FINAL, len(reach))))
+
+
+def _solve(
+    problem: Problem, starts: Tensor, remedy: tuple[float, int], share: float = 1.0
+) -> Solution:
+    assert problem.goal is not None
+    loop, ellipsoid = problem.loop, problem.once(_basins)[1][0]
+    words = max(FLOATS - loop.policy.length, FLOATS // 4)
+    nodes = min(words * DIGITS // loop.policy.outputs, MAX_COUNT**loop.size)
+    process = DecisionProcess(loop, problem.goal, problem.scale, starts, ellipsoid, *remedy)
+    return process.solve(round(min(share * problem.settings.effort, 1.0) * nodes))
+
+
+def _tables(
+    problem: Problem, solution: Solution, gates: list[tuple[Tensor, Tensor, float]]
+) -> Candidate:
+    """A policy for each choice of local laws, ellipsoid and tube."""
+    own, lattice, goal = problem.loop.policy, solution.lattice, problem.goal
+    assert isinstance(own, LocalLinear) and goal is not None
+    policy = Table(own.space, own.squash, own.bias, own.units, lattice.counts, lattice.periodic)
+    shared = {
+        "target": goal.state,
+        "held": drive_action(problem.loop, goal.drive),
+        "low": lattice.low,
+        "spacing": lattice.spacing,
+        "words": policy.packed(solution.entries),
+    }
+    variants = [
+        own.unpack(local) | shared | {"ellipsoid": shape, "tube": local.new_tensor(tube)}
+        for local, shape, tube in gates
+    ]
+    parameters = torch.stack([policy.join(parts) for parts in variants])
+    return Candidate(policy, parameters, problem.loop.window)

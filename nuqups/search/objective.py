@@ -1,0 +1,123 @@
+"""What the search maximises: the task's reward on scenarios, less named penalties."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nuqups.closed_loop import ClosedLoop
+from nuqups.problem.arrays import draw_seed
+from nuqups.problem.rewards import SaturatingReward
+from nuqups.problem.task import Task
+from nuqups.problem.windowed import unwindowed
+from nuqups.propagation.scenarios import Paths, Scenarios
+from nuqups.search.linearisation import spectral_radius
+from nuqups.search.problem import Problem
+from nuqups.search.scenarios import draw
+
+BATCH = 4096  # paths at a time, to bound the memory
+NEGLIGIBLE = 5e-4  # of the best reward: a loss so small is no steady-state error
+CLEARANCE = 0.25  # the share of the way to a limit that a step's cost keeps clear
+BARRIER = 100.0  # the cost of the squared share by which it does not
+WORST = 2.0  # the most penalty for a step, which one after a limit or a runaway pays
+LONG_RUN = 10  # horizons: a loop whose errors double within them is unstable
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The weight of each, where the horizon's mean reward has 1."""
+
+    steady_state: float = 1.0  # The reward in the overtime, judged by `steady_state`.
+    instability: float = 0.05  # The share that is lost if the goal is unstable, however slowly.
+    cost: float = 0.0  # The reward's cost, which slopes where a narrow reward is flat.
+    control_rate: float = 0.0  # The actions' mean move in a step, as a share of their range.
+
+
+MANOEUVRE = Terms()
+HOLDING = Terms(steady_state=3.0)  # the task names the state to hold
+FOLLOWING = Terms(steady_state=0.3, cost=0.1, control_rate=1.5)
+
+
+def terms_for(task: Task) -> Terms:
+    return FOLLOWING if task.setpoints else MANOEUVRE if task.target is None else HOLDING
+
+
+class Outcome(NamedTuple):
+    """For each scenario."""
+
+    value: Tensor
+    steady_state: Tensor
+
+
+def steady_state(task: Task, rewards: Tensor) -> Tensor:
+    """The mean of (T, ...) late rewards, less about the distance from any target.
+
+    A wide reward falls with the square of that distance, which hides an offset or a wobble.
+    """
+    mean = rewards.mean(0)
+    if not isinstance(unwindowed(task).reward, SaturatingReward):
+        return mean
+    return mean - (1 - mean + NEGLIGIBLE).sqrt() + math.sqrt(NEGLIGIBLE)
+
+
+def step_cost(loop: ClosedLoop, states: Tensor, actions: Tensor) -> Tensor:
+    """What planners minimise at each step. Unlike a reward, it slopes far from the target too."""
+    cost = loop.reward.cost(states, actions)
+    for margin in loop.task.margins(states):
+        cost = cost + BARRIER * (CLEARANCE - margin).relu().square()
+    return cost
+
+
+@dataclass(frozen=True)
+class ScenarioObjective:
+    """Takes one parameter vector or a batch (C, P), and gives the mean value of each."""
+
+    problem: Problem
+    scenarios: Scenarios
+
+    @classmethod
+    def drawn(
+        cls, problem: Problem, count: int, loop: ClosedLoop | None = None
+    ) -> "ScenarioObjective":
+        """On fresh scenarios. `loop` may have another policy or model than the problem's."""
+        return cls(problem, draw(loop or problem.loop, problem.seen, count, draw_seed(problem.rng)))
+
+    def outcome(self, parameters: Tensor) -> Outcome:
+        task, paths = self.scenarios.loop.task, self.scenarios.paths(parameters)
+        # Where a wild model ran off, the rewards are the worst of the others.
+        worst = paths.rewards.detach().nan_to_num(0.0, 0.0, 0.0).min().clamp_max(0)
+        rewards, terms = paths.rewards.where(paths.rewards.isfinite(), worst), terms_for(task)
+        if not task.hold:  # it ends on arrival, so what it has reached stays reached
+            rewards = rewards.cummax(0).values
+        steady = steady_state(task, rewards[task.steps :])
+        value = rewards[: task.steps].mean(0) + terms.steady_state * steady
+        if terms.cost or terms.control_rate:
+            value = value - self._penalties(paths, terms)
+        return Outcome(value - terms.instability * self._unstable(parameters) * value.abs(), steady)
+
+    def __call__(self, parameters: Tensor) -> Tensor:
+        return self.outcome(parameters).value.mean(-1)
+
+    @torch.no_grad()
+    def scores(self, candidates: Tensor) -> Tensor:
+        """For any number of candidates, without gradients."""
+        batches = candidates.split(max(1, BATCH // len(self.scenarios)))
+        return torch.cat([self(batch) for batch in batches]).nan_to_num(-torch.inf)
+
+    def _penalties(self, paths: Paths, terms: Terms) -> Tensor:
+        """Their mean over the steps."""
+        loop, ended = self.scenarios.loop, paths.alive[1:].nan_to_num(0.0) < 0.5
+        moves = loop.task.space.unit_action(paths.actions).diff(dim=0).abs().mean(-1) / 2
+        cost = loop.reward.cost(paths.states[2:], paths.actions[1:])
+        spent = terms.cost * cost + terms.control_rate * moves
+        return spent.nan_to_num(WORST).clamp_max(WORST).masked_fill(ended[1:], WORST).mean(0)
+
+    def _unstable(self, parameters: Tensor) -> Tensor:
+        problem, own = self.problem, self.scenarios.loop
+        if problem.goal is None or own.window != problem.loop.window:
+            return parameters.new_zeros(())
+        loop = replace(problem.loop, policy=own.policy)
+        radius = spectral_radius(loop, parameters, problem.goal.state, problem.scale)
+        return (radius ** (LONG_RUN * loop.task.horizon) > 2).unsqueeze(-1)

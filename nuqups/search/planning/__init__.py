@@ -1,0 +1,1 @@
+"""Open-loop plans with feedback gains, and policies made from them."""

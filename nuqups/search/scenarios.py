@@ -1,0 +1,100 @@
+"""The scenarios that the search tries its candidates on: what a task may ask, and what may err."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from nuqups.closed_loop import ClosedLoop
+from nuqups.problem.commands import followed, ramp
+from nuqups.problem.windowed import unwindowed
+from nuqups.propagation.scenarios import Actuator, Scenarios
+
+PERSISTENCE = 0.9  # the correlation of a model's errors from step to step
+OVERTIME = 0.3  # horizons that scenarios go on for: a policy that is about to fall must lose
+# What is commanded, in turn: without a reference, and with one.
+MOVES = "step", "steps", "step", "ramp"
+PATHS = "path", "path", "path", "steps", "path", "path", "path", "ramp"
+BEYOND = 0.2  # of a range: set-points are drawn from so far past each end, and so are often at one
+SECOND_STEP = 0.3, 0.6  # the range of its time, as a share of the horizon
+RAMP = 0.7  # the share of the horizon that a ramp takes
+PATH_SIZES = 0.7, 1.1  # the range of factors on the reference
+DISTURBANCE_STEPS = 5  # how often a measured disturbance changes within the horizon
+GAIN_ERROR = 1.15  # the factor by which an action's effect may be off, either way
+LOAD = 0.1  # the largest, as a share of the action's radius; every other scenario has one
+# One in every so many scenarios asks for each margin: twice the gain, half of it, a step of delay.
+GAIN_MARGIN, MARGIN_PERIOD = 2.0, 15
+
+
+def with_overtime(steps: int) -> int:
+    return steps + math.ceil(OVERTIME * steps)
+
+
+def draw(loop: ClosedLoop, seen: Tensor, count: int, seed: int) -> Scenarios:
+    """Starts, commands and disturbances, on models whose errors persist. `seen` are real states.
+
+    A commanded plant is also given loads and the errors of an actuator.
+    """
+    scenarios = Scenarios.sample(loop, count, seed, PERSISTENCE, with_overtime(loop.task.steps))
+    scenarios, generator = disturbed(scenarios, seen, seed), torch.Generator().manual_seed(seed)
+    if not loop.window.setpoints:
+        return scenarios
+    commands, actuator = _commands(scenarios, generator), _actuator(scenarios, generator)
+    return replace(scenarios.commanding(commands), actuator=actuator)
+
+
+def disturbed(scenarios: Scenarios, seen: Tensor, seed: int) -> Scenarios:
+    """With measured disturbances that step between real values, until the horizon."""
+    task, generator = scenarios.loop.task, torch.Generator().manual_seed(seed + 1)
+    if not task.disturbances:
+        return scenarios
+    real = seen[:, list(map(task.space.index, task.disturbances))]
+    rows = (len(real) * _uniform(generator, seen, DISTURBANCE_STEPS + 1, len(scenarios))).long()
+    times = _times(scenarios).clamp_max(task.steps)[1:, None] / task.steps
+    stages = (DISTURBANCE_STEPS * times + _uniform(generator, seen, len(scenarios)) - 1).ceil()
+    return replace(scenarios, disturbances=real[rows.gather(0, stages.clamp_min(0).long())])
+
+
+def _commands(scenarios: Scenarios, generator: torch.Generator) -> Tensor:
+    task, starts = unwindowed(scenarios.loop.task), scenarios.starts
+    low, high = starts.new_tensor([task.commands.low, task.commands.high])
+    start = starts[:, list(map(task.space.index, task.setpoints))]
+    times = _times(scenarios, task.preview)[:, None, None]
+
+    def between(least: float, most: float, *shape: int) -> Tensor:
+        return least + (most - least) * _uniform(generator, starts, len(starts), *shape)
+
+    first, second = (low.lerp(high, between(-BEYOND, 1 + BEYOND, len(low))) for _ in range(2))
+    first, second = first.clamp(low, high), second.clamp(low, high)
+    kinds = {
+        "step": first.expand(len(times), -1, -1),
+        "steps": first.where(times < task.steps * between(*SECOND_STEP, 1), second),
+        "ramp": ramp(start, first, times / (RAMP * task.steps)),
+    }
+    if task.reference:
+        kinds["path"] = followed(task, start, between(*PATH_SIZES, 1), between(0, 1, 1), times)
+    turns = PATHS if task.reference else MOVES
+    columns = [kinds[turns[row % len(turns)]][:, row] for row in range(len(starts))]
+    return torch.stack(columns, 1).clamp(low, high)
+
+
+def _actuator(scenarios: Scenarios, generator: torch.Generator) -> Actuator:
+    starts, space = scenarios.starts, scenarios.loop.task.space
+    errors, loads = 2 * _uniform(generator, starts, 2, len(starts), len(space.actions)) - 1
+    rows = torch.arange(len(starts), device=starts.device).unsqueeze(-1)
+    gain = (GAIN_ERROR**errors).where(rows % MARGIN_PERIOD != 2, GAIN_MARGIN)
+    gain = gain.where(rows % MARGIN_PERIOD != 4, 1 / GAIN_MARGIN)
+    onsets = scenarios.loop.task.steps * _uniform(generator, starts, len(starts), 1) / 2
+    loaded = (_times(scenarios)[:-1, None, None] >= onsets) & (rows % 2 == 1)
+    load = LOAD * starts.new_tensor(space.action_radius) * loads * loaded
+    return Actuator(gain, load, late=rows % MARGIN_PERIOD == 6)
+
+
+def _times(scenarios: Scenarios, beyond: int = 0) -> Tensor:
+    return torch.arange(scenarios.steps + 1 + beyond).to(scenarios.starts)
+
+
+def _uniform(generator: torch.Generator, like: Tensor, *shape: int) -> Tensor:
+    """The same on every device."""
+    return torch.rand(shape, generator=generator, dtype=like.dtype, device="cpu").to(like)
