@@ -43,3 +43,6 @@ class Designer(ABC):
 
     @abstractmethod
     def propose(self, problem: Problem) -> Proposal: ...
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
