@@ -180,7 +180,8 @@ def _dead_sensors(task: Task, reading: Reading, steps: Steps, asked: bool) -> It
 
 def _is_noise(steps: Steps, index: int) -> bool:
     values = (steps.before + steps.changes)[:, index]  # an encoder's wrap is no jump
-    return bool(_unexplained(values, steps.before, steps.actions) > 0.9 * values.var())
+    past = [np.roll(steps.before, lag, 0) for lag in range(len(steps) // 40 + 1)[:8]]
+    return bool(_unexplained(values, *past, steps.actions) > 0.9 * values.var())
 
 
 def _starts(task: Task, reading: Reading, steps: Steps, asked: bool) -> Iterator[str]:

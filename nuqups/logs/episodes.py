@@ -1,4 +1,4 @@
-"""From a log to episodes: split where time breaks, mended, and at the run's rate."""
+"""From a log to episodes: split where time breaks, and at the run's rate."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from nuqups.logs.headers import Layout, setpoint_of
 from nuqups.logs.table import Table, lacks_cell, row_list
 from nuqups.logs.text import Text
 from nuqups.problem.columns import parse_columns
-from nuqups.problem.glitches import mend, whole_pieces
+from nuqups.problem.glitches import bridged, find_glitches, whole_pieces
 from nuqups.problem.task import Task
 
 ACTION_SLACK = 0.05  # of the range: a measured action may overshoot its limit by this much
@@ -29,9 +29,15 @@ Opened = Text | tuple[str, Mapping[str, Any]]  # arrays come with the name of th
 @dataclass(frozen=True)
 class Piece:
     rows: np.ndarray  # (T + 1,): where its observations are in the log
-    observations: np.ndarray
+    observations: np.ndarray  # with glitches bridged, for checks and rewards
     actions: np.ndarray
     begins: bool  # false where it only goes on after a gap
+    recorded: np.ndarray  # the observations as they were read, which is how they are stored
+
+    def part(self, rows: slice, begins: bool) -> "Piece":
+        kept = self.rows[rows]
+        actions = self.actions[rows][: len(kept) - 1]
+        return Piece(kept, self.observations[rows], actions, begins, self.recorded[rows])
 
 
 @dataclass
@@ -103,15 +109,17 @@ def read_log(
     broken["the action before is empty"] = np.isnan(actions[:-1]).any(1) & ~parted
     parted |= broken["the action before is empty"]
 
-    mended = mend(task, observations, actions, parted)
-    findings = _describe_repairs(table, task, observations, mended.observations, mended.glitches)
-    broken["a position leaps"] = mended.jumps
+    wild, jumps = find_glitches(task, observations, actions, parted)
+    likely = bridged(task, np.where(wild, math.nan, observations), actions, parted)
+    recorded = np.where(wild, observations, likely)
+    findings = _describe_repairs(table, task, observations, likely, wild)
+    broken["a position leaps"] = jumps
     timing.describe_breaks(table, broken)
-    spans = whole_pieces(mended.observations, parted | mended.jumps)
+    spans = whole_pieces(likely, parted | jumps)
     _note_unused(table, task, spans, observations)
     episode = np.append(0, fresh.cumsum())[[first for first, _ in spans]]
     pieces = [
-        Piece(table.rows[a:b], mended.observations[a:b], actions[a : b - 1], bool(begins))
+        Piece(table.rows[a:b], likely[a:b], actions[a : b - 1], bool(begins), recorded[a:b])
         for (a, b), begins in zip(spans, np.diff(episode, prepend=-1), strict=True)
     ]
     own = None if clock is None else timing.seconds(clock, period)
@@ -197,22 +205,20 @@ def _applied(
 
 
 def _describe_repairs(
-    table: Table, task: Task, read: np.ndarray, mended: np.ndarray, glitches: np.ndarray
+    table: Table, task: Task, read: np.ndarray, likely: np.ndarray, glitches: np.ndarray
 ) -> list[str]:
     findings = []
     for column, name in enumerate(task.space.observations):
         empty, header = np.isnan(read[:, column]), table.headers[name]
-        filled = empty & np.isfinite(mended[:, column])
+        filled = empty & np.isfinite(likely[:, column])
         if filled.mean() > MAX_GUESSED:
             raise table.lacks_number(name, int(empty.argmax()))
         if filled.any():
             rows = row_list(table.rows[filled])
             table.notes.append(f"Filled the empty {header!r} in {rows} from the rows about it.")
         if len(wild := np.flatnonzero(glitches[:, column] & ~empty)):
-            was, now = read[wild[0], column], mended[wild[0], column]
-            cure = "left out" if math.isnan(now) else f"taken as {now:.4g}"
-            rows = row_list(table.rows[wild])
-            findings.append(f"{header!r} has a glitch in {rows}: {was:.6g} is {cure}.")
+            rows, was = row_list(table.rows[wild]), read[wild[0], column]
+            findings.append(f"{header!r} has a glitch in {rows}: {was:.6g} is given no weight.")
     return findings
 
 
@@ -240,7 +246,7 @@ def _resample(reading: Reading, task: Task, own: float, period: float, in_second
         hint = ". If its time is not in seconds, set task.columns: {time: ms}, or task.time: false"
         raise InputError(f"{error}{'' if in_seconds else hint}") from None
     reading.pieces = [
-        Piece(piece.rows[kept], observations, actions, piece.begins)
+        Piece(piece.rows[kept], observations, actions, piece.begins, observations)
         for piece, (kept, observations, actions) in zip(reading.pieces, results, strict=True)
         if len(actions)
     ]
@@ -257,9 +263,7 @@ def _thin_out(reading: Reading, task: Task) -> None:
     if ratio < 2 or len(changes) < 3 or abs(len(piece.actions) / ratio - task.horizon) > 1:
         return
     if np.gcd.reduce(np.diff(changes)) == ratio:
-        kept = slice((changes[0] + 1) % ratio, None, ratio)
-        rows, observations = piece.rows[kept], piece.observations[kept]
-        reading.pieces = [Piece(rows, observations, piece.actions[kept][: len(rows) - 1], True)]
+        reading.pieces = [piece.part(slice((changes[0] + 1) % ratio, None, ratio), True)]
         reading.period = reading.period and reading.period * ratio
         reading.table.notes.append(
             f"Kept one row in {ratio}, as the trial decided once in as many."

@@ -16,14 +16,11 @@ def without_known(pieces: Sequence[Piece], known: Sequence[np.ndarray]) -> list[
     A file grows at its end, so the pieces after the first that has something new are all new.
     """
     for index, piece in enumerate(pieces):
-        old = _known_steps(np.hstack([piece.observations[:-1], piece.actions]), known)
+        old = _known_steps(np.hstack([piece.recorded[:-1], piece.actions]), known)
         if not old.any():
             return list(pieces[index:])
         spans = np.flatnonzero(np.diff(~old, prepend=False, append=False)).reshape(-1, 2)
-        rest = [
-            Piece(piece.rows[a : b + 1], piece.observations[a : b + 1], piece.actions[a:b], False)
-            for a, b in spans
-        ]
+        rest = [piece.part(slice(a, b + 1), False) for a, b in spans]
         if rest:
             return [*rest, *pieces[index + 1 :]]
     return []

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from gpytorch.kernels import Kernel
+from gpytorch.priors import UniformPrior
 
 from nuqups.errors import InputError, require
 from nuqups.models.base import Model, Trajectory
@@ -81,6 +82,16 @@ class GPModel(Model):
 def _try_kernel(kernel: Kernel, inputs: int) -> None:
     wanted = f"the kernel must take {inputs} inputs on this task, and have no batch_shape"
     require(not kernel.batch_shape, f"{wanted}: each output gets its own copy")
+    for name, module, prior, _, _ in kernel.named_priors():
+        if isinstance(prior, UniformPrior):
+            own = f"raw_{name.rpartition('.')[2].removesuffix('_prior')}"
+            bounds = module.constraint_for_parameter_name(own)
+            low, high = prior.low.max(), prior.high.min()
+            require(
+                bounds and low <= bounds.lower_bound.min() and bounds.upper_bound.max() <= high,
+                f"the kernel's {name} is a UniformPrior, which keeps no fit inside its range: give "
+                f"{own[4:]}_constraint=gpytorch.constraints.Interval({low:g}, {high:g}) instead",
+            )
     points = torch.linspace(-1, 1, 3 * inputs, dtype=torch.float64).view(3, inputs)
     try:
         shape = KernelForEach(kernel, 1).to(points).forward(points, points[:2]).shape

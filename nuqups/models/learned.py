@@ -125,6 +125,8 @@ class LearnedDynamics(Dynamics):
             gp = Predictor(**parts)
         else:
             kernels = KernelForEach(kernel, len(parts["noise"])).to(parts["noise"])
+            with torch.random.fork_rng([]):  # a kernel may make its buffers when first called
+                kernels.forward(parts["centres"][:1], parts["centres"][:1])
             kernels.load_state_dict(state["kernel"])
             gp = KernelPredictor(kernels.requires_grad_(False).eval(), **parts)
         tensors: dict[str, Any] = {

@@ -146,7 +146,7 @@ class Outcome:
         notes, source = reading.table.notes, Path(reading.table.source).name
         units = self._same_units(reading, source)
         reading.pieces = self._new_pieces(reading, source, answers)
-        marks = [digest(piece.observations, piece.actions) for piece in reading.pieces]
+        marks = [digest(piece.recorded, piece.actions) for piece in reading.pieces]
         origins = [Origin(source, mark, period=reading.period, units=units) for mark in marks]
         asked = answers and self._is_waiting_trial(reading)
         episodes = self._paid(reading, asked)
@@ -170,7 +170,7 @@ class Outcome:
     def _new_pieces(self, reading: Reading, source: str, answers: bool) -> list[Piece]:
         """Without the episodes that were told before, or the part of one that has grown since."""
         notes, pieces = reading.table.notes, reading.pieces
-        marked = [(p, Origin(source, digest(p.observations, p.actions))) for p in pieces]
+        marked = [(p, Origin(source, digest(p.recorded, p.actions))) for p in pieces]
         pieces = [piece for piece, _ in self._new(marked, notes)]
         if self.agent.needs_trajectories and not self.again:
             whole, steps = pieces, sum(len(piece.actions) for piece in pieces)
@@ -178,7 +178,7 @@ class Outcome:
             require(pieces, f"{source}: every row was told already. {AGAIN}")
             if skipped := steps - sum(len(piece.actions) for piece in pieces):
                 notes.append(f"Skipped {skipped} of {steps} steps as told already.")
-            self._known.extend(np.hstack([p.observations[:-1], p.actions]) for p in pieces)
+            self._known.extend(np.hstack([p.recorded[:-1], p.actions]) for p in pieces)
             rest_of_old = not any(pieces[0] is piece for piece in whole)
             if answers and rest_of_old and not self._ran_trial(pieces[0]):
                 pieces = [*pieces[1:], pieces[0]]  # the waiting trial may follow it
@@ -211,7 +211,7 @@ class Outcome:
             Episode(
                 math.nan if earned is None else float(earned.sum()),
                 len(piece.actions) * task.action_repeat,
-                piece.observations,
+                piece.recorded,
                 piece.actions,
                 rewards=earned,
                 setpoints=setpoints if task.setpoints else None,

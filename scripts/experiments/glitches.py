@@ -12,7 +12,7 @@ import numpy as np
 
 from nuqups.config.choices import packaged
 from nuqups.config.compose import compose
-from nuqups.problem.glitches import mend, mended_episodes
+from nuqups.problem.glitches import find_glitches, mended_episodes
 from nuqups.problem.real_starts import with_real_start
 from nuqups.problem.task import Task
 from nuqups.runs.build import build_task
@@ -66,8 +66,9 @@ def found(task: Task, episodes: list[Pair], size: float) -> Iterator[bool]:
         if len(seen) > 10 and (span := np.ptp(seen[:, column])):
             spoilt = seen.copy()
             spoilt[row, column] += size * span * rng.choice([-1, 1])
-            result = mend(task, spoilt, np.vstack([done, done[-1:]]), np.zeros(len(done), bool))
-            yield np.array_equal(result.glitches, spoilt != seen)
+            actions = np.vstack([done, done[-1:]])
+            result = find_glitches(task, spoilt, actions, np.zeros(len(done), bool))
+            yield np.array_equal(result.cells, spoilt != seen)
 
 
 def main() -> None:

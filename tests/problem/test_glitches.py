@@ -4,7 +4,7 @@ import pytest
 
 import nuqups_envs  # noqa: F401
 from nuqups.problem.arrays import wrap
-from nuqups.problem.glitches import mend, mended_episodes
+from nuqups.problem.glitches import bridged, find_glitches, mended_episodes
 from nuqups.problem.task import make_task
 from tests.rigs import stage, swing
 
@@ -14,7 +14,7 @@ def run(observations, actions, task=None):
     names = [f"y{i}" for i in range(observations.shape[1])]
     limits = {"actions": ["u"], "low": [-100], "high": [100], "horizon": 10}
     task = task or make_task(observations=names, **limits)
-    return mend(task, observations, actions, np.zeros(len(observations) - 1, bool))
+    return find_glitches(task, observations, actions, np.zeros(len(observations) - 1, bool))
 
 
 def heater(rows=120, seed=0):
@@ -29,14 +29,12 @@ def heater(rows=120, seed=0):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("rows", [[0], [1], [30], [58], [59], [20, 21, 22], [10, 12], [5, 40]])
 @pytest.mark.parametrize(("column", "value"), [(0, -127), (0, 7.5), (1, 85), (1, -40), (1, 3e300)])
-def test_wild_cells_are_found_and_mended(seed, rows, column, value):
+def test_wild_cells_are_found(seed, rows, column, value):
     log = swing(seed=seed)
     seen = log[:, 1:3].copy()
     seen[rows, column] = value
     result = run(seen, log[:, 3], stage())
-    assert np.argwhere(result.glitches).tolist() == [[row, column] for row in rows]
-    assert result.observations == pytest.approx(log[:, 1:3], abs=0.1)
-    assert np.array_equal(result.observations[~result.glitches], seen[~result.glitches])
+    assert np.argwhere(result.cells).tolist() == [[row, column] for row in rows]
 
 
 def test_a_dropout_within_the_range_is_found():
@@ -44,32 +42,31 @@ def test_a_dropout_within_the_range_is_found():
     for column in (0, 1):
         seen, row = log[:, 1:3].copy(), np.abs(log[:-2, 1 + column]).argmax()
         seen[row, column] = 0
-        assert np.argwhere(run(seen, log[:, 3], stage()).glitches).tolist() == [[row, column]]
+        assert np.argwhere(run(seen, log[:, 3], stage()).cells).tolist() == [[row, column]]
 
 
 def test_a_wild_cell_is_found_where_no_linear_model_fits():
     time = np.arange(200)
     true = np.where(time < 100, 0.001 * np.sin(time / 9), np.sin(time**1.5 / 20))
     seen = true + 60 * (time == 150)
-    assert np.flatnonzero(run(seen, np.zeros(200)).glitches).tolist() == [150]
+    assert np.flatnonzero(run(seen, np.zeros(200)).cells).tolist() == [150]
 
 
 def test_a_whole_row_of_noise_is_found():
     log = swing()
     seen = log[:, 1:3].copy()
     seen[25] = 31.7, -900
-    assert run(seen, log[:, 3], stage()).observations == pytest.approx(log[:, 1:3], abs=0.02)
+    assert np.argwhere(run(seen, log[:, 3], stage()).cells).tolist() == [[25, 0], [25, 1]]
 
 
 @pytest.mark.parametrize("value", [85, -127, 0])
 @pytest.mark.parametrize("rows", [[0], [0, 1], [119], [60], range(7, 120, 11), range(50, 55)])
-def test_a_thermometers_sentinels_are_mended(value, rows):
+def test_a_thermometers_sentinels_are_found(value, rows):
     true, power = heater()
     seen = true.copy()
     seen[list(rows)] = value
     result = run(seen, power)
-    assert np.flatnonzero(result.glitches).tolist() == list(rows)
-    assert result.observations[:, 0] == pytest.approx(true, abs=0.6)
+    assert np.flatnonzero(result.cells).tolist() == list(rows)
 
 
 @pytest.mark.parametrize("value", [85, 0, 1023.75])
@@ -91,12 +88,14 @@ def test_a_position_that_slips_splits_the_episode():
 
 
 @pytest.mark.parametrize("row", range(3, 60, 4))
-def test_a_glitch_in_a_wrapped_angle_is_mended(row):
+def test_a_glitch_in_a_wrapped_angle_is_bridged(row):
     true = np.c_[wrap(0.9 * np.arange(64) + np.sin(np.arange(64) / 5)), np.ones(64)]
     seen = true.copy()
     seen[row, 0] = 999.5
-    result = run(seen, np.zeros(64), stage(angles=["x"], velocities={}))
-    assert wrap(result.observations - true) == pytest.approx(0, abs=0.05)
+    task = stage(angles=["x"], velocities={})
+    seen[run(seen, np.zeros(64), task).cells] = np.nan
+    filled = bridged(task, seen, np.zeros((64, 1)), np.zeros(63, bool))
+    assert wrap(filled - true) == pytest.approx(0, abs=0.05)
 
 
 def bouncing(rows, dt):
@@ -140,7 +139,7 @@ def real_motions(rng):
 @pytest.mark.parametrize("seed", range(5))
 def test_real_motion_is_left_alone(seed):
     motions = real_motions(np.random.default_rng(seed))
-    assert [name for name, *log in motions if run(*log).glitches.any()] == []
+    assert [name for name, *log in motions if run(*log).cells.any()] == []
 
 
 @pytest.mark.parametrize(
@@ -167,4 +166,4 @@ def test_simulated_episodes_are_left_alone(name):
             done.append(action)
             if terminated or truncated:
                 break
-        assert not run(np.array(seen), np.array([*done, action]), task).glitches.any()
+        assert not run(np.array(seen), np.array([*done, action]), task).cells.any()
