@@ -10,6 +10,7 @@ from nuqups.errors import require
 from nuqups.policies.controller import Controller
 from nuqups.policies.linear import Linear
 from nuqups.problem.episode import Episode
+from nuqups.problem.glitches import likely_readings
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 from nuqups.problem.windowed import rate_limited
@@ -59,7 +60,8 @@ def imitate_logs(task: Task, rest: np.ndarray, logs: Sequence[Episode]) -> Contr
         actions = log.actions[:LOG_STEPS]
         setpoints = task.commands.values(None, (len(actions),))
         setpoints = setpoints if log.setpoints is None else log.setpoints[: len(actions)]
-        windows = imitator.windows(Record(log.observations[: len(actions)], setpoints, actions))
+        seen = likely_readings(task, log.observations, log.actions)[: len(actions)]
+        windows = imitator.windows(Record(seen, setpoints, actions))
         free = imitator.free(actions)
         # A log may begin anywhere, and after a saturation the integral is anyone's guess.
         rows = free & (np.arange(len(actions)) > imitator.whole.depth)

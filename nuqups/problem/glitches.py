@@ -52,15 +52,15 @@ def find_glitches(
     caused = (novelty[:, None] > 2) & (sizes < WILD * novelty[:, None] ** 2)
     cells, spans = np.zeros(values.shape, bool), []
     for index, column in enumerate(columns):
-        for first, end in column.excursions():
+        for first, end, step in column.excursions():
             coded = np.isin(values[first:end, index], SENTINELS).all()
-            if coded or not (column.name in task.disturbances or caused[max(first - 1, 0), index]):
+            if coded or not (column.name in task.disturbances or caused[step, index]):
                 cells[first:end, index] = True
-                spans += [] if coded else [(first, end, index)]
+                spans += [] if coded else [(first, end, step, index)]
     lasting = leaps & ~cells[:-1] & ~cells[1:]
-    for first, end, index in spans:
+    for first, end, step, index in spans:
         # A real blow also moves other states, and for good: at an episode's end, for all one knows.
-        step, last = max(first - 1, 0), end == len(values) or parted[end - 1]
+        last = end == len(values) or parted[end - 1]
         others = np.delete(sizes[step] * (leaps if last else lasting)[step], index)
         cells[first:end, index] = sizes[step, index] > WILD**2 * others.max(initial=0)
     lasting = leaps & ~cells[:-1] & ~cells[1:] & ~caused
@@ -87,6 +87,14 @@ def mended_episodes(
     starts = set(firsts[list(asked)].tolist())
     pairs = [(observations[a:b], actions[a : b - 1]) for a, b in pieces]
     return pairs, [first in starts for first, _ in pieces]
+
+
+def likely_readings(task: Task, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """One episode's observations with their glitches bridged, for what needs every row."""
+    actions, parted = np.vstack([actions, actions[-1:]]), np.zeros(len(actions), bool)
+    wild = find_glitches(task, observations, actions, parted).cells
+    likely = bridged(task, np.where(wild, math.nan, observations), actions, parted)
+    return np.where(np.isnan(likely), observations, likely)
 
 
 def whole_pieces(observations: np.ndarray, parted: np.ndarray) -> list[tuple[int, int]]:
@@ -160,8 +168,8 @@ class _Column:
         wraps = self.name in self.task.space.angles
         return np.where(wraps & (np.abs(change) < 3 * math.pi), wrap(change), change)
 
-    def excursions(self) -> Iterator[tuple[int, int]]:
-        """The first row and the end of each stretch that is far from the readings beside it."""
+    def excursions(self) -> Iterator[tuple[int, int, int]]:
+        """Each stretch that is far from the readings beside it: its first row, end and leap."""
         edges = [0, *(np.flatnonzero(self.parted) + 1).tolist(), len(self.values)]
         for start, stop in pairwise(edges):
             cuts = [start, *(np.flatnonzero(self.leaps[start : stop - 1]) + start + 1), stop]
@@ -175,7 +183,8 @@ class _Column:
                     continue
                 ends = cuts[rank + 1 : rank + 1 + MAX_BURST]
                 if end := next((end for end in ends if self._is_wild(first, end, start, stop)), 0):
-                    yield first, (done := end)
+                    done = end
+                    yield first, end, first - 1 if first > start else end - 1
 
     def _is_wild(self, first: int, end: int, start: int, stop: int) -> bool:
         values, short = self.values[first:end], end - first <= MAX_BURST

@@ -56,7 +56,8 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
             if episode.observations is not None and episode.actions is not None:
                 commanded = episode.setpoints if same_commands else None
                 wanted = episode.wanted if same_commands else None
-                rewards = task_rewards(task, episode.observations[1:], episode.actions, wanted)
+                seen = likely_readings(task, episode.observations, episode.actions)
+                rewards = task_rewards(task, seen[1:], episode.actions, wanted)
                 mark = digest(episode.observations, episode.actions)
                 told, source_name = origins.get(number), f"episode {number} of {old.folder.name}"
                 origin = Origin(source_name, mark, period=told.period if told else None)
