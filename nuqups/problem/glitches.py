@@ -46,7 +46,7 @@ def find_glitches(
     names, values = task.space.observations, observations.clip(-HUGE, HUGE)
     columns = [_Column(task, name, own, parted) for name, own in zip(names, values.T, strict=True)]
     leaps = np.column_stack([column.leaps for column in columns])
-    novelty = _novelty(actions, parted, leaps.any(1))
+    novelty = _novelty(actions, parted, np.asarray(leaps.any(1)))
     # Nothing else shows what a far larger change of the action than any other does.
     sizes = np.column_stack([np.abs(column.steps) / column.usual for column in columns])
     caused = (novelty[:, None] > 2) & (sizes < WILD * novelty[:, None] ** 2)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from nuqups.errors import require, require_choice
+from nuqups.problem.glitches import likely_readings
 from nuqups.problem.task import build_task
 from nuqups.problem.tuning import is_tuning
 from nuqups.runs.build import build_learner, one_pool, process_settings, stored_task

@@ -12,6 +12,7 @@ import numpy as np
 
 from nuqups.config.choices import packaged
 from nuqups.config.compose import compose
+from nuqups.imports import trusting
 from nuqups.problem.glitches import find_glitches, mended_episodes
 from nuqups.problem.real_starts import with_real_start
 from nuqups.problem.task import Task
@@ -26,9 +27,9 @@ SIZES = (2, 10, 100)  # of the column's range
 
 def simulated(name: str, count: int) -> tuple[Task, list[Pair]]:
     facts, episodes = given(compose([f"task={name}"])["task"]), []
-    with open_environment(facts) as env:
+    with trusting(), open_environment(facts) as env:
         task = build_task(describe(env, facts))
-        low, high = np.maximum(task.space.low, -10), np.minimum(task.space.high, 100)
+        low, high = np.nan_to_num([task.space.low, task.space.high], neginf=-10, posinf=100)
         for seed in range(1000, 1000 + count):
             rng, seen, done = np.random.default_rng(seed), [env.reset(seed=seed)[0]], []
             gains = rng.normal(size=(len(low), len(seen[0])))

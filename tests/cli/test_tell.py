@@ -53,6 +53,7 @@ def test_one_glitch_costs_nothing(cli):
     said = cli("tell", init(), write(Path("log.csv"), spoilt))
     assert "1 episode, 59 steps of 0.05 s (20 Hz)" in said and "glitch in row 35: -127" in said
     assert Journal("rig").metrics()[0]["return"] == pytest.approx(line["return"], abs=0.02)
+    assert Journal("rig").episode(1).observations[33, 0] == -127
 
     # As a simulator, or an earlier version, would have stored it.
     episode = replace(Journal("clean").episode(1), observations=spoilt[:, 1:3])

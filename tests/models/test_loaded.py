@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from gpytorch import kernels
+from gpytorch import constraints, kernels, priors
 
 import nuqups
 from nuqups.models.fitted import FittedModel
@@ -163,3 +163,20 @@ def test_a_folder_of_format_1_gives_its_model(tmp_path):
     mean, _ = model.forecast(episode.observations[:1], episode.actions[:2])
     np.testing.assert_allclose(mean, episode.observations[1:3], atol=0.1)
     assert len(model.gp.train_inputs[0]) == len(episode.actions)
+
+
+def test_a_kernel_that_draws_its_features_when_first_called_reloads():
+    dynamics = fitted(nuqups.GPModel(kernels.RFFKernel(8)))
+    loaded = nuqups.GPModel(kernels.RFFKernel(8)).load(TASK, dynamics.state_dict(), "cpu")
+    point = tensor([[0.1, 0.2]]), tensor([[0.5]])
+    torch.testing.assert_close(loaded(*point), dynamics(*point))
+
+
+def test_a_uniform_prior_needs_its_interval():
+    prior, inside = priors.UniformPrior(1.0, 3.0), constraints.Interval(1.0, 3.0)
+    with pytest.raises(nuqups.InputError, match=r"lengthscale_constraint=.*Interval\(1, 3\)"):
+        nuqups.GPModel(kernels.RBFKernel(lengthscale_prior=prior)).check(TASK)
+    for given in ({}, {"lengthscale_prior": prior}):
+        model = nuqups.GPModel(kernels.RBFKernel(lengthscale_constraint=inside, **given))
+        model.check(TASK)
+        assert 1 <= fitted(model).gp.kernel.kernels[0].base_kernel.lengthscale <= 3

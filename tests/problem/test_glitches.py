@@ -6,7 +6,7 @@ import nuqups_envs  # noqa: F401
 from nuqups.problem.arrays import wrap
 from nuqups.problem.glitches import bridged, find_glitches, mended_episodes
 from nuqups.problem.task import make_task
-from tests.rigs import stage, swing
+from tests.rigs import read, stage, swing
 
 
 def run(observations, actions, task=None):
@@ -150,7 +150,7 @@ def test_simulated_episodes_are_left_alone(name):
         pytest.skip("it has no dynamics")
     env, rng = gymnasium.make(name), np.random.default_rng(0)
     size, box = env.observation_space.shape[0], env.action_space
-    low, high = np.maximum(box.low, -10), np.minimum(box.high, 100)
+    low, high = np.nan_to_num([box.low, box.high], neginf=-10, posinf=100).astype(float)
     task = make_task(
         observations=[f"y{i}" for i in range(size)],
         actions=[f"u{i}" for i in range(len(low))],
@@ -167,3 +167,15 @@ def test_simulated_episodes_are_left_alone(name):
             if terminated or truncated:
                 break
         assert not run(np.array(seen), np.array([*done, action]), task).cells.any()
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_real_pulse_in_a_measured_input_is_kept(declared):
+    true, power = heater()
+    door = 5 + np.sin(np.arange(120) / 9) + 20 * (np.arange(120) == 50)
+    names = {"observations": ["temp", "door"], "actions": ["u"], "low": [0], "high": [100]}
+    task = make_task(**names, horizon=10, disturbances=["door"] if declared else [])
+    log = {"observations": np.c_[true, door], "actions": power[:-1, None]}
+    [piece] = (reading := read(log, task)).pieces
+    assert np.array_equal(piece.recorded, log["observations"])
+    assert any("glitch" in finding for finding in reading.findings) != declared

@@ -1,0 +1,129 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sympy
+import torch
+from scipy.signal import lfilter
+
+from nuqups.models.auto import AutoModel
+from nuqups.models.equations import equations
+from nuqups.models.filtering import Filter
+from nuqups.models.fitted import FittedModel
+from nuqups.models.mechanics.model import MechanicsModel
+from nuqups.models.polynomial.selection import fit_polynomial
+from nuqups.models.transitions import Transitions
+from nuqups.problem.window import Window
+from nuqups_envs.cart_pole import CartPole
+from tests.systems import task_of, tensor
+
+
+def rates(x, u):
+    return np.array([x[1], 1.5 * u - x[0] - 0.3 * x[1] - 0.8 * x[0] ** 3])
+
+
+def spring(steps, seed=0, noise=0.002, dt=0.1):
+    """One that stiffens."""
+    rng, states = np.random.default_rng(seed), [np.zeros(2)]
+    pushes = rng.uniform(-1, 1, steps // 8).repeat(8)
+    for push in pushes:
+        x = states[-1]
+        for _ in range(5):
+            x = x + dt / 5 * rates(x + dt / 10 * rates(x, push), push)
+        states.append(x)
+    return tensor(states + rng.normal(0, noise, (steps + 1, 2))), tensor(pushes)[:, None]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return AutoModel().fit(task_of(2, setpoints={"x0": [-1, 1]}), [spring(200)])
+
+
+def test_the_true_terms_are_found_and_printed(model):
+    x, v, u = sympy.symbols("x0 x1 u0")
+    equation = equations(model, period=0.1)[1]
+    found = {term: (coefficient, sd) for coefficient, sd, term in equation.right}
+    assert model.summary == "polynomial" and str(equation.to_sympy().lhs) == "dx1/dt"
+    for term, true in {x: -1, v: -0.3, x**3: -0.8, u: 1.5}.items():
+        coefficient, sd = found.pop(term)
+        assert coefficient == pytest.approx(true, rel=0.03) and 0 < sd < 0.05
+    assert all(abs(coefficient) < 0.03 for coefficient, _ in found.values())
+
+
+def test_the_variance_grows_beyond_the_data_and_nothing_overflows(model):
+    states, action = tensor([[0.3, 0], [4, 0], [1e200, -1e200]]), tensor([[0.0]] * 3)
+    for version in (model, model.pruned()):
+        mean, variance = version(states[:2], action[:2])
+        assert variance[1, 1] > 100 * variance[0, 1]
+    assert model.pruned().mean(states, action).isfinite().all()
+
+
+def test_a_stored_model_forecasts_the_same(model):
+    torch.save(model.state_dict(), stored := io.BytesIO())
+    state, task = torch.load(io.BytesIO(stored.getvalue()), weights_only=True), task_of(2)
+    seen, pushes = spring(16, seed=1)
+    before, after = (
+        FittedModel(task, each).forecast(seen[:8], pushes)
+        for each in (model, AutoModel().load(task, state, "cpu"))
+    )
+    np.testing.assert_array_equal(before, after)
+
+
+def test_a_linear_mean_of_format_2_predicts_as_it_did():
+    sample = torch.load(Path(__file__).with_name("linear_mean.pt"), weights_only=True)
+    loaded = AutoModel().load(task_of(2, angles=["x1"]), sample["state"], "cpu")
+    drawn = loaded.drawn(lambda count: sample["normal"][:, :count])
+    torch.testing.assert_close(loaded(*sample["point"]), sample["moments"])
+    torch.testing.assert_close(drawn.mean(*sample["point"]), sample["drawn"])
+
+
+def test_the_midpoint_step_is_exact_for_a_stiff_linear_system():
+    pushes = np.random.default_rng(0).uniform(-1, 1, 60)
+    episode = tensor(lfilter([0, 0.9], [1, -0.05], [*pushes, 0]))[:, None], tensor(pushes)[:, None]
+    task = task_of(1)
+    data = Transitions.of(task.space, [episode])
+    mean = fit_polynomial(task, data, Window(task.space), 0, 3, midway=True)[0]
+    assert mean.following(tensor([0.5]), tensor([1.0])).item() == pytest.approx(0.925, abs=1e-4)
+
+
+def test_a_long_memory_is_found_and_its_bands_hold():
+    rng = np.random.default_rng(0)
+    u = rng.normal(0, 0.3, 700)
+    modes = (0.99, 0.4, 0.05), (0.98, 1.3, -0.1), (0.98, 2.2, 0.1)
+    y = sum(lfilter([0, b], [1, -2 * r * np.cos(w), r * r], u) for r, w, b in modes)
+    y, task = y + rng.normal(0, 1e-3, 700), task_of(1, limit=2.0)
+    dynamics = AutoModel().fit(task, [(tensor(y[:401, None]), tensor(u[:400, None]))])
+    mean, sd = FittedModel(task, dynamics).forecast(y[560:600], u[560:699])
+    errors = mean[:, 0] - y[600:]
+    assert dynamics.window.changes >= 5 and errors.std() < 1.5e-3
+    assert (abs(errors) < 2 * sd[:, 0]).mean() > 0.85 and sd.mean() < 2.5 * errors.std()
+
+
+def test_a_disturbance_is_an_input_and_is_not_forecast():
+    rng = np.random.default_rng(0)
+    u, outdoor = rng.uniform(-1, 1, 81), 3 * np.sin(np.arange(81) / 5)
+    y = lfilter([0, 1], [1, -0.9], 0.2 * u + 0.05 * outdoor) + rng.normal(0, 1e-3, 81)
+    episode = tensor(np.c_[y, outdoor]), tensor(u[:-1, None])
+    task = task_of(2, disturbances=["x1"], memory=0, setpoints={"x0": [-1, 1]})
+    mean, variance = AutoModel().fit(task, [episode])(tensor([0.0, 2.0]), tensor([0.0]))
+    assert mean.tolist() == [pytest.approx(0.1, abs=0.003), 2.0] and variance[1] < 1e-20
+
+
+def test_the_filters_gain_settles_at_the_riccati_solution():
+    a, q, r = 0.9, 0.01, 0.25
+    gains = Filter(Window(task_of(1).space), tensor([[a]]), tensor([q]), tensor([r])).gains(60)
+    predicted = max(np.roots([1, r - a * a * r - q, -q * r]))
+    assert gains[-1].item() == pytest.approx(predicted / (predicted + r))
+
+
+def test_a_cart_poles_equations_are_in_newtons_and_kilograms():
+    plant, pushes = CartPole(), np.random.default_rng(0).uniform(-8, 8, (30, 1)).repeat(4, 0)
+    states = [plant.reset(seed=0)[0], *(plant.step(push)[0] for push in pushes)]
+    task = task_of(4, limit=10.0, angles=["x2"], velocities={"x0": "x1", "x2": "x3"})
+    cart, pole = equations(MechanicsModel().fit(task, [(tensor(states), tensor(pushes))]))
+    a, alpha, angle = sympy.Symbol("dx1/dt"), sympy.Symbol("dx3/dt"), sympy.Symbol("x2")
+    first, second = ({term: c for c, _, term in each.left} for each in (cart, pole))
+    assert str(cart.to_sympy().rhs) == "u0"
+    found = first[a], first[alpha * sympy.cos(angle)], second[alpha], second[sympy.sin(angle)]
+    assert found == pytest.approx((1.0, -0.125, 0.5 * 0.25 / 3, -0.125 * 9.82), rel=0.05)
