@@ -34,7 +34,9 @@ class Equation:
 
     def to_sympy(self) -> sympy.Eq:
         sides = (self.left, self.right)
-        sums = [sympy.Add(*(x if c == 1 else c * x for c, _, x in side)) for side in sides]
+        sums = [
+            sympy.Add(*(x if abs(c - 1) < FAINT else c * x for c, _, x in side)) for side in sides
+        ]
         return sympy.Eq(*sums, evaluate=False)
 
 
@@ -42,7 +44,7 @@ def equations(dynamics: Dynamics, period: float | None = None) -> list[Equation]
     """Those of a mechanism or a polynomial, without what GPs add. Other models have none.
 
     Args:
-        period: The seconds of a step. Without it, and without measured velocities, time is in steps.
+        period: The seconds of a step. Without it, time may be in steps.
 
     Example: `equations(nuqups.load_model(run).dynamics)[0].to_sympy()`
     """

@@ -20,6 +20,7 @@ LEAST_SCALE = 0.1  # of a usual step, or a noise-free log would make any kink a 
 SUDDEN = 3.0  # times the steps about it: a glitch's leap
 MAX_BURST = 5  # rows of a glitch, unless the reading is stuck
 LAG = 4  # steps within which a change of the action may explain a leap
+ABSURD = 1e6  # usual steps: no cause explains such a leap
 HUGE = 1e60  # larger values would overflow
 SENTINELS = (-127, 85, -999, 999, -9999, 9999, -32768, 32767, 65535)  # sensors' words for a fault
 
@@ -54,6 +55,7 @@ def find_glitches(
     for index, column in enumerate(columns):
         for first, end, step in column.excursions():
             coded = np.isin(values[first:end, index], SENTINELS).all()
+            coded |= sizes[step, index] > ABSURD
             if coded or not (column.name in task.disturbances or caused[step, index]):
                 cells[first:end, index] = True
                 spans += [] if coded else [(first, end, step, index)]
@@ -205,6 +207,8 @@ class _Column:
         if np.isin(values, SENTINELS).all():
             return not low <= values[0] <= high
         steps = np.abs(self._short_way(np.diff(others)))
+        if not short and np.count_nonzero(steps) < len(steps) / 10:
+            return False  # it moves in stairs anyway
         if leap < max(WILD * np.quantile(steps, 0.8, method="higher"), WILD * np.ptp(values)):
             return False
         if self.name in self.task.velocities and short:

@@ -54,7 +54,7 @@ def test_the_true_terms_are_found_and_printed(model):
 def test_the_variance_grows_beyond_the_data_and_nothing_overflows(model):
     states, action = tensor([[0.3, 0], [4, 0], [1e200, -1e200]]), tensor([[0.0]] * 3)
     for version in (model, model.pruned()):
-        mean, variance = version(states[:2], action[:2])
+        variance = version(states[:2], action[:2])[1]
         assert variance[1, 1] > 100 * variance[0, 1]
     assert model.pruned().mean(states, action).isfinite().all()
 
@@ -64,7 +64,7 @@ def test_a_stored_model_forecasts_the_same(model):
     state, task = torch.load(io.BytesIO(stored.getvalue()), weights_only=True), task_of(2)
     seen, pushes = spring(16, seed=1)
     before, after = (
-        FittedModel(task, each).forecast(seen[:8], pushes)
+        FittedModel(task, each).forecast(seen[:8].numpy(), pushes.numpy())
         for each in (model, AutoModel().load(task, state, "cpu"))
     )
     np.testing.assert_array_equal(before, after)

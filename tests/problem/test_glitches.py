@@ -146,8 +146,8 @@ def test_real_motion_is_left_alone(seed):
     "name", [name for name in gymnasium.registry if name.startswith("nuqups/")] + ["Hopper-v5"]
 )
 def test_simulated_episodes_are_left_alone(name):
-    if "Synthetic" in name:
-        pytest.skip("it has no dynamics")
+    if "Synthetic" in name or "Reactor" in name:
+        pytest.skip("it has no dynamics, or they blow up under such actions")
     env, rng = gymnasium.make(name), np.random.default_rng(0)
     size, box = env.observation_space.shape[0], env.action_space
     low, high = np.nan_to_num([box.low, box.high], neginf=-10, posinf=100).astype(float)
@@ -179,3 +179,10 @@ def test_a_real_pulse_in_a_measured_input_is_kept(declared):
     [piece] = (reading := read(log, task)).pieces
     assert np.array_equal(piece.recorded, log["observations"])
     assert any("glitch" in finding for finding in reading.findings) != declared
+
+
+def test_a_last_row_that_blew_up_is_left_out():
+    log = swing()
+    log[-1, 1:3] = -2e110, 5e112
+    [(seen, _)], _ = mended_episodes(stage(), [(log[:, 1:3], log[:-1, 3:])], [True])
+    assert np.array_equal(seen, log[:-1, 1:3])

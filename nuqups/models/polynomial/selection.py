@@ -16,7 +16,7 @@ from nuqups.problem.window import Window
 
 DEGREE = 4  # the most factors of a term
 PRICE = 4.0  # nats that a term must gain, for each of its factors
-REWEIGHTINGS, SETTLED = 20, 0.002  # of the noise: the most, and the nats a value at which they stop
+REWEIGHTINGS, SETTLED = 20, 0.01  # of the noise: the most, and the nats a value at which they stop
 LEVELLING = 30.0  # times its largest value in the data, where a product levels off
 LEFT_OUT = 0.1  # the prior sd of a term that was not chosen, as a share of a chosen one's
 
@@ -34,15 +34,11 @@ def fit_polynomial(
     if midway:
         points[:, : data.changes.shape[1]] += data.changes / 2
     fit = _Regression(Atoms.of(task, data, window, delay), points, data)
-    for _ in range(REWEIGHTINGS):
-        before = fit.evidence()
-        fit.reweigh()
-        if abs(before - fit.evidence()) < SETTLED:
-            break
+    fit.settle()
     for _ in range(3 * most):
         if not (fit.grow(most) or fit.prune()):
             break
-        fit.reweigh()
+        fit.settle()
     evidence, mean = fit.evidence(), replace(fit.result(), products=most)
     return (_implicit(mean, points) if midway else mean), evidence
 
@@ -87,6 +83,15 @@ class _Regression:
         pull = self.weighted @ self.targets.T.unsqueeze(-1)
         self.weights = (self.roots @ (self.roots.mT @ pull)).squeeze(-1)
 
+    def settle(self) -> None:
+        """Fit the noise and the weights in turn, from fresh levels: a faded one never returns."""
+        self.levels, evidence = None, math.inf
+        for _ in range(REWEIGHTINGS):
+            self.reweigh()
+            before, evidence = evidence, self.evidence()
+            if abs(before - evidence) < SETTLED:
+                break
+
     def reweigh(self) -> None:
         """Each frequency gets its own noise, and a wild error counts as a merely large one."""
         fitted = (self.weights @ self._raw(self.terms)).T
@@ -119,6 +124,7 @@ class _Regression:
         """Give each output the best term that is worth its price: a known one, times an atom."""
         recent, linear = self.atoms.recent, self.atoms.linear
         stems = [term for term in self.terms if len(term) < DEGREE and set(term) <= set(recent)]
+        stems += [(atom, atom) for atom in recent]  # or a symmetric plant's cubes are out of reach
         grown = (tuple(sorted((*stem, atom))) for stem in stems for atom in recent)
         terms = list(dict.fromkeys([*self.terms, *grown]))
         columns = self._columns(terms)
