@@ -51,7 +51,7 @@ class AutoModel(Model):
         if choice.possible:
             structure = choice.best(mechanism)
         elif task.needs_memory or mechanism:
-            structure = mechanism or choice.polynomial()
+            structure = mechanism or choice.polynomials()[0]
         else:
             structure = Structure("gp", Window(task.space))
         return fits.calibrated(structure, choice.optimism(structure))
@@ -78,7 +78,7 @@ def warn_of_missing_memory(
     choice = Choice(Fits(replace(task, memory=None, delay=None), episodes))
     if choice.steps < 10 or (error := choice.error_of(dynamics)) < math.log(GOOD):
         return
-    best = choice.polynomial()
+    best = min(choice.polynomials(), key=choice.score)
     if not best.window.plain and choice.error(best) < error + math.log(CLEAR):
         log.warning(
             "Do not trust this policy: the data show a lag (%s), and its model has no memory. "

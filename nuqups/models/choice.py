@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from nuqups.models.base import Dynamics
-from nuqups.models.forecasts import HELD_OUT, STEPS, Forecasts, shortened
+from nuqups.models.forecasts import HELD_OUT, Forecasts, shortened
 from nuqups.models.mechanics.mean import Mechanism
 from nuqups.models.polynomial.mean import Polynomial
 from nuqups.models.structures import Fits, Structure
@@ -14,12 +14,12 @@ from nuqups.problem.window import Window
 
 MEMORIES = 0, 1, 2, 3, 5, 8, 13, 20  # changes in a window, tried in turn until two gain nothing
 PRODUCTS = 3, 10  # the most for each of a polynomial's outputs
-FINALISTS = 2  # polynomials that are also fitted by their forecasts
 WIDEST = 48  # entries of a window that is tried unasked
 ROWS_FOR_ENTRY = 4  # that such a window needs
 LEAST_STEPS, PLENTY = 5, 1000  # held-out steps: fewer tell nothing, and more tell no more
 PENALTY = 2.0  # over the root of the held-out steps, for each e-fold of weights
 MECHANICS = 0.5  # its errors count so much: it holds far from its data, and held-out steps are near
+BEHIND = 1.0  # a candidate whose score is so far behind is not fitted to all steps, to save time
 GOOD = 0.06  # a mechanism with a relative error this small is spared its rivals, to save time
 MOST_OPTIMISM = 2.0  # beyond this, held-out steps were beyond the data, where variances grow anyway
 
@@ -29,22 +29,22 @@ class Choice:
 
     def __init__(self, whole: Fits) -> None:
         self.task, self.whole = whole.task, whole
-        self.known = Fits(whole.task, shortened(whole.episodes), STEPS)
+        self.known = Fits(whole.task, shortened(whole.episodes))
         self.steps = sum(int(HELD_OUT * len(actions)) for _, actions in whole.episodes)
         self.forecasts = cache(lambda window: Forecasts(self.task, whole.episodes, window))
-        self.error = cache(lambda structure: self.error_of(_quick(self.known, structure)))
+        self.error = cache(lambda structure: self.error_of(self.known.quick(structure)))
 
     @property
     def possible(self) -> bool:
         return self.steps >= LEAST_STEPS
 
     def error_of(self, dynamics: Dynamics) -> float:
-        """The log of its forecasts' error, relative to taking the state as still."""
+        """The log of its error on the held-out steps, relative to taking the state as still."""
         forecasts = self.forecasts(dynamics.window or Window(self.task.space))
         return forecasts.filtered(dynamics)[1].score.item()
 
     def score(self, structure: Structure) -> float:
-        """`error`, with a penalty for more weights than the plainest linear model has."""
+        """`error`, with a penalty for more weights and memory than the plainest linear model's."""
         space, size = self.task.space, 1.0
         if structure.kind == Polynomial.kind:
             mean, states = self.known.mean(structure), len(space.states)
@@ -57,29 +57,60 @@ class Choice:
         favoured = structure.kind == Mechanism.kind and any(space.is_angle)
         return self.error(structure) + penalty + favoured * math.log(MECHANICS)
 
+    def final_score(self, structure: Structure) -> float:
+        """`score`, with half of its error from the fit to all steps, which is the one to be used.
+
+        A few held-out steps are a noisy judge, and that fit may take other terms.
+        """
+        own = self.whole.filtered(structure)[1].score.item()
+        return self.score(structure) + (own - self.error(structure)) / 2
+
     def best(self, mechanism: Structure | None) -> Structure:
-        task = self.task
-        if mechanism is not None and self.error(mechanism) < math.log(GOOD):
-            return mechanism
-        best = min([*([mechanism] if mechanism else []), self.polynomial()], key=self.score)
-        candidates = [best, replace(best, with_gp=True)]
+        """A mechanism has GPs where it leaves states out."""
+        task, means, with_gps = self.task, [], []
+        if mechanism is not None and mechanism.with_gp:
+            with_gps.append(mechanism)
+        elif mechanism is not None:
+            if self.error(mechanism) < math.log(GOOD):
+                return mechanism
+            means.append(mechanism)
+        linear, sparse = self.polynomials()
+        means += [s for one in (linear, sparse) for s in (one, replace(one, multistep=True))]
+        best = self._winner(means)
+        if self.whole.leaves_only_noise(replace(best, multistep=False)):
+            return best
+        # A long memory also makes up for a nonlinearity, so the GPs take the sparse mean's.
+        with_gps += [
+            replace(s, with_gp=True) for s in (best, replace(sparse, products=0, midway=False))
+        ]
         # Set-points call for a model that holds beyond its data, where a plain GP knows nothing.
         if not (task.needs_memory or task.setpoints):
-            candidates.append(Structure("gp", Window(task.space)))
-        return min(candidates, key=self.score)
+            with_gps.append(Structure("gp", Window(task.space)))
+        return self._winner([best, *with_gps])
 
-    def polynomial(self) -> Structure:
+    def _winner(self, candidates: list[Structure]) -> Structure:
+        bar = min(map(self.score, candidates)) + BEHIND
+        return min((each for each in candidates if self.score(each) <= bar), key=self.final_score)
+
+    def polynomials(self) -> tuple[Structure, Structure]:
+        """The best one with all linear terms, and the best sparse one."""
         linear = [Structure(Polynomial.kind, *pair, with_gp=False) for pair in self._windows()]
         if not self.possible:
-            return linear[0]
+            return linear[0], linear[0]
         sparse: list[Structure] = []
-        for structure in linear:
-            sparse.append(min((replace(structure, products=n) for n in PRODUCTS), key=self.score))
+        for plain in linear:
+            sparse.append(min(self._grown(plain), key=self.score))
             if min(sparse, key=self.score) in sparse[:-2]:
                 break
-        finalists = [s for all in (linear, sparse) for s in sorted(all, key=self.score)[:FINALISTS]]
-        finalists += [replace(structure, multistep=True) for structure in finalists]
-        return min(finalists, key=self.score)
+        return min(linear, key=self.score), min(sparse, key=self.score)
+
+    def _grown(self, linear: Structure) -> Iterator[Structure]:
+        """Sparse ones on the same window, for as long as something is left to explain."""
+        for midway in (False,) if linear.window.changes else (True, False):
+            for products in PRODUCTS:
+                yield (structure := replace(linear, products=products, midway=midway))
+            if self.known.leaves_only_noise(structure):
+                return
 
     def _windows(self) -> Iterator[tuple[Window, int]]:
         """Ever longer ones, within what the task declares, each with its likeliest delay."""
@@ -108,7 +139,3 @@ class Choice:
             return 1.0
         gap = self.error(structure) - self.error_of(self.whole.alone(structure))
         return min(max(math.exp(gap), 1.0), MOST_OPTIMISM)
-
-
-def _quick(fits: Fits, structure: Structure) -> Dynamics:
-    return fits.dynamics(structure).pruned() if structure.with_gp else fits.alone(structure)

@@ -80,7 +80,7 @@ def _of_polynomial(mean: Polynomial, period: float) -> list[Equation]:
         live = [
             (product(term), row) for term, row in zip(mean.terms, columns, strict=True) if row[0]
         ]
-        unit, rate = _unit(mean.window, name), mean.implicit is not None
+        unit, rate = _unit(mean.window, name), mean.midway
         right = _summands(_collected(live), unit / period if rate else unit)
         names = {dummy: centred for dummy, centred, _ in kept.values()}
         right = [summand._replace(term=summand.term.xreplace(names)) for summand in right]

@@ -21,8 +21,9 @@ from nuqups.problem.window import Window
 
 NEGLIGIBLE = 0.01  # of a position's change: an error so small counts as noise
 MAX_NOISE = 0.3  # of the targets' variance, for a position to keep a GP of its own
-SLIGHT = 0.02  # of the changes: GPs that have no more than this left to learn add no mean
-SLIGHT_ROWS = 40  # enough for the hyperparameters of such GPs
+# Shares of the changes' variance, and of the sensor's: GPs have nothing to learn from less.
+SLIGHT, SLIGHT_BESIDE_SENSOR = 0.02**2, 0.2
+SLIGHT_ROWS = 40  # enough for the hyperparameters of GPs that give only a variance
 MAX_SENSOR_SHARE = 0.9  # of the noise; the rest also stands in for what the model gets wrong
 
 
@@ -43,7 +44,7 @@ def fit_dynamics(
 ) -> LearnedDynamics:
     """With a window, `data` holds windows for its states.
 
-    Without `with_gp`, or where a learned prior leaves them too little, GPs give only a variance.
+    Without `with_gp`, the GPs on a learned prior give only a variance.
     """
     space, size = window.space if window else task.space, data.changes.shape[1]
     velocity_of = {space.index(p): space.index(v) for p, v in task.velocities.items()}
@@ -61,7 +62,6 @@ def fit_dynamics(
     raw = raw_inputs(space, data.states @ midway, data.actions, spins)
     shift, scale = raw[rows].mean(0), embedded_spread(raw[rows], space.is_angle)
     inputs = (raw - shift) / scale
-    usual = data.changes[rows].square().mean(0)
     if prior is not None:
         prior = prior.fitted(data.select(rows), inputs[rows], kernel)
         data = replace(data, changes=prior.residuals(data))
@@ -73,9 +73,7 @@ def fit_dynamics(
         # A whole change is as quick as the action that drives it, which is no sensor's error.
         whole_changes = [index for index in prior.left_out if data.changes[:, index].any()]
         residuals[:, whole_changes] = data.changes[:, whole_changes]
-        data, left = replace(data, changes=residuals), residuals.square().mean(0)
-        slight = bool((left <= (SLIGHT**2 * usual).maximum(2 * alone.sensor_sd**2)).all())
-        slight = (slight or not with_gp) and not whole_changes
+        data, slight = replace(data, changes=residuals), not (with_gp or whole_changes)
         rows = rows[:: math.ceil(len(rows) / SLIGHT_ROWS)] if slight else rows
 
     # changes = states @ (carry - I) + inputs @ linear + offset + surprises @ blending
@@ -129,6 +127,13 @@ def fit_dynamics(
 
 def prior_alone(prior: BayesianPrior, data: Transitions) -> PriorDynamics:
     return _alone(prior, replace(data, changes=prior.residuals(data)))[0]
+
+
+def leaves_only_noise(prior: BayesianPrior, data: Transitions) -> bool:
+    alone, left = _alone(prior, replace(data, changes=prior.residuals(data)))
+    usual, sensor = data.changes.square().mean(0), alone.sensor_sd.square()
+    slight = left.square().mean(0) <= (SLIGHT * usual).maximum(SLIGHT_BESIDE_SENSOR * sensor)
+    return bool(slight.all()) and not data.changes[:, prior.left_out].any()
 
 
 def _alone(prior: BayesianPrior, residuals: Transitions) -> tuple[PriorDynamics, Tensor]:

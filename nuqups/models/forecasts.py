@@ -14,7 +14,7 @@ from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
 HELD_OUT = 0.25  # of each episode, at its end
-STEPS, STARTS = 40, 64  # the most of each, by default
+STEPS, STARTS = 100, 64  # the most of each
 RAN_OFF = 3.0  # times a state's spread: a forecast that ran off is wrong, and no more than that
 TRUST = [10.0**power for power in range(-7, 6, 2)]  # factors on a filter's process variance
 
@@ -44,7 +44,6 @@ class Forecasts:
         episodes: Sequence[Trajectory],
         window: Window,
         share: float = HELD_OUT,
-        steps: int = STEPS,
     ) -> None:
         space, self.window = task.space, window
         paths = [(window.along(space.state(x), u), torch.cat([u, u[-1:]])) for x, u in episodes]
@@ -57,7 +56,7 @@ class Forecasts:
         left = length - age
         rows = ((left > 0) & (left <= share * length) & (age >= full)).nonzero().squeeze(-1)
         rows = rows[torch.linspace(0, len(rows) - 1, min(len(rows), STARTS), device=device).long()]
-        steps = max(1, min(steps, int(HELD_OUT * lengths.max() + 1) * 2 // 3))
+        steps = max(1, min(STEPS, int(HELD_OUT * lengths.max() + 1) * 2 // 3))
         self.lead = min(LEAD, steps)
         leads = (age - full)[rows].clamp_max(self.lead)
         times = torch.arange(self.lead + steps, device=device)[:, None]

@@ -25,8 +25,8 @@ from nuqups.problem.user_code import tried
 class GPModel(Model):
     """One Gaussian process for the change of each state.
 
-    Where the task declares `positions`, `memory` or `delay`, its mean is a sparse polynomial in a
-    window of the past.
+    Where the task declares `positions`, `memory` or `delay`, its mean is linear in a window of the
+    past.
 
     Args:
         kernel: Any GPyTorch kernel without a batch shape; by default SE with a lengthscale for
@@ -53,7 +53,7 @@ class GPModel(Model):
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
         if task.needs_memory:
             fits = Fits(task, episodes)
-            return fits.calibrated(replace(Choice(fits).polynomial(), with_gp=True))
+            return fits.calibrated(replace(Choice(fits).polynomials()[0], with_gp=True))
         data = Transitions.of(task.space, episodes).holding(task)
         return fit_dynamics(task, data, self.kernel, self._prior(task, data.states.device))
 

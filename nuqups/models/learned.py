@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from gpytorch.kernels import Kernel
@@ -17,6 +17,8 @@ from nuqups.models.prior import Prior
 from nuqups.problem.arrays import eye
 from nuqups.problem.space import Space, embed
 from nuqups.problem.window import Window
+
+WithPrior = TypeVar("WithPrior", "LearnedDynamics", "PriorDynamics")
 
 
 def raw_inputs(space: Space, state: Tensor, action: Tensor, spins: Tensor) -> Tensor:
@@ -52,6 +54,7 @@ class LearnedDynamics(Dynamics):
     unexplained: Tensor | None = None  # (D,): the process variance of a learned prior alone
     slight: bool = False  # the GPs add too little for a search to need them
     calibration: Calibration | None = None
+    draws: Tensor | None = None  # (particles, E): the GPs' errors in sds, where those last
 
     def inputs(self, state: Tensor, action: Tensor) -> Tensor:
         """(B, I) from states and actions of any batch shape."""
@@ -61,6 +64,9 @@ class LearnedDynamics(Dynamics):
     def __call__(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         inputs = self.inputs(state, action)
         change, variance = self.gp(inputs)
+        if self.draws is not None:
+            errors = (variance + 1e-12).sqrt().unflatten(0, (-1, len(self.draws))) * self.draws
+            change, variance = change + errors.flatten(0, 1), torch.zeros_like(variance)
         variance = torch.addmm(self.process_variance, variance, self.mixing.square())
         mean, variance = self._next(state, inputs, change), variance.view(*state.shape[:-1], -1)
         if self.prior is None:
@@ -69,6 +75,8 @@ class LearnedDynamics(Dynamics):
         return mean + prior_change, variance + prior_variance
 
     def mean(self, state: Tensor, action: Tensor) -> Tensor:
+        if self.draws is not None:
+            return self(state, action)[0]
         inputs = self.inputs(state, action)
         mean = self._next(state, inputs, self.gp.mean(inputs))
         return mean if self.prior is None else mean + self.prior.change(state, action)
@@ -84,7 +92,10 @@ class LearnedDynamics(Dynamics):
         return PriorDynamics(prior, self.unexplained, self.sensor_sd, self.window)
 
     def drawn(self, normal: Callable[[int], Tensor]) -> Dynamics:
-        return _with_drawn_prior(self, normal)
+        drawn = _with_drawn_prior(self, normal)
+        if drawn is self or self.slight or self.calibration is None:
+            return drawn
+        return replace(drawn, draws=normal(len(self.mixing)))
 
     def without_gp_mean(self) -> "LearnedDynamics":
         """The learned prior's mean alone. The GPs' variance stays, and grows beyond the data."""
@@ -162,11 +173,9 @@ class PriorDynamics(Dynamics):
         return _with_drawn_prior(self, normal)
 
 
-def _with_drawn_prior(
-    model: LearnedDynamics | PriorDynamics, normal: Callable[[int], Tensor]
-) -> Dynamics:
+def _with_drawn_prior(model: WithPrior, normal: Callable[[int], Tensor]) -> WithPrior:
     prior = model.prior and model.prior.drawn(normal)
-    return model if prior is model.prior else replace(model, prior=prior)  # type: ignore[arg-type]
+    return model if prior is model.prior else replace(model, prior=prior)
 
 
 def _tensors(record: Any) -> dict[str, Any]:

@@ -9,11 +9,12 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
-from nuqups.models.base import Trajectory
+from nuqups.models.base import Dynamics, Trajectory
 from nuqups.models.bayesian_prior import BayesianPrior
 from nuqups.models.calibration import Calibration
-from nuqups.models.fit import fit_dynamics, prior_alone
-from nuqups.models.forecasts import Forecasts
+from nuqups.models.filtering import Filter
+from nuqups.models.fit import fit_dynamics, leaves_only_noise, prior_alone
+from nuqups.models.forecasts import Forecasts, Rollout
 from nuqups.models.learned import LearnedDynamics, PriorDynamics
 from nuqups.models.mechanics.coordinates import coordinate_names
 from nuqups.models.mechanics.dictionary import PLANAR
@@ -29,7 +30,6 @@ from nuqups.problem.window import Window
 ROWS = 3000  # the most that a polynomial's terms are chosen on
 LEAST_ROWS = 4  # that a window must leave to learn from
 MAX_DELAY = 12  # that is tried unasked
-LONG_STEPS = 200  # the most that the last fit and the calibration look ahead
 TAP_PRICE = 0.1  # nats for each value, that a mechanism's delay or further action must gain
 MEANS: dict[str, Any] = {"mechanics": Mechanism, "polynomial": Polynomial, "linear": Polynomial}
 
@@ -43,6 +43,7 @@ class Structure:
     delay: int = 0
     family: str = "general"  # of a mechanism's terms
     products: int = 0  # the most that each of a polynomial's outputs may have
+    midway: bool = False  # whether its terms are taken at the middle of a step
     multistep: bool = False  # whether a polynomial is fitted by its forecasts
     with_gp: bool = True  # whether the GPs add to the mean, beside the variance
 
@@ -51,7 +52,8 @@ class Structure:
         mean, with_gp = dynamics.prior, not dynamics.slight
         if not isinstance(mean, BayesianPrior):
             return cls("gp", Window(task.space))
-        own = {n: getattr(mean, n) for n in ("family", "products", "multistep") if hasattr(mean, n)}
+        names = "family", "products", "midway", "multistep"
+        own = {name: getattr(mean, name) for name in names if hasattr(mean, name)}
         return cls(mean.kind, mean.window, mean.delay, with_gp=with_gp, **own)
 
 
@@ -65,10 +67,11 @@ def described(mean: BayesianPrior) -> str:
 class Fits:
     """Of any structures to the same episodes. Each mean is fitted once."""
 
-    def __init__(self, task: Task, episodes: Sequence[Trajectory], steps: int = LONG_STEPS) -> None:
+    def __init__(self, task: Task, episodes: Sequence[Trajectory]) -> None:
         self.task, self.episodes = task, episodes
         self._all, self._mean = lru_cache(2)(self._transitions), cache(self._fitted_mean)
-        self.forecasts = cache(lambda window: Forecasts(task, episodes, window, 1.0, steps))
+        self.forecasts = cache(lambda window: Forecasts(task, episodes, window, 1.0))
+        self.dynamics, self.filtered = cache(self._dynamics), cache(self._filtered)
 
     def _transitions(self, window: Window) -> Transitions:
         return Transitions.of(window.system, self.episodes, window, full=False).holding(self.task)
@@ -96,11 +99,12 @@ class Fits:
             return fit_mechanism(task, self._data(window), window, delay, structure.family)[:2]
         if not structure.multistep:
             most, data = structure.products, self._sampled(window, window.depth)
-            return fit_polynomial(task, data, window, delay, most, most > 0 and not window.changes)
-        one_step, forecasts = replace(structure, multistep=False), self.forecasts(window)
+            return fit_polynomial(task, data, window, delay, most, structure.midway)
+        one_step = replace(structure, multistep=False)
         mean, evidence = self._mean(one_step)
         assert isinstance(mean, Polynomial)
-        return refined(mean, forecasts, forecasts.filtered(self.alone(one_step))[0]), evidence
+        start = self.filtered(replace(one_step, with_gp=False))[0]
+        return refined(mean, self.forecasts(window), start), evidence
 
     def mean(self, structure: Structure) -> BayesianPrior:
         return self._mean(replace(structure, with_gp=True))[0]
@@ -134,7 +138,19 @@ class Fits:
         window = structure.window
         return prior_alone(self.mean(structure), self._sampled(window, window.depth))
 
-    def dynamics(self, structure: Structure) -> LearnedDynamics:
+    def leaves_only_noise(self, structure: Structure) -> bool:
+        """Whether GPs would have nothing to add to its mean."""
+        window = structure.window
+        return leaves_only_noise(self.mean(structure), self._sampled(window, window.depth))
+
+    def quick(self, structure: Structure) -> Dynamics:
+        """What a search would work on."""
+        return self.dynamics(structure).pruned() if structure.with_gp else self.alone(structure)
+
+    def _filtered(self, structure: Structure) -> tuple[Filter, Rollout]:
+        return self.forecasts(structure.window).filtered(self.quick(structure))
+
+    def _dynamics(self, structure: Structure) -> LearnedDynamics:
         data = self._data(structure.window)
         if structure.kind == "gp":
             return fit_dynamics(self.task, data)
@@ -145,13 +161,13 @@ class Fits:
     def calibrated(self, structure: Structure, optimism: float = 1.0) -> LearnedDynamics:
         """With a filter, and with variances from its forecasts' errors times `optimism`."""
         dynamics, forecasts = self.dynamics(structure), self.forecasts(structure.window)
-        start, rollout = forecasts.filtered(dynamics.pruned())
+        start, rollout = self.filtered(structure)
         variances = optimism**2 * forecasts.mean_squares(rollout.errors)
         calibration, mean = Calibration(start, variances, optimism), dynamics.prior
         if isinstance(mean, Polynomial):
             noises = torch.stack([start.sensor, *[dynamics.process_variance + 1e-200] * 2])
             sensor, process, drift = calibration.noises(forecasts, noises) * forecasts.moving
-            widening = calibration.widening(dynamics.pruned(), forecasts, rollout)
+            widening = calibration.widening(self.quick(structure), forecasts, rollout)
             mean = replace(mean, roots=widening * mean.roots).with_drift(drift)
             dynamics = replace(dynamics, prior=mean, sensor_sd=sensor.sqrt())
             dynamics = replace(dynamics, process_variance=process, unexplained=process)

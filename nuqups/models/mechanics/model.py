@@ -1,7 +1,7 @@
 """`model=mechanics`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -39,7 +39,8 @@ class MechanicsModel(Model):
 
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
         fits = Fits(task, episodes)
-        return fits.calibrated(mechanical_structure(fits))
+        structure = mechanical_structure(fits)
+        return fits.calibrated(replace(structure, with_gp=not fits.leaves_only_noise(structure)))
 
     def load(self, task: Task, state: dict[str, Any], device: torch.device) -> LearnedDynamics:
         return load_dynamics(task, state, device)

@@ -61,6 +61,10 @@ class Polynomial(BayesianPrior):
         return 2 if self.window.changes else 1
 
     @property
+    def midway(self) -> bool:
+        return self.implicit is not None
+
+    @property
     def is_linear(self) -> bool:
         return not self.weights[len(self.atoms.linear) :].any()
 

@@ -16,6 +16,7 @@ from nuqups.problem.window import Window
 
 DEGREE = 4  # the most factors of a term
 PRICE = 4.0  # nats that a term must gain, for each of its factors
+ON_TRIAL = 3  # terms that need to earn their full price only once they are in
 REWEIGHTINGS, SETTLED = 20, 0.01  # of the noise: the most, and the nats a value at which they stop
 LEVELLING = 30.0  # times its largest value in the data, where a product levels off
 LEFT_OUT = 0.1  # the prior sd of a term that was not chosen, as a share of a chosen one's
@@ -33,8 +34,16 @@ def fit_polynomial(
     points = torch.cat([data.states, data.actions], -1)
     if midway:
         points[:, : data.changes.shape[1]] += data.changes / 2
-    fit = _Regression(Atoms.of(task, data, window, delay), points, data)
-    fit.settle()
+    atoms = Atoms.of(task, data, window, delay)
+    # Behind a noisy sensor, a start from white noise takes the past changes for noise too.
+    starts = [
+        _Regression(atoms, points, data, order) for order in (0, 2)[: 1 + bool(window.changes)]
+    ]
+    fit = min(starts, key=_Regression.evidence)
+    # What is missing passes for noise, which hides its worth. So the first terms come cheaply.
+    for _ in range(min(most, ON_TRIAL)):
+        if fit.grow(most, PRICE / 4):
+            fit.settle()
     for _ in range(3 * most):
         if not (fit.grow(most) or fit.prune()):
             break
@@ -46,19 +55,23 @@ def fit_polynomial(
 class _Regression:
     """All outputs at once, by frequency. `chosen` (D, K) says which terms each one has."""
 
-    def __init__(self, atoms: Atoms, points: Tensor, data: Transitions) -> None:
+    def __init__(self, atoms: Atoms, points: Tensor, data: Transitions, order: int) -> None:
+        """The noise is first taken as white noise that is differenced `order` times."""
         self.atoms, self.values = atoms, atoms(points.T)
         self.spectrum = Spectrum(data.runs, 2 if atoms.window.changes else 1, points.device)
         self.size = data.changes.square().mean(0).sqrt() + 1e-100
         self.changes = data.changes / self.size
         self.targets = self.spectrum.transform(self.changes)
-        self.noise = torch.full_like(self.targets, 0.01)
+        self.noise = 0.01 * (self.spectrum.shapes[:, -2 - order, None] + 1e-6).expand_as(
+            self.targets
+        )
         self.levels: Tensor | None = None
         self.prior = torch.ones_like(self.size)[:, None]  # the variance of a weight
         self.waves: dict[Term, Tensor] = {}
         self.terms = atoms.linear
         self.chosen = self.prior.expand(-1, len(self.terms)) > 0
         self._solve()
+        self.settle()
 
     def _raw(self, terms: list[Term]) -> Tensor:
         return products(self.values, factor_table(terms, self.values.device))
@@ -120,7 +133,7 @@ class _Regression:
         for output, term in picks:
             self.chosen[output, self.terms.index(term)] = True
 
-    def grow(self, most: int) -> bool:
+    def grow(self, most: int, price: float = PRICE) -> bool:
         """Give each output the best term that is worth its price: a known one, times an atom."""
         recent, linear = self.atoms.recent, self.atoms.linear
         stems = [term for term in self.terms if len(term) < DEGREE and set(term) <= set(recent)]
@@ -131,7 +144,7 @@ class _Regression:
         explained = (self.roots.mT @ self.weighted @ columns.T).square().sum(1)
         novel = (1 / self.noise.T @ columns.square().T - explained).clamp_min(0) + 1 / self.prior
         gains = 0.5 * ((self._errors() / self.noise).T @ columns.T).square() / novel
-        gains = gains - PRICE * self._degrees(terms)
+        gains = gains - price * self._degrees(terms)
         gains[:, : len(self.terms)][self.chosen] = -math.inf
         gains[self.chosen[:, len(linear) :].sum(1) >= most, len(linear) :] = -math.inf
         best = gains.argmax(1, keepdim=True)
