@@ -105,12 +105,14 @@ class Choice:
         return min(linear, key=self.score), min(sparse, key=self.score)
 
     def _grown(self, linear: Structure) -> Iterator[Structure]:
-        """Sparse ones on the same window, for as long as something is left to explain."""
-        for midway in (False,) if linear.window.changes else (True, False):
+        """Sparse ones on the same window. A whole state may move in continuous time."""
+        continuous = [True] if self.task.velocities else [True, False]
+        for midway in [False] if linear.window.changes else continuous:
             for products in PRODUCTS:
                 yield (structure := replace(linear, products=products, midway=midway))
-            if self.known.leaves_only_noise(structure):
-                return
+                mean = self.known.mean(structure)
+                if isinstance(mean, Polynomial) and mean.most_products < products:
+                    break
 
     def _windows(self) -> Iterator[tuple[Window, int]]:
         """Ever longer ones, within what the task declares, each with its likeliest delay."""

@@ -58,7 +58,7 @@ class Structure:
 
 
 def described(mean: BayesianPrior) -> str:
-    kind = "linear" if isinstance(mean, Polynomial) and mean.is_linear else mean.kind
+    kind = "linear" if isinstance(mean, Polynomial) and not mean.most_products else mean.kind
     found = [f"a memory of {mean.window.depth}"] if not mean.window.plain else []
     found += [f"a delay of {mean.delay}"] if mean.delay else []
     return f"{kind} with {' and '.join(found)}" if found else kind

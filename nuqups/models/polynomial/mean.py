@@ -65,8 +65,9 @@ class Polynomial(BayesianPrior):
         return self.implicit is not None
 
     @property
-    def is_linear(self) -> bool:
-        return not self.weights[len(self.atoms.linear) :].any()
+    def most_products(self) -> int:
+        """That any one output has."""
+        return int(self.weights[len(self.atoms.linear) :].count_nonzero(0).max())
 
     @cached_property
     @torch.inference_mode(False)  # a gradient may need these later

@@ -34,12 +34,7 @@ def fit_polynomial(
     points = torch.cat([data.states, data.actions], -1)
     if midway:
         points[:, : data.changes.shape[1]] += data.changes / 2
-    atoms = Atoms.of(task, data, window, delay)
-    # Behind a noisy sensor, a start from white noise takes the past changes for noise too.
-    starts = [
-        _Regression(atoms, points, data, order) for order in (0, 2)[: 1 + bool(window.changes)]
-    ]
-    fit = min(starts, key=_Regression.evidence)
+    fit = _Regression(Atoms.of(task, data, window, delay), points, data)
     # What is missing passes for noise, which hides its worth. So the first terms come cheaply.
     for _ in range(min(most, ON_TRIAL)):
         if fit.grow(most, PRICE / 4):
@@ -55,16 +50,13 @@ def fit_polynomial(
 class _Regression:
     """All outputs at once, by frequency. `chosen` (D, K) says which terms each one has."""
 
-    def __init__(self, atoms: Atoms, points: Tensor, data: Transitions, order: int) -> None:
-        """The noise is first taken as white noise that is differenced `order` times."""
+    def __init__(self, atoms: Atoms, points: Tensor, data: Transitions) -> None:
         self.atoms, self.values = atoms, atoms(points.T)
         self.spectrum = Spectrum(data.runs, 2 if atoms.window.changes else 1, points.device)
         self.size = data.changes.square().mean(0).sqrt() + 1e-100
         self.changes = data.changes / self.size
         self.targets = self.spectrum.transform(self.changes)
-        self.noise = 0.01 * (self.spectrum.shapes[:, -2 - order, None] + 1e-6).expand_as(
-            self.targets
-        )
+        self.noise = torch.full_like(self.targets, 0.01)
         self.levels: Tensor | None = None
         self.prior = torch.ones_like(self.size)[:, None]  # the variance of a weight
         self.waves: dict[Term, Tensor] = {}
