@@ -125,7 +125,7 @@ def ask(run_dir: Folder, **settings: Any) -> AskedTrial | TuningTrial:
         settings: As for `tell`, but needed only after a `tell` that was cut off.
 
     Returns:
-        A trial, to call as `trial(observation, step)`. For a task that is only `parameters`,
+        A trial, to call as `trial(observation, step)`. Where the task has `parameters`,
         `trial.parameters` holds their values by name.
 
     Example:

@@ -192,6 +192,7 @@ class Agent(ABC):
     # Without trajectories the run stores, and tells, only `Episode.summarised()`.
     needs_trajectories: bool = False
     takes_logs: bool = False  # from scores alone: it can use trials that it did not ask for
+    period: float | None = None  # the seconds between decisions, once the run knows them
     forecast: Forecast | None = None  # for the episode told last, where the agent has a model
 
     @abstractmethod

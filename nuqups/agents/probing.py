@@ -86,23 +86,43 @@ def _parameters(controller: Callable[..., Any]) -> list[str]:
     return list(inspect.signature(controller).parameters)
 
 
-def _run(task: Task, observations: np.ndarray, setpoint: np.ndarray) -> np.ndarray:
-    controller, space = _fresh(task), task.space
-    command = dict(zip(task.setpoints, setpoint.tolist(), strict=True))
+def caller(controller: Any, task: Task) -> Callable[[np.ndarray, dict[str, float]], Any]:
+    """From an observation and the set-points to the answer of the user's controller."""
+    require(
+        callable(controller), f"task.controller gives {controller!r:.60}, which cannot be called"
+    )
     named = "setpoint" in _parameters(controller)
-    keywords = {"setpoint": command} if named and command else {}
-    extra = [command] if command and not named else []
+
+    def call(observation: np.ndarray, command: dict[str, float]) -> Any:
+        try:
+            if command and named:
+                return controller(observation.copy(), setpoint=command)
+            return controller(observation.copy(), *[command] * bool(command))
+        except Exception as error:
+            form = f"(observation, setpoint={command})" if command else "(observation)"
+            names = list(task.space.observations)
+            raise _failed(f"called as {form}, for an array of {names}", error) from error
+
+    return call
+
+
+def checked_actions(space: Space, answers: list[Any]) -> np.ndarray:
+    """(answers, F), within the limits."""
+    wanted = f"task.controller must return a number for each of {list(space.actions)}"
     try:
-        answers = [controller(seen.copy(), *extra, **keywords) for seen in observations]
-        actions = np.array(answers, dtype=float).reshape(len(observations), -1)
-    except Exception as error:
-        form = f"(observation, setpoint={command})" if command else "(observation)"
-        raise _failed(
-            f"called as {form}, for an array of {list(space.observations)}", error
-        ) from error
-    valid = actions.shape[1] == len(space.actions) and not np.isnan(actions).any()
-    require(valid, f"task.controller must return a number for each of {list(space.actions)}")
+        actions = np.array(answers, dtype=float).reshape(len(answers), len(space.actions))
+    except (TypeError, ValueError):
+        raise InputError(wanted) from None
+    require(not np.isnan(actions).any(), wanted)
     return actions.clip(space.low, space.high)
+
+
+def _run(task: Task, observations: np.ndarray, setpoint: np.ndarray) -> np.ndarray:
+    call, command = (
+        caller(_fresh(task), task),
+        dict(zip(task.setpoints, setpoint.tolist(), strict=True)),
+    )
+    return checked_actions(task.space, [call(seen, command) for seen in observations])
 
 
 def _failed(what: str, error: Exception) -> InputError:

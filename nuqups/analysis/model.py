@@ -80,6 +80,8 @@ class LearnedModel(FittedModel):
         from nuqups.analysis.margins import LinearLoop
 
         linear, holds = self._linear, self.task.hold and not controller.space.discrete
+        stored = not controller.gains or controller.gains.law != "none"
+        require(stored, "margins need a controller that is nearly linear, and yours is not")
         require(holds, "margins need continuous actions, and a state that the policy holds")
         point = linear.loop_equilibrium(
             controller, self.operating_point(controller.setpoints.command)

@@ -94,6 +94,9 @@ def _figures(
         with _unless_model_is_needed("calibration"):
             errors = held_out_errors(journal, task, model)
             yield "calibration", calibration_figure(task, errors, lines)
+    if "gains" in journal.policy():
+        yield "parameters", tuning_figure(lines)
+        return
     tolerance = options["tolerance"] or section.get("tolerance") or section.get("widths")
     if not tolerance:
         print("nuqups: for a success map, add tolerance.STATE=X", file=sys.stderr)

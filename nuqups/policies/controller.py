@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict, fields
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
 log = logging.getLogger(__name__)
-FIELDS = ("policy", "parameters", "rest", "window", "setpoints", "fault", "credible")
+FIELDS = ("policy", "parameters", "rest", "window", "setpoints", "fault", "credible", "gains")
 
 
 def make_policy(space: Space, kind: str | torch.nn.Module | Policy, **options: Any) -> Policy:
@@ -59,6 +59,13 @@ def require_known(policy: Policy) -> None:
     )
 
 
+class Gains(NamedTuple):
+    """The named gains behind a controller, and what its policy is of the law that has them."""
+
+    values: dict[str, float]
+    law: Literal["exact", "linear copy", "none"]
+
+
 class Controller:
     """Maps observations to actions in NumPy: (D,) -> (F,) or (B, D) -> (B, F).
 
@@ -73,6 +80,7 @@ class Controller:
         setpoints: What may be commanded, and what is by default.
         fault: The (F,) action once a sensor has failed; by default the nearest to 0.
         credible: Which readings can be true; by default any that is finite.
+        gains: Where it stands for a controller whose gains were tuned, those.
 
     Example:
         >>> policy = nuqups.load_policy("runs/car")
@@ -91,7 +99,9 @@ class Controller:
         setpoints: Setpoints | None = None,
         fault: ArrayLike | None = None,
         credible: Credible | None = None,
+        gains: Gains | None = None,
     ) -> None:
+        self.gains = gains
         self.policy, self.window = policy, window or Window(policy.space)
         self.space, self.setpoints = self.window.system, setpoints or Setpoints()
         valid = self.window.setpoints in ((), self.setpoints.names)
@@ -145,6 +155,9 @@ class Controller:
     def with_setpoint(self, values: ArrayLike) -> "Controller":
         """The same law with these (S,) set-points as its default command."""
         return self._with(setpoints=self.setpoints.with_default(values))
+
+    def with_gains(self, gains: Gains) -> "Controller":
+        return self._with(gains=gains)
 
     def _with(self, **changes: Any) -> "Controller":
         return Controller(**{name: getattr(self, name) for name in FIELDS} | changes)
@@ -256,6 +269,8 @@ class Controller:
             values["window"] = asdict(self.window)
         if self.setpoints.home:
             values["setpoints"] = asdict(self.setpoints)
+        if self.gains:
+            values["gains"] = self.gains._asdict()
         return values
 
     @classmethod
@@ -266,4 +281,5 @@ class Controller:
         setpoints = Setpoints.from_dict(values.get("setpoints", {}))
         rest, fault, credible = map(values.get, ("rest", "fault", "credible"))
         credible = credible and Credible(**{key: tuple(own) for key, own in credible.items()})
-        return cls(policy, values["parameters"], rest, window, setpoints, fault, credible)
+        gains = Gains(**values["gains"]) if "gains" in values else None
+        return cls(policy, values["parameters"], rest, window, setpoints, fault, credible, gains)

@@ -80,6 +80,21 @@ class Column(Section):
     late: Annotated[int, Field(ge=0, le=100)] | None = None
 
 
+class Parameter(Section):
+    start: Number
+    low: Number | None = None
+    high: Number | None = None
+    log: bool | None = None  # by default, if positive bounds span three decades, or `is_open_gain`
+    scale: Positive | None = None  # the width of the range worth searching
+
+    @property
+    def is_open_gain(self) -> bool:
+        """Nothing gives its range, and nothing allows it the other sign."""
+        bounds = [bound for bound in (self.low, self.high) if bound is not None]
+        one_sign = self.start != 0 and all(bound * self.start >= 0 for bound in bounds)
+        return one_sign and len(bounds) < 2 and self.scale is None and self.log is None
+
+
 NamedReward = Annotated[Quadratic | Tip | Reach | Formula, Field(discriminator="kind")]
 
 
@@ -144,6 +159,9 @@ class TaskSettings(Section):
     )
     controller: Name | Callable[..., Any] | Literal[False] | None = setting(
         "module:function, or false", "plant:my_pid"
+    )
+    parameters: dict[Name, Parameter] | None = setting(
+        "a start, and any bounds, for each gain", "{kp: {start: 2, low: 0.01, high: 100}}"
     )
     hold: bool | None = setting("true or false", "false")
     alive_bonus: Number | None = setting("a finite number", "1")

@@ -63,6 +63,7 @@ class Task:
     disturbances: Sequence[str] = ()  # states that no action affects
     max_change: Mapping[str, float] = field(default_factory=dict)  # action: the most in a step
     controller: Working = None  # the user's own; if false, none is sought in logs either
+    parameters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # its gains
     rest: Mapping[str, float] = field(default_factory=dict)  # the action that leaves it at ease
     fault: Mapping[str, float] = field(default_factory=dict)  # the action once a sensor has failed
     dt: float | None = None  # seconds between decisions

@@ -8,25 +8,10 @@ from pydantic import ValidationError
 
 from nuqups.errors import InputError, require, require_choice
 from nuqups.problem.columns import RETURN, parse_columns
-from nuqups.problem.schema import Number, Positive, Section, plain
+from nuqups.problem.schema import Parameter, Section, plain
 
 NAME = re.compile(r"[^\W\d][\w .\-/]*")  # a first letter keeps it from being a formula in a CSV
 EXAMPLE = "{kp: {start: 2, low: 0.01, high: 100, log: true}}"
-
-
-class Parameter(Section):
-    start: Number
-    low: Number | None = None
-    high: Number | None = None
-    log: bool | None = None  # by default, if positive bounds span three decades, or `is_open_gain`
-    scale: Positive | None = None  # the width of the range worth searching
-
-    @property
-    def is_open_gain(self) -> bool:
-        """Nothing gives its range, and nothing allows it the other sign."""
-        bounds = [bound for bound in (self.low, self.high) if bound is not None]
-        one_sign = self.start != 0 and all(bound * self.start >= 0 for bound in bounds)
-        return one_sign and len(bounds) < 2 and self.scale is None and self.log is None
 
 
 class Tuning(Section):
@@ -37,7 +22,10 @@ class Tuning(Section):
 
 
 def is_tuning(section: Mapping[str, Any]) -> bool:
-    return "parameters" in section
+    """Whether it is only `parameters`, with no system to model."""
+    return "parameters" in section and not any(
+        map(section.get, ("observations", "env", "controller"))
+    )
 
 
 def require_name(what: str, name: Any) -> None:

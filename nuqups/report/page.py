@@ -20,7 +20,7 @@ from nuqups.runs.evidence import Evidence
 from nuqups.runs.folder import write_atomically
 from nuqups.runs.journal import Journal
 from nuqups.runs.models import load_model
-from nuqups.runs.stored import load_policy
+from nuqups.runs.stored import stored_controller
 
 REPORT = "report.html"
 HEADLINES = {
@@ -58,7 +58,7 @@ def write_report(folder: Path, out: Path | None = None, model: Model | None = No
 def _sections(journal: Journal, own: Model | None) -> list[Section]:
     if is_tuning(journal.config["task"]):
         return [record.gains(journal)]
-    evidence, controller = Evidence(journal), load_policy(journal.folder)
+    evidence, controller = Evidence(journal), stored_controller(journal)
     use = record.use(evidence, controller)
     try:
         require(any(len(actions) for _, actions in evidence.steps.values()), "it kept no steps")
@@ -73,9 +73,16 @@ def _on_the_model(journal: Journal, controller: Controller, own: Model | None) -
     model, section = load_model(journal.folder, model=own), journal.config["task"]
     sizes = section.get("tolerance") or section.get("widths") or {}
     simulation = Simulation(model, controller, {k: x for k, x in sizes.items() if x < math.inf})
+    checks = [model_checks.equations(model), model_checks.forecasts(journal, model, own)]
+    law = controller.gains.law if controller.gains else "exact"
+    if law == "none":
+        text = "Your controller is far from linear, so there are no responses or margins for it."
+        return [*checks, Section("The loop", [text], [Finding("doubt", text)])]
+    if law == "linear copy":
+        text = "The responses and margins are those of a linear copy of your controller."
+        checks.append(Section("The loop", [text], [Finding("good", text)]))
     return [
-        model_checks.equations(model),
-        model_checks.forecasts(journal, model, own),
+        *checks,
         simulation.step_response(),
         *([simulation.load_response()] if model.task.hold else []),
         *stability.sections(model, controller),

@@ -1,6 +1,7 @@
 """From plain settings to the library's objects. All checks happen here, before any episode."""
 
 import inspect
+import math
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -17,7 +18,7 @@ from nuqups.imports import trusting
 from nuqups.policies.base import Policy
 from nuqups.policies.controller import make_policy
 from nuqups.problem.task import Incomplete, NeedsContinuous, Task, build_task, require_radians
-from nuqups.problem.tuning import is_tuning
+from nuqups.problem.tuning import is_tuning, require_name
 from nuqups.runs.checkpoints import holds_code
 from nuqups.runs.objects import ENVIRONMENT, description, is_missing, require_objects
 from nuqups.runs.parts import NAMING_KEYS, factory_of
@@ -110,6 +111,8 @@ def build_policy(chosen: Any, task: Task) -> Policy:
 
 def build_agent(settings: Mapping[str, Any], task: Task) -> Agent:
     """The named agent, inside one that makes up for what it cannot take."""
+    if task.parameters or _is_pid(settings):
+        return _gain_tuner(settings, task)
     make = partial(build_agent, settings)
     try:
         return _named_agent(settings, task)
@@ -124,6 +127,38 @@ def build_agent(settings: Mapping[str, Any], task: Task) -> Agent:
         named = isinstance(policy, Mapping) and isinstance(model, Mapping)
         own_code = not named or holds_code(model)
         return DiscoveringAgent(task, given(settings["task"]), make, own_code)
+
+
+def _is_pid(settings: Mapping[str, Any]) -> bool:
+    return isinstance(settings["policy"], Mapping) and settings["policy"].get("kind") == "pid"
+
+
+def _gain_tuner(settings: Mapping[str, Any], task: Task) -> Agent:
+    from nuqups.agents.own_gains.agent import GainTuner
+
+    require(
+        bool(task.controller) != _is_pid(settings),
+        "task.parameters are the gains either of task.controller or of policy=pid: give one",
+    )
+    require(
+        settings["choices"]["agent"] == "nuqups",
+        "agent=nuqups tunes gains on a model. To tune them by their scores alone, give a task "
+        "that is only `parameters`",
+    )
+    unclocked = (
+        _is_pid(settings) and task.parameters and not (task.dt or settings["task"].get("env"))
+    )
+    require(not unclocked, "a PID's ki and kd are in seconds, so their starts need task.dt")
+    require_count("seed", settings["seed"], least=0)
+    for name in task.parameters:
+        require_name("parameter", name)
+    model, effort = settings.get("model"), settings["agent"].get("effort")
+    if isinstance(model, Mapping):
+        model = construct("model", "model", model, task=task)
+    valid = effort is None or (isinstance(effort, int | float) and 0 < effort < math.inf)
+    require(valid, f"agent.effort must be a positive number, not {effort!r}")
+    device = build_device(settings["device"])
+    return GainTuner(task, settings["seed"], device, effort, model and _checked("model", model))
 
 
 def _named_agent(settings: Mapping[str, Any], task: Task) -> Agent:
@@ -198,7 +233,7 @@ def build_learner(settings: dict[str, Any], *, new: bool = False) -> tuple[Task,
 
 
 def _pin_policy(settings: dict[str, Any], task: Task) -> None:
-    if not isinstance(section := settings["policy"], Mapping):
+    if not isinstance(section := settings["policy"], Mapping) or _is_pid(settings):
         return
     policy = build_policy(section, task)
     units = getattr(policy, "units", 1)

@@ -1,10 +1,10 @@
 """What a run's record says for and against one of its policies."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from nuqups.runs.journal import Journal
 from nuqups.runs.scoring import digest
@@ -21,8 +21,9 @@ def failed(line: Line) -> bool:
     return "failure" in line or "limit" in line
 
 
-def policy_mark(parameters: ArrayLike) -> str:
-    return digest(np.array(parameters, dtype=float))[:8]
+def policy_mark(stored: Mapping[str, Any]) -> str:
+    gains = stored.get("gains", {}).get("values", {}).values()
+    return digest(np.array([*stored["parameters"], *gains], dtype=float))[:8]
 
 
 class Evidence:
@@ -42,9 +43,14 @@ class Evidence:
 
     def trials(self, number: int) -> list[Line]:
         """The trials that ran this policy, before or since, as far as the record tells."""
-        own = self.journal.policy(number)["parameters"]
-        told, mark = {n for n, o in self.origins.items() if o.parameters == own}, policy_mark(own)
-        return [line for line in self.lines if line["episode"] in told or line.get("ran") == mark]
+        own = self.journal.policy(number)
+        told = {n for n, origin in self.origins.items() if origin.parameters == own["parameters"]}
+        mark = policy_mark(own)
+        return [
+            line
+            for line in self.lines
+            if (line["ran"] == mark if "ran" in line else line["episode"] in told)
+        ]
 
     def has_worked(self, number: int) -> bool:
         """Whether it has lasted a trial or passed its tests, or is the user's own."""

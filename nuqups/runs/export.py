@@ -13,8 +13,8 @@ from nuqups.problem.tuning import is_tuning
 from nuqups.runs.evidence import Evidence
 from nuqups.runs.folder import subfolder, write_atomically
 from nuqups.runs.journal import Journal
-from nuqups.runs.stored import load_policy
-from nuqups.runs.tuning.stored import export_parameters
+from nuqups.runs.stored import stored_controller
+from nuqups.runs.tuning.stored import export_parameters, load_parameters
 
 
 def export_run(
@@ -28,8 +28,9 @@ def export_run(
     """Both forms into the folder `out`, or the one form that its suffix names."""
     journal = Journal(folder)
     if is_tuning(journal.config["task"]):
-        return export_parameters(folder, out, episode, name, force)
-    controller, number = load_policy(folder, episode), journal.update_after(episode)
+        values = journal.policy(episode)["values"] if force else load_parameters(folder, episode)
+        return export_parameters(values, out or subfolder(journal.folder, "export"), name)
+    controller, number = stored_controller(journal, episode), journal.update_after(episode)
     evidence = Evidence(journal)
     if (reason := evidence.objection(number)) and not force:
         good = evidence.last_good(number)
@@ -39,6 +40,16 @@ def export_run(
             "--force exports this one all the same"
         )
     out = out or subfolder(journal.folder, "export")
+    if controller.gains:
+        paths = export_parameters(controller.gains.values, out, name)
+    else:
+        paths = _export_policy(controller, out, name)
+    facts = operating_facts(evidence, controller, number) | ({"FORCED": reason} if reason else {})
+    say("\n".join(f"{topic}: {text}" for topic, text in facts.items()))
+    return paths
+
+
+def _export_policy(controller: Controller, out: Path, name: str) -> list[Path]:
     paths = [out] if out.suffix in (".h", ".onnx") else [out / "policy.h", out / "policy.onnx"]
     for path in paths:
         content: str | bytes
@@ -50,8 +61,6 @@ def export_run(
             content = onnx_model(controller)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
-    facts = operating_facts(evidence, controller, number) | ({"FORCED": reason} if reason else {})
-    say("\n".join(f"{topic}: {text}" for topic, text in facts.items()))
     return paths
 
 
@@ -69,6 +78,9 @@ def operating_facts(evidence: Evidence, controller: Controller, number: int) -> 
         "Trials covered": covered,
         "Fault action": ", ".join(f"{name} = {value:.4g}" for name, value in faults),
     }
+    if controller.gains:  # what a sensor's failure does is up to the firmware
+        del facts["Fault action"]
+        facts = {"Gains": evidence.lines[number - 1].get("gains", "none yet")} | facts
     if (chance := evidence.lines[number - 1].get("failure_chance")) is not None:
         shown = f"{chance:.0%}" if chance >= 0.01 else "under 1%"
         facts["Chance of passing a limit"] = f"{shown}, by the model"

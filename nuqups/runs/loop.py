@@ -60,6 +60,7 @@ class Run:
 
     def __init__(self, journal: Journal, agent: Agent, task: Task, seed: int) -> None:
         self.journal, self.agent, self.task, self.seed = journal, agent, task, seed
+        agent.period = journal.period
         self.traces = holds_code(journal.config.get("model"))
         restore(journal, agent.load_state_dict, self._relearn)
         self.history = journal.metrics()
@@ -127,7 +128,7 @@ class Run:
                 **({"limit": episode.limit} if episode.limit else {}),
             }
             if trial is not None and self.agent.needs_trajectories:
-                line["ran"] = policy_mark(trial.controller.parameters)
+                line["ran"] = policy_mark(trial.controller.to_dict())
             line |= {k: v if math.isfinite(v) else None for k, v in learned.items()}
             lines.append(line)
         lines[-1] |= self.agent.findings()

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from nuqups.analysis.margins import Margins
 from nuqups.problem.setpoints import Command
+from nuqups.runs.journal import Journal
 from nuqups.runs.models import load_model
-from nuqups.runs.stored import load_policy
+from nuqups.runs.stored import stored_controller
 
 
 def margins(run_dir: str | Path, setpoint: Command = None, episode: int | None = None) -> Margins:
@@ -23,7 +24,7 @@ def margins(run_dir: str | Path, setpoint: Command = None, episode: int | None =
     Example:
         >>> low, high = nuqups.margins("runs/oven", {"temp": 50}).gain
     """
-    controller = load_policy(run_dir, episode)
+    controller = stored_controller(Journal(run_dir), episode)
     if setpoint is not None:
         controller = controller.with_setpoint(controller.setpoints.values(setpoint))
     return load_model(run_dir, episode).loop(controller)[1].margins()

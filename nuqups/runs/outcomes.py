@@ -35,7 +35,7 @@ AGAIN = "If the rig really did the same again, add --again"
 MAX_FINDINGS = 5  # of one kind, in a log
 LARGEST = 1e300  # stands for infinity, which JSON lacks
 # A stored controller, but for its parameters.
-FORM = ("policy", "rest", "window", "setpoints", "fault", "credible")
+FORM = ("policy", "rest", "window", "setpoints", "fault", "credible", "gains")
 
 Told = tuple[Episode, Origin]
 T = TypeVar("T")
@@ -265,7 +265,10 @@ class Outcome:
     def _is_waiting_trial(self, reading: Reading) -> bool:
         """A model-based agent can take the log as that of another policy."""
         assert self.waiting is not None
-        if self._ran_trial(reading.pieces[0]):
+        # Firmware with gains of its own need not act as the run's copy of it does.
+        if any(self.waiting.get("gains", {}).get("values", {}).values()) or self._ran_trial(
+            reading.pieces[0]
+        ):
             return True
         finding = f"these are not the actions of trial {self.waiting['trial']}"
         sequel = ", so it is learned from as any other log" * self.agent.needs_trajectories

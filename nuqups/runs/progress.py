@@ -16,6 +16,7 @@ SHOWN = {
     "limit": "ENDED at the limit of {}",
     "model": "model: {}",
     "policy": "policy: {}",
+    "gains": "gains: {}",
     "predicted_return": "next predicted {:.4g}",
     "predicted_return_low": "a return between {:.4g} and {predicted_return_high:.4g}",
     "failure_chance": "chance of a limit {:.1g}",

@@ -32,6 +32,10 @@ def retarget(source: Path, folder: Path, changes: Mapping[str, Any], say: Say) -
     """The old run stays as it is."""
     old = Journal(source)
     require(not is_tuning(old.config["task"]), "only a model-based run can be retargeted")
+    require(
+        not old.config["task"].get("controller") or not old.config["task"].get("parameters"),
+        "gains of your own are tuned for a new goal by a new run: tell it the same logs",
+    )
     require_vacant(folder)
     kept = {key: value for key, value in changes.items() if _repeats(old.config, key, value)}
     goal = {key: value for key, value in changes.items() if key not in kept}

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from nuqups.agents.base import Outlook, Trial
 from nuqups.errors import InputError, require, require_count
 from nuqups.policies.controller import Controller
-from nuqups.problem.task import make_task
+from nuqups.problem.task import build_task
 from nuqups.runs.journal import Journal
 from nuqups.runs.trials import TRIAL, describe_trial
 from nuqups.runs.tuning.stored import TuningTrial
@@ -32,12 +32,19 @@ def load_policy(run_dir: str | Path, episode: int | None = None) -> Controller:
     journal = Journal(run_dir)
     stored = journal.policy(episode)
     require(
-        stored.get("kind") != "parameters",
+        stored.get("kind") != "parameters"
+        and stored.get("gains", {}).get("law") in (None, "exact"),
         f"{run_dir} holds parameters, for export or load_parameters",
     )
+    return stored_controller(journal, episode)
+
+
+def stored_controller(journal: Journal, episode: int | None = None) -> Controller:
+    """It may be only a copy of the user's own: see its `gains`."""
+    stored = journal.policy(episode)
     # Policies of format 2 and before were stored without their safeguards.
     section = journal.config["task"] | {"reward": None, "controller": None}
-    return Controller.from_dict(stored).safeguarded(make_task(**section))
+    return Controller.from_dict(stored).safeguarded(build_task(section))
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,11 @@ class AskedTrial:
         return self.plan.commanded(self.steps)
 
     @property
+    def parameters(self) -> dict[str, float]:
+        """The gains to run, where the task has any."""
+        return dict(self.policy.gains.values) if self.policy.gains else {}
+
+    @property
     def setpoint(self) -> dict[str, float]:
         """Its last command, by name."""
         return dict(zip(self.policy.setpoints.names, self.commands[-1].tolist(), strict=True))
@@ -83,6 +95,8 @@ class AskedTrial:
 
     def __call__(self, observation: ArrayLike, step: int) -> np.ndarray:
         require_count("step", int(step), least=0)
+        own = self.policy.gains and self.policy.gains.law != "exact"
+        require(not own, "run your own controller, with trial.parameters and trial.commands")
         return self.policy.presented(self.plan.act(self.policy.checked(observation), int(step)))
 
 

@@ -73,6 +73,8 @@ def _run(
     Schedule(*(settings[key] for key in SCHEDULE_KEYS))  # check these before the rig is opened
     driven = "a task of `parameters` has no simulator: use init, ask and tell, or gibo.maximize"
     require(not is_tuning(settings["task"]), driven)
+    own_gains = settings["task"].get("parameters") and settings["task"].get("controller")
+    require(not own_gains, "your controller runs on your rig: use init, ask and tell")
     require_objects(settings)
     with ExitStack() as stack:
         stack.enter_context(process_settings(settings))

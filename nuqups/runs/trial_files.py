@@ -9,9 +9,10 @@ from typing import Any
 
 from nuqups.agents.base import Trial
 from nuqups.exports.c_header import trial_header
+from nuqups.exports.parameters import parameter_file
 from nuqups.logs.past_trials import parameter_names
 from nuqups.problem.space import NO_LIMIT
-from nuqups.runs.trials import COMMANDS, EXCITATION, HEADER, PARAMETERS, TRIAL
+from nuqups.runs.trials import COMMANDS, EXCITATION, HEADER, PARAMETERS, PARAMETERS_HEADER, TRIAL
 
 
 def trial_files(trial: Trial, number: int, steps: int) -> dict[str, str]:
@@ -29,6 +30,11 @@ def trial_files(trial: Trial, number: int, steps: int) -> dict[str, str]:
         files[EXCITATION] = _csv([f"add_to_{name}" for name in policy.space.actions], added)
     if names := controller.setpoints.names:
         files[COMMANDS] = _csv([f"setpoint_{n}" for n in names], trial.commanded(steps).tolist())
+    if gains := controller.gains:
+        files[PARAMETERS] = parameter_file(gains.values, ".csv")
+        files[PARAMETERS_HEADER] = parameter_file(gains.values, ".h")
+        if gains.law != "exact":  # the rig has the true law, and this would only be like it
+            del files[HEADER]
     return files
 
 

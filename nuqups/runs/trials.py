@@ -49,8 +49,7 @@ def describe_trial(record: Mapping[str, Any]) -> str:
     """What the trial in a trial.json is expected to do."""
     commands, outlook, guard = (record.get(key) for key in ("setpoints", "outlook", "guard"))
     if record.get("kind") == "parameters":
-        values = ", ".join(f"{name}={value:.6g}" for name, value in record["parameters"].items())
-        text = f"Trial {record['trial']} has {values}."
+        text = f"Trial {record['trial']} has {_values(record['parameters'])}."
         if "repeats" in record:
             text += f" It repeats trial {record['repeats']}, to measure how much results vary."
         return text
@@ -58,6 +57,8 @@ def describe_trial(record: Mapping[str, Any]) -> str:
     if commands and record.get("window", {}).get("setpoints"):
         columns = zip(*(record.get("commands") or [commands["default"]]), strict=True)
         text += ", with " + " and ".join(map(_command, commands["names"], columns))
+    if any((gains := record.get("gains", {}).get("values", {})).values()):
+        text += f". Its gains are {_values(gains)}"
     if not outlook:
         if record.get("inherited"):
             text += ". It runs a copy of your controller, with small pushes on top"
@@ -76,6 +77,10 @@ def describe_trial(record: Mapping[str, Any]) -> str:
         text += f", and the chance of reaching a limit is {shown}"
     rows = {"moves in": "states", "ends in": "ends", "acts with": "actions"}
     return "\n  ".join([f"{text}.", *(f"{k} {_ranges(outlook[v])}" for k, v in rows.items())])
+
+
+def _values(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{name}={value:.6g}" for name, value in values.items())
 
 
 def _command(name: str, values: Sequence[float]) -> str:

@@ -31,15 +31,17 @@ def with_overtime(steps: int) -> int:
     return steps + math.ceil(OVERTIME * steps)
 
 
-def draw(loop: ClosedLoop, seen: Tensor, count: int, seed: int) -> Scenarios:
+def draw(
+    loop: ClosedLoop, seen: Tensor, count: int, seed: int, *, loaded: bool = False
+) -> Scenarios:
     """Starts, commands and disturbances, on models whose errors persist. `seen` are real states.
 
-    A commanded plant is also given loads and the errors of an actuator.
+    A commanded plant, or with `loaded` any, is also given loads and the errors of an actuator.
     """
     scenarios = Scenarios.sample(loop, count, seed, PERSISTENCE, with_overtime(loop.task.steps))
     scenarios, generator = disturbed(scenarios, seen, seed), torch.Generator().manual_seed(seed)
     if not loop.window.setpoints:
-        return scenarios
+        return replace(scenarios, actuator=_actuator(scenarios, generator)) if loaded else scenarios
     commands, actuator = _commands(scenarios, generator), _actuator(scenarios, generator)
     return replace(scenarios.commanding(commands), actuator=actuator)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from nuqups.errors import InputError, require
 from nuqups.exports.parameters import SUFFIXES, parameter_file
 from nuqups.problem.tuning import is_tuning
-from nuqups.runs.folder import subfolder, write_atomically
+from nuqups.runs.folder import write_atomically
 from nuqups.runs.journal import Journal
 from nuqups.runs.tuning.evidence import objection, vouched
 
@@ -21,7 +21,7 @@ class TuningTrial:
 
 
 def load_parameters(run_dir: str | Path, episode: int | None = None) -> dict[str, float]:
-    """The recommended values of a run whose task is only `parameters`.
+    """The recommended values of a run's `task.parameters`, or the gains of its `policy=pid`.
 
     Args:
         run_dir: The run folder.
@@ -31,8 +31,10 @@ def load_parameters(run_dir: str | Path, episode: int | None = None) -> dict[str
         >>> nuqups.load_parameters("runs/gains")["kp"]
     """
     journal = Journal(run_dir)
-    require(is_tuning(journal.config["task"]), f"{run_dir} holds a policy: use load_policy")
     stored, lines = journal.policy(episode), journal.metrics()
+    if "gains" in stored:
+        return stored["gains"]["values"]
+    require(is_tuning(journal.config["task"]), f"{run_dir} holds a policy: use load_policy")
     require(stored["allowed"], f"no trial in {run_dir} has worked and kept every constraint yet")
     if reason := objection(stored["values"], lines):
         other = vouched(stored, lines)
@@ -41,14 +43,8 @@ def load_parameters(run_dir: str | Path, episode: int | None = None) -> dict[str
     return stored["values"]
 
 
-def export_parameters(
-    folder: Path, out: Path | None, episode: int | None, name: str, force: bool = False
-) -> list[Path]:
+def export_parameters(values: dict[str, float], out: Path, name: str) -> list[Path]:
     """All forms into the folder `out`, or the one form that its suffix names."""
-    values = (
-        Journal(folder).policy(episode)["values"] if force else load_parameters(folder, episode)
-    )
-    out = out or subfolder(folder.expanduser(), "export")
     require(out.suffix != ".onnx", f"parameters are no network: export them as one of {SUFFIXES}")
     paths = [out] if out.suffix in SUFFIXES else [out / f"parameters{s}" for s in SUFFIXES]
     texts = [parameter_file(values, path.suffix, str(name)) for path in paths]
