@@ -201,7 +201,7 @@ class Controller:
 
     def keep(self, memory: Memory) -> np.ndarray:
         """Take on the memory after a step, and give its action."""
-        if memory.faulted.any() and not self.memory.faulted.any():
+        if np.count_nonzero(memory.faulted) and not self.memory.faulted.any():
             action = dict(zip(self.space.actions, self.fault.tolist(), strict=True))
             log.warning("The readings are bad, so the action goes to %s until they return.", action)
         self.memory, self._called = memory, True
@@ -214,8 +214,8 @@ class Controller:
 
     def checked(self, observation: ArrayLike) -> np.ndarray:
         values = np.asarray(observation, dtype=np.float64)
-        names = list(self.space.observations)
-        require(values.shape[-1:] == (len(names),), f"expected {names}, got shape {values.shape}")
+        if values.shape[-1:] != (len(self.space.observations),):
+            raise InputError(f"expected {list(self.space.observations)}, got shape {values.shape}")
         return values
 
     def presented(self, action: np.ndarray) -> np.ndarray:

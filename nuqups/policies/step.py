@@ -2,18 +2,19 @@
 
 A reading is *bad* if it is not finite or not credible. It leaves no mark on the window: the last
 action is held, and after a few in a row the action goes to the fault action.
+What stands behind `surely` only saves Python time while readings are sound.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nuqups.policies.base import Policy
-from nuqups.problem.arrays import Array, surely
+from nuqups.problem.arrays import Array, all_of, constant, surely
 from nuqups.problem.readings import Credible
 from nuqups.problem.setpoints import Setpoints
 from nuqups.problem.window import Window
@@ -32,7 +33,8 @@ class Memory(NamedTuple):
     action: Array  # the last that was applied
     window: Array  # at the last sound reading
     anchor: Array  # the last angles that agreed with those before, less `Setpoints.home`
-    reading: Array  # the last finite state, believed or not
+    reading: Array  # the last finite state, or where a doubted one leapt to
+    doubted: Array  # whether each of those leapt past its limits
 
 
 class Decision(NamedTuple):
@@ -43,6 +45,7 @@ class Decision(NamedTuple):
     window: Array
     anchor: Array
     reading: Array
+    doubted: Array
 
 
 @dataclass(frozen=True)
@@ -67,48 +70,69 @@ class Step:
         turns = len(system.states) * bool(self.setpoints.home and any(system.is_angle))
         kept = 0 if window.plain else len(window.space.states)
         raw = len(system.states) * bool(kept and self.credible.limited)
-        return Memory(1, 1, 1, 1, len(system.actions), kept, turns, raw)
+        return Memory(1, 1, 1, 1, len(system.actions), kept, turns, raw, raw)
 
     def __call__(self, memory: Memory, state: Array, setpoint: Array, upcoming: Array) -> Memory:
         return self.commit(memory, self.decide(memory, state, setpoint, upcoming))
 
     def decide(self, memory: Memory, state: Array, setpoint: Array, upcoming: Array) -> Decision:
         """For (..., D) states, (..., S) set-points and (..., K, S) coming ones, or None."""
-        checks = [np.isfinite(state), abs(state) <= np.array(self.credible.largest)]
-        seen, kept, anchor, reading = state, memory.window, memory.anchor, memory.reading
+        checks = [np.isfinite(state), self.credible.possible(state)]
+        seen, kept, anchor = state, memory.window, memory.anchor
+        reading, doubted = memory.reading, memory.doubted
         if self.sizes.reading:
-            inside = state.clip(*map(np.array, (self.credible.low, self.credible.high)))
-            before = np.where(memory.read + memory.missed, reading, inside)
-            checks.append(~self.credible.broken(state, before, memory.missed > 0))
-            reading = np.where(checks[0], state, reading)
-        if not self.window.plain:
+            reading, doubted = self._doubts(memory, state)
+            checks.append(~doubted)
+        if self.sizes.window:
             if self.sizes.anchor:
                 state, anchor = self._unwrapped(memory, state)
             seen = kept = self.window.commanded(
                 self._moved(memory, state, setpoint), setpoint, upcoming
             )
-            checks += [np.isfinite(seen), ~self._leaps(memory, seen)]
+            checks += [np.isfinite(seen), *self._on_course(memory, seen)]
         action = self.law(seen)
-        sound = np.concatenate([*checks, np.isfinite(action)], -1).all(-1, keepdims=True)
-        return Decision(sound, action, kept, anchor, reading)
-
-    def commit(self, memory: Memory, decision: Decision) -> Memory:
-        """A fault forgets the readings, so the policy comes back from the action then applied."""
-        sound, last = decision.sound, self.last_action(memory)
-        missed = np.where(sound, 0.0, np.minimum(memory.missed + 1, DROPOUT + 1))
-        faulted = ~sound & ((missed > DROPOUT) | (memory.acted == 0) | (memory.faulted > 0))
-        action = np.where(sound, decision.action, np.where(faulted, self.fault, last))
-        if most := self.window.max_change:
-            action = action.clip(last - most, last + most)
-        read = sound | ((memory.read > 0) & ~faulted)
-        window = np.where(sound, decision.window, memory.window)
-        anchor = np.where(sound, decision.anchor, memory.anchor * read)
-        return Memory(
-            faulted, missed, np.ones_like(missed), read, action, window, anchor, decision.reading
+        return Decision(
+            all_of(*checks, np.isfinite(action)), action, kept, anchor, reading, doubted
         )
 
+    def commit(self, memory: Memory, decision: Decision) -> Memory:
+        sound, action, *kept = decision
+        no = ~sound
+        after = Memory(no, no, sound, sound, self._paced(memory, action), *kept)
+        if surely(sound):
+            return after
+        return Memory(*map(partial(np.where, sound), after, self._unread(memory, decision)))
+
     def last_action(self, memory: Memory) -> Array:
+        if surely(memory.acted):
+            return memory.action
         return np.where(memory.acted, memory.action, self.rest)
+
+    def _unread(self, memory: Memory, decision: Decision) -> Memory:
+        """After a bad reading. A fault forgets the window, so the policy comes back afresh."""
+        missed = np.minimum(memory.missed + 1, DROPOUT + 1)
+        faulted = (missed > DROPOUT) | (memory.acted == 0) | (memory.faulted > 0)
+        action = self._paced(memory, np.where(faulted, self.fault, self.last_action(memory)))
+        read = (memory.read > 0) & ~faulted
+        kept = memory.window, memory.anchor * read, decision.reading, decision.doubted
+        return Memory(faulted, missed, np.ones_like(missed), read, action, *kept)
+
+    def _paced(self, memory: Memory, action: Array) -> Array:
+        if not self.window.max_change:
+            return action
+        last, most = self.last_action(memory), constant(self.window.max_change, action)
+        return np.minimum(np.maximum(action, last - most), last + most)
+
+    def _doubts(self, memory: Memory, state: Array) -> tuple[Array, Array]:
+        """The next `reading` and `doubted`. A dead sensor leaps past the limits and stays."""
+        credible, before, doubted = self.credible, memory.reading, memory.doubted
+        if surely(inside := credible.inside(state)):
+            return state.copy(), ~inside
+        believed = np.where(doubted, credible.nearest(before), before)
+        believed = np.where(memory.read + memory.missed, believed, credible.nearest(state))
+        same = ~np.isfinite(state) | ((doubted > 0) & credible.stays(state, before))
+        leaps = credible.leaps(state, believed)
+        return np.where(same, before, state), np.where(same, doubted > 0, leaps)
 
     def _moved(self, memory: Memory, state: Array, setpoint: Array) -> Array:
         """The window that ends in this state. Before the first, the system counts as still."""
@@ -120,21 +144,26 @@ class Step:
 
     def _unwrapped(self, memory: Memory, state: Array) -> tuple[Array, Array]:
         """With the angles' turns counted, so that an error does not leap where a sensor wraps."""
-        system, home = self.window.system, np.array(self.setpoints.home)
-        before, anchor = memory.window[..., self.window.parts[0]], memory.anchor + home
-        agrees = (memory.read > 0) & (abs(system.difference(state, before)) < QUARTER_TURN)
-        near = np.where(agrees, before, anchor)
-        state = np.where(system.is_angle, near + system.difference(state, near), state)
-        return state, np.where(agrees, state - home, memory.anchor)
+        system, before = self.window.system, memory.window[..., self.window.parts[0]]
+        home, change = constant(self.setpoints.home, state), system.difference(state, before)
+        angles = constant(system.is_angle, state)
+        agrees = (memory.read > 0) & (abs(change) < QUARTER_TURN)
+        unwrapped = np.where(angles, before + change, state)
+        if surely(agrees):
+            return unwrapped, unwrapped - home
+        near = memory.anchor + home
+        anew = np.where(angles, near + system.difference(state, near), state)
+        return np.where(agrees, unwrapped, anew), np.where(agrees, unwrapped - home, memory.anchor)
 
-    def _leaps(self, memory: Memory, seen: Array) -> Array:
+    def _on_course(self, memory: Memory, seen: Array) -> list[Array]:
         """A state that leaps off its course is believed only when the next reading confirms it."""
         if (largest := self._largest_leaps) is None:
-            return np.zeros_like(memory.read) > 0
-        first = self.window.parts[1].start
-        change, before = (own[..., first : first + len(largest)] for own in (seen, memory.window))
-        leaps = np.minimum(abs(change), abs(change - before)) > largest
-        return leaps.any(-1, keepdims=True) & (memory.missed == 0)
+            return []
+        newest = ..., slice(len(largest), 2 * len(largest))
+        if surely(calm := abs(seen[newest]) <= largest):
+            return []
+        steady = abs(seen[newest] - memory.window[newest]) <= largest
+        return [calm | steady | (memory.missed > 0)]
 
     @cached_property
     def _largest_leaps(self) -> np.ndarray | None:

@@ -23,9 +23,14 @@ def detached(array: Array) -> Array:
 
 
 def constant(values: tuple[Any, ...], like: Array) -> Array:
-    """`values` as an array of the same kind as `like`, copied to its device only once."""
+    """`values` as an array of the same kind as `like`, made only once: never write to it."""
     if isinstance(like, torch.Tensor):
         return _tensor(values, like.dtype, like.device)
+    return _array(values)
+
+
+@lru_cache(maxsize=256)
+def _array(values: tuple[Any, ...]) -> np.ndarray:
     return np.array(values, dtype=float)
 
 
@@ -44,7 +49,13 @@ def lookup(table: Array, index: Array) -> Array:
 
 def surely(flags: Array) -> bool:
     """Whether they are all known to be true, which in a trace they never are."""
-    return isinstance(flags, np.ndarray) and bool(flags.all())
+    return isinstance(flags, np.ndarray) and 0 not in flags.tobytes()  # `all` is far slower
+
+
+def all_of(*flags: Array) -> Array:
+    """Whether all of these (..., n) flags are true, as (..., 1)."""
+    joined = np.concatenate(flags, -1)
+    return joined[..., :1] if surely(joined) else joined.all(-1, keepdims=True)
 
 
 def eye(size: int, like: torch.Tensor, columns: int | None = None) -> torch.Tensor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nuqups.problem.arrays import Array
+from nuqups.problem.arrays import Array, constant
 from nuqups.problem.space import Space
 from nuqups.problem.task import Task
 
@@ -12,6 +12,7 @@ LARGEST = 1e30  # of any reading, so that a `float` has room to compute with it
 PAST_LIMITS = 10.0  # times the largest magnitude of a state's limits
 PAST_SETPOINTS = 100.0  # without limits, times that of its set-points and its start
 LEAP = 0.25  # of the span of a state's limits: no plant leaves them by so long a step
+NOISE = 0.05  # of that span: how far the reading of a dead sensor may wander
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,24 @@ class Credible:
     def limited(self) -> bool:
         return min(self.high) < LARGEST
 
-    def broken(self, state: Array, before: Array, doubted: Array) -> Array:
-        """Whether a state has leapt past its limits from the reading before, or is stuck there."""
-        step, span = abs(state - before), np.subtract(self.high, self.low)
-        outside = (state < np.array(self.low)) | (state > np.array(self.high))
-        return outside & ((step > LEAP * span) | (doubted & (step == 0)))
+    def possible(self, state: Array) -> Array:
+        return abs(state) <= constant(self.largest, state)
+
+    def inside(self, state: Array) -> Array:
+        return (constant(self.low, state) <= state) & (state <= constant(self.high, state))
+
+    def nearest(self, state: Array) -> Array:
+        return state.clip(constant(self.low, state), constant(self.high, state))
+
+    def leaps(self, state: Array, before: Array) -> Array:
+        """Whether a state has leapt outwards, to beyond its limits."""
+        outwards = np.sign(state - self.nearest(state)) * (state - before)
+        return outwards > LEAP * np.subtract(self.high, self.low)
+
+    def stays(self, state: Array, before: Array) -> Array:
+        """Whether a state is beyond its limits, and where it was but for noise."""
+        still = abs(state - before) <= NOISE * np.subtract(self.high, self.low)
+        return still & ~self.inside(state)
 
 
 def credible_readings(task: Task, space: Space) -> Credible:

@@ -41,8 +41,12 @@ class Setpoints:
         values = np.empty((*batch, len(self.names)))
         values[...] = self.default
         for name, value in self._by_name(command).items():
+            index = self._index(name)
+            if isinstance(value, float | int) and self.low[index] <= value <= self.high[index]:
+                values[..., index] = value  # at once, since a control loop waits
+                continue
             wanted = f"a number, or one for each of {batch} rows" if batch else "a number"
-            values[..., self._index(name)] = self._checked(name, value, batch, wanted)
+            values[..., index] = self._checked(name, value, batch, wanted)
         return values
 
     def coming(self, upcoming: Command, present: np.ndarray, batch: tuple[int, ...]) -> np.ndarray:

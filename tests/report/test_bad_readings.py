@@ -233,9 +233,21 @@ def test_dropouts_keep_the_integral_and_a_dead_sensor_turns_the_heater_off(heate
     assert caplog.text.count("goes to {'power': 0.0}") == 6
 
 
+@pytest.mark.parametrize("level", [-6.0, -127.0, 300.0])
+def test_a_dead_sensor_may_be_noisy_or_come_and_go(heater, level):
+    dead = level + np.random.default_rng(0).normal(0, 0.3, 400)
+    dead[250::7] = np.nan
+    for begin in heater[1]:
+        step = begin()
+        temps = heated(step, lambda k, temp: temp if k < 200 else dead[k])
+        assert temps.max() < 51 and temps[-1] < 20.1 and step([level])[1]
+        assert heated(step, lambda k, temp: temp)[-1] == pytest.approx(50, abs=0.05)
+
+
 def test_a_plant_that_is_really_past_its_limits_is_still_controlled(heater):
     policy = heater[0]
-    for temps in np.arange(10, -30, -0.5), [50, -127, -127, *[np.nan] * 9, -5.1, -5], [-4] * 20:
+    repaired, flaky = [50, -127, -127, *[np.nan] * 9, -5.1, -5], [-4, np.nan, *[-4] * 20]
+    for temps in np.arange(10, -30, -0.5), repaired, [-4] * 20, flaky:
         policy.reset()
         assert [policy([temp])[0] for temp in temps][-1] > 30 and not policy.faulted
 
