@@ -1,5 +1,7 @@
 """Set-points that move smoothly, for scenarios and trials. Times are (T, ..., 1) steps."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,35 @@ from nuqups.problem.task import Task
 
 FADE = 0.15  # the share of the horizon over which a path fades in, and over which it slows down
 STOP = 0.85  # the share by which it has come to rest, so that a steady state shows
+BEYOND = 0.2  # of a range: set-points are drawn from so far past each end, and moved onto it
+LEAST_STEP = 0.25  # of a range: a step beyond the data is as long as they span, or else this
+STEP = 0.5  # the share of that step by which commands may pass them
+
+
+def widened(values: Tensor, low: Tensor, high: Tensor, share: float = 1.0) -> tuple[Tensor, Tensor]:
+    """The range of (N, n) values and a share of a step beyond. A negative share stays inside."""
+    least, most = values.aminmax(dim=0)
+    step = (most - least).maximum(LEAST_STEP * (high - low) * (share > 0))
+    return (least - share * step).clamp(low, high), (most + share * step).clamp(low, high)
+
+
+def commanded_states(task: Task, states: Tensor) -> Tensor:
+    """Those with a set-point, each angle on the turn of its range."""
+    home = states.new_tensor(task.commands.home)
+    near = home + task.space.difference(states[..., : len(home)], home)
+    return near[..., list(map(task.space.index, task.setpoints))]
+
+
+def within_reach(task: Task, seen: Tensor, share: float = STEP) -> Task:
+    """With only the set-points that lie a step beyond the (N, D) real states, at the most."""
+    low, high = seen.new_tensor([task.commands.low, task.commands.high])
+    ends = torch.stack(widened(commanded_states(task, seen), low, high, share), -1)
+    return replace(task, setpoints=dict(zip(task.setpoints, ends.tolist(), strict=True)))
+
+
+def setpoints(low: Tensor, high: Tensor, levels: Tensor) -> Tensor:
+    """For uniform levels. Many are at the ends of their ranges, which are the hardest."""
+    return low.lerp(high, ((1 + 2 * BEYOND) * levels - BEYOND).clamp(0, 1))
 
 
 def ramp(start: Tensor, end: Tensor, progress: Tensor) -> Tensor:
@@ -16,7 +47,8 @@ def ramp(start: Tensor, end: Tensor, progress: Tensor) -> Tensor:
 def followed(task: Task, start: Tensor, size: Tensor, phase: Tensor, times: Tensor) -> Tensor:
     """`task.reference` from `start`, with its distance from there multiplied by `size`.
 
-    A reference that outlasts the horizon is entered at `phase`, from 0 to 1, of what is spare.
+    A reference that outlasts the horizon is entered at `phase`, from 0 to 1, of what is spare. It
+    shrinks along each axis until it fits the set-points' ranges.
     """
     reference, fade = start.new_tensor(task.reference), FADE * task.steps
     slowing = (times - (STOP * task.steps - fade)).clamp(0, fade)
@@ -26,4 +58,7 @@ def followed(task: Task, start: Tensor, size: Tensor, phase: Tensor, times: Tens
     before = reference[place[..., 0].floor().long()]
     path = before.lerp(reference[place[..., 0].ceil().long()], place % 1)
     risen = (times / fade).clamp_max(1)
-    return start + size * (path - start) * torch.sin(torch.pi / 2 * risen).square()
+    gaps = size * (path - start) * torch.sin(torch.pi / 2 * risen).square()
+    low, high = start.new_tensor([task.commands.low, task.commands.high])
+    room = (high - start).where(gaps > 0, start - low).clamp_min(0)
+    return start + gaps * (room / gaps.abs()).nan_to_num(1.0).amin(0).clamp_max(1)

@@ -45,7 +45,9 @@ def failure_chance(
     size = loop.size + 2 * loop.task.steps * len(loop.dynamics.sensor_sd)
 
     def normal(count: int) -> Tensor:
-        return torch.randn(count, size, generator=generator, dtype=torch.float64).to(loop.device)
+        return torch.randn(count, size, generator=generator, dtype=torch.float64, device="cpu").to(
+            loop.device
+        )
 
     noise = normal(CHAIN * nodes)
     margins = torch.cat([_margins(loop, parameters, part) for part in noise.split(nodes)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count, pairwise
 
 import torch
@@ -29,6 +30,7 @@ class Actuator:
     gain: Tensor  # (S, F), about the rest action
     load: Tensor  # (T, S, F), added
     late: Tensor  # (S, 1): whether it comes a step later than the model says
+    extreme: Tensor  # (S,): whether it tests a margin, where all that is asked is to settle
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,8 @@ class Scenarios:
         normal = normal.transpose(0, 2)
         if persistence:
             generator = torch.Generator().manual_seed(seed)
-            drawn = loop.dynamics.drawn(
-                lambda n: torch.randn(size, n, generator=generator, dtype=levels.dtype).to(levels)
-            )
+            normals = partial(torch.randn, generator=generator, dtype=levels.dtype, device="cpu")
+            drawn = loop.dynamics.drawn(lambda n: normals(size, n).to(levels))
             if drawn is loop.dynamics:
                 _correlate(normal[1], loop, persistence)
             loop = replace(loop, dynamics=drawn)

@@ -1,7 +1,7 @@
 """Line 12 of Algorithm 1: propose, refine, select. The same for every task and propagator."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from nuqups.search.designers.tables import ValueIteration
 from nuqups.search.objective import ScenarioObjective
 from nuqups.search.problem import Problem
 from nuqups.search.refinement import refine
-from nuqups.search.selection import SCREENING, Selection, screen
+from nuqups.search.selection import CUT, SCREENING, Selection, screen
 from nuqups.search.settings import Settings
 
 DESIGNERS = (ValueIteration(), Riccati(), GainScheduling(), Shooting(), RandomSearch())
@@ -50,8 +50,9 @@ def improve(problem: Problem, designers: Sequence[Designer]) -> tuple[Candidate,
 
 def _most_promising(problem: Problem, best: Candidate, guesses: Tensor) -> Candidate:
     """`best`, unless only the model's uncertainty holds a clearly better policy back."""
-    trusted = replace(problem.loop, dynamics=problem.optimistic)
-    objective = ScenarioObjective.drawn(problem, SCREENING if problem.varied else 4, trusted)
+    objective = ScenarioObjective.optimistic(
+        problem, SCREENING if problem.varied else SCREENING // CUT
+    )
     hopes = objective.scores(torch.cat([best.parameters[None], guesses]))
     near_top = hopes >= hopes.max() - problem.settings.promise * hopes.max().abs()
     if near_top[0] or not near_top.any():

@@ -33,11 +33,14 @@ class Terms:
     instability: float = 0.05  # The share that is lost if the goal is unstable, however slowly.
     cost: float = 0.0  # The reward's cost, which slopes where a narrow reward is flat.
     control_rate: float = 0.0  # The actions' mean move in a step, as a share of their range.
+    margin: float = (
+        0.0  # The steady state in a scenario that tests a margin, which is all its value.
+    )
 
 
 MANOEUVRE = Terms()
 HOLDING = Terms(steady_state=3.0)  # the task names the state to hold
-FOLLOWING = Terms(steady_state=0.3, cost=0.1, control_rate=1.5)
+FOLLOWING = Terms(steady_state=0.3, cost=0.1, control_rate=1.5, margin=0.15)
 
 
 def terms_for(task: Task) -> Terms:
@@ -84,6 +87,12 @@ class ScenarioObjective:
         """On fresh scenarios. `loop` may have another policy or model than the problem's."""
         return cls(problem, draw(loop or problem.loop, problem.seen, count, draw_seed(problem.rng)))
 
+    @classmethod
+    def optimistic(cls, problem: Problem, count: int) -> "ScenarioObjective":
+        """As if the model were right everywhere. An actuator still errs."""
+        trusted = replace(problem.loop, dynamics=problem.optimistic)
+        return cls(problem, draw(trusted, problem.seen, count, draw_seed(problem.rng), 0.0))
+
     def outcome(self, parameters: Tensor) -> Outcome:
         task, paths = self.scenarios.loop.task, self.scenarios.paths(parameters)
         # Where a wild model ran off, the rewards are the worst of the others.
@@ -95,6 +104,8 @@ class ScenarioObjective:
         value = rewards[: task.steps].mean(0) + terms.steady_state * steady
         if terms.cost or terms.control_rate:
             value = value - self._penalties(paths, terms)
+        if (actuator := self.scenarios.actuator) is not None:
+            value = value.where(~actuator.extreme, terms.margin * steady)
         return Outcome(value - terms.instability * self._unstable(parameters) * value.abs(), steady)
 
     def __call__(self, parameters: Tensor) -> Tensor:

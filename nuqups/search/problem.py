@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from nuqups.closed_loop import Candidate, ClosedLoop
 from nuqups.models.base import MeanDynamics
 from nuqups.problem.arrays import constant, spread
+from nuqups.problem.commands import within_reach
 from nuqups.problem.rewards import SaturatingReward
 from nuqups.problem.windowed import unwindowed
 from nuqups.propagation.base import Propagator
@@ -51,8 +53,10 @@ class Problem:
         settings: Settings,
         rng: np.random.Generator,
     ) -> None:
+        self.given_loop = loop  # with the task's own reward, and all its set-points
+        if loop.task.setpoints:  # further off, the model says nothing that a design could use
+            loop = replace(loop, task=within_reach(unwindowed(loop.task), seen))
         self.loop, self.previous, self.seen = conditioned(loop, seen), previous, seen
-        self.given_loop = loop  # with the task's own reward
         self.propagator, self.settings, self.rng = propagator, settings, rng
         self._facts: dict[Callable[..., Any], Any] = {}
 

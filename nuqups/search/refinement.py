@@ -19,7 +19,9 @@ def refine(problem: Problem, ranked: list[Candidate]) -> Candidate:
     """The best of the candidates, given best first, and of what they lead to."""
     loop, settings, selection = problem.loop, problem.settings, problem.once(Selection)
     leaders = [one.parameters for one in ranked if one.policy == loop.policy][:LEADERS]
-    scenarios, size = ScenarioObjective.drawn(problem, SCENARIOS), loop.policy.size
+    # An actuator's errors, where there are set-points, ask for robustness with less noise.
+    sample = ScenarioObjective.optimistic if loop.task.setpoints else ScenarioObjective.drawn
+    scenarios, size = sample(problem, SCENARIOS), loop.policy.size
     raised = adam(
         scenarios, torch.stack(leaders), size, settings.scaled(settings.robust_steps), RATE
     )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
-from nuqups.problem.commands import followed, ramp
+from nuqups.problem.commands import followed, ramp, setpoints
 from nuqups.problem.windowed import unwindowed
 from nuqups.propagation.scenarios import Actuator, Scenarios
 
@@ -16,7 +16,6 @@ OVERTIME = 0.3  # horizons that scenarios go on for: a policy that is about to f
 # What is commanded, in turn: without a reference, and with one.
 MOVES = "step", "steps", "step", "ramp"
 PATHS = "path", "path", "path", "steps", "path", "path", "path", "ramp"
-BEYOND = 0.2  # of a range: set-points are drawn from so far past each end, and so are often at one
 SECOND_STEP = 0.3, 0.6  # the range of its time, as a share of the horizon
 RAMP = 0.7  # the share of the horizon that a ramp takes
 PATH_SIZES = 0.7, 1.1  # the range of factors on the reference
@@ -32,13 +31,19 @@ def with_overtime(steps: int) -> int:
 
 
 def draw(
-    loop: ClosedLoop, seen: Tensor, count: int, seed: int, *, loaded: bool = False
+    loop: ClosedLoop,
+    seen: Tensor,
+    count: int,
+    seed: int,
+    persistence: float = PERSISTENCE,
+    *,
+    loaded: bool = False,
 ) -> Scenarios:
     """Starts, commands and disturbances, on models whose errors persist. `seen` are real states.
 
     A commanded plant, or with `loaded` any, is also given loads and the errors of an actuator.
     """
-    scenarios = Scenarios.sample(loop, count, seed, PERSISTENCE, with_overtime(loop.task.steps))
+    scenarios = Scenarios.sample(loop, count, seed, persistence, with_overtime(loop.task.steps))
     scenarios, generator = disturbed(scenarios, seen, seed), torch.Generator().manual_seed(seed)
     if not loop.window.setpoints:
         return replace(scenarios, actuator=_actuator(scenarios, generator)) if loaded else scenarios
@@ -67,8 +72,7 @@ def _commands(scenarios: Scenarios, generator: torch.Generator) -> Tensor:
     def between(least: float, most: float, *shape: int) -> Tensor:
         return least + (most - least) * _uniform(generator, starts, len(starts), *shape)
 
-    first, second = (low.lerp(high, between(-BEYOND, 1 + BEYOND, len(low))) for _ in range(2))
-    first, second = first.clamp(low, high), second.clamp(low, high)
+    first, second = (setpoints(low, high, between(0, 1, len(low))) for _ in range(2))
     kinds = {
         "step": first.expand(len(times), -1, -1),
         "steps": first.where(times < task.steps * between(*SECOND_STEP, 1), second),
@@ -85,12 +89,12 @@ def _actuator(scenarios: Scenarios, generator: torch.Generator) -> Actuator:
     starts, space = scenarios.starts, scenarios.loop.task.space
     errors, loads = 2 * _uniform(generator, starts, 2, len(starts), len(space.actions)) - 1
     rows = torch.arange(len(starts), device=starts.device).unsqueeze(-1)
-    gain = (GAIN_ERROR**errors).where(rows % MARGIN_PERIOD != 2, GAIN_MARGIN)
-    gain = gain.where(rows % MARGIN_PERIOD != 4, 1 / GAIN_MARGIN)
+    high, low, late = (rows % MARGIN_PERIOD == turn for turn in (2, 4, 6))
+    gain = (GAIN_ERROR**errors).masked_fill(high, GAIN_MARGIN).masked_fill(low, 1 / GAIN_MARGIN)
     onsets = scenarios.loop.task.steps * _uniform(generator, starts, len(starts), 1) / 2
     loaded = (_times(scenarios)[:-1, None, None] >= onsets) & (rows % 2 == 1)
     load = LOAD * starts.new_tensor(space.action_radius) * loads * loaded
-    return Actuator(gain, load, late=rows % MARGIN_PERIOD == 6)
+    return Actuator(gain, load, late, extreme=(high | low | late)[:, 0])
 
 
 def _times(scenarios: Scenarios, beyond: int = 0) -> Tensor:

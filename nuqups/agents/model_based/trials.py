@@ -16,7 +16,16 @@ from nuqups.models.base import Trajectory
 from nuqups.policies.controller import Controller
 from nuqups.policies.guard import FREE, Bands, Guard
 from nuqups.problem.arrays import draw_seed
-from nuqups.problem.commands import STOP, followed, ramp
+from nuqups.problem.commands import (
+    STEP,
+    STOP,
+    commanded_states,
+    followed,
+    ramp,
+    setpoints,
+    widened,
+    within_reach,
+)
 from nuqups.problem.windowed import unwindowed
 from nuqups.search.scenarios import PERSISTENCE
 
@@ -25,12 +34,11 @@ from nuqups.search.scenarios import PERSISTENCE
 class Caution:
     risk: float = 0.05  # The chance of reaching a limit that a trial may have.
     worthwhile: float = 0.1  # Where no trial is that safe, how much less it must be to count.
-    widening: float = 1.0  # How far past the data a trial goes, as a share of what they span.
-    least_step: float = 0.25  # And at the least, as a share of the whole range.
-    # The shares of that step which commands take, tried in turn. A negative one stays inside.
-    command_steps: tuple[float, ...] = (0.5, 0.2, -0.2)
+    # The shares of a step beyond the data that commands take, tried in turn.
+    command_steps: tuple[float, ...] = (STEP, 0.2, -0.2)
     ramp: float = 0.6  # The share of a trial over which it ramps to a set-point.
     options: int = 64  # Set-points that are drawn, to choose the most novel.
+    nearby: float = 0.1  # Of their range: how near data must be to make one less so.
     loss: float = 0.1  # The share of the return that a stop may cost without lowering the risk.
     # Each stop's lookahead, as a share of the steps, and its share of the way to a limit.
     stops: tuple[tuple[float, float], ...] = ((0.05, 0.85), (0.1, 0.7))
@@ -62,7 +70,7 @@ class Planner:
     ) -> None:
         self.loop, self.task, self.rng = loop, unwindowed(loop.task), rng
         self.paths = [self.task.space.state(x) for x, _ in episodes]
-        self.actions = np.concatenate([u.cpu().numpy() for _, u in episodes])
+        self.actions = torch.cat([u for _, u in episodes])
         self.seen, self.seed, self.setbacks = torch.cat(self.paths), draw_seed(rng), setbacks
 
     def trial(self, controllers: Sequence[Controller]) -> Trial:
@@ -92,25 +100,22 @@ class Planner:
                 yield self._guarded(Trial(controller, excitation, Guard(), commands=commands))
 
     def _commands(self, share: float) -> np.ndarray:
-        """The reference, or a ramp away from where episodes ended, within a step of the data."""
-        task, tensor = self.task, self.seen.new_tensor
-        columns, home = list(map(task.space.index, task.setpoints)), tensor(task.commands.home)
-        low, high = np.array([task.commands.low, task.commands.high])
-        paths = [(home + task.space.difference(path, home))[:, columns] for path in self.paths]
-        least, most = map(tensor, _widened(torch.cat(paths).cpu().numpy(), low, high, share))
-        start = tensor(task.objective()[0].mean)[columns]
+        """The reference, or a ramp to where the fewest data are, within a step of the data."""
+        task, tensor = within_reach(self.task, self.seen, share), self.seen.new_tensor
+        low, high = tensor([task.commands.low, task.commands.high])
+        start = commanded_states(self.task, tensor(task.objective()[0].mean))
         times = torch.arange(task.horizon + 1).to(start).unsqueeze(-1)
         if task.reference:
-            gaps = followed(task, start, tensor(1.0), tensor(self.rng.random()), times) - start
-            room = (most - start).where(gaps > 0, start - least).clamp_min(0)
-            commands = start + gaps * (room / gaps.abs()).nan_to_num(1.0).amin(0).clamp_max(1)
+            commands = followed(task, start, tensor(1.0), tensor(self.rng.random()), times)
         else:
-            draws = self.rng.uniform(-0.2, 1.2, (CAUTION.options, len(columns))).clip(0, 1)
-            options, ends = least.lerp(most, tensor(draws)), torch.stack([p[-1] for p in paths])
-            novelty = ((options[:, None] - ends) / tensor(high - low)).norm(dim=-1).amin(1)
-            commands = ramp(start, options[novelty.argmax()], times / (CAUTION.ramp * task.steps))
+            options = setpoints(low, high, tensor(self.rng.random((CAUTION.options, len(low)))))
+            gaps = (options[:, None] - commanded_states(self.task, self.seen)) / (
+                high - low + 1e-30
+            )
+            crowding = (-0.5 * (gaps / CAUTION.nearby).square().sum(-1)).logsumexp(1)
+            commands = ramp(start, options[crowding.argmin()], times / (CAUTION.ramp * task.steps))
         commands = start + (commands - start) * CAUTION.setback**self.setbacks
-        return commands.cpu().numpy().clip(low, high)
+        return commands.cpu().numpy().clip(self.task.commands.low, self.task.commands.high)
 
     def _guarded(self, bare: Trial) -> Trial:
         """With each precaution that does no harm. To hold back can make a system fall."""
@@ -140,9 +145,9 @@ class Planner:
         return trial
 
     def _action_bands(self, controller: Controller) -> Bands:
-        space = self.task.space
-        covered = np.vstack([self.actions, controller.rest])
-        least, most = _widened(covered, np.array(space.low), np.array(space.high))
+        space, tensor = self.task.space, self.seen.new_tensor
+        covered = torch.cat([self.actions, tensor(controller.rest)[None]])
+        least, most = widened(covered, tensor(space.low), tensor(space.high))
         rows = zip(space.actions, least.tolist(), most.tolist(), space.low, space.high, strict=True)
         return {name: [a, b] for name, a, b, low, high in rows if (a, b) != (low, high)}
 
@@ -179,15 +184,6 @@ def gentler(trial: Trial, setbacks: int, actions: Bands | None = None) -> Trial:
     return replace(
         trial, excitation=excitation, guard=replace(trial.guard or Guard(), actions=bands)
     )
-
-
-def _widened(
-    values: np.ndarray, low: np.ndarray, high: np.ndarray, share: float = 1.0
-) -> tuple[np.ndarray, np.ndarray]:
-    span = np.ptp(values, axis=0)
-    step = np.maximum(CAUTION.widening * span, CAUTION.least_step * (high - low) * (share > 0))
-    least, most = values.min(0) - share * step, values.max(0) + share * step
-    return least.clip(low, high), most.clip(low, high)
 
 
 def _risk(trial: Trial) -> float:

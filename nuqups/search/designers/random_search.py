@@ -1,7 +1,5 @@
 """A wide search among linear laws, where no plan can be followed or none has an end to hold."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
@@ -27,8 +25,7 @@ class RandomSearch(Designer):
     @torch.no_grad()
     def propose(self, problem: Problem) -> Proposal:
         settings, size = problem.settings, problem.loop.policy.size
-        trusted = replace(problem.loop, dynamics=problem.optimistic)
-        objective = ScenarioObjective.drawn(problem, SCREENING, trusted)
+        objective = ScenarioObjective.optimistic(problem, SCREENING)
         guesses = _guesses(problem, settings.scaled(settings.population))
         leaders = _leaders(problem, guesses[objective.scores(guesses).argsort(descending=True)])
 

@@ -28,19 +28,21 @@ from nuqups.search.selection import SCREENING
 UNITS = 12  # gain matrices that a policy blends
 SAMPLES = 192  # windows at which the model is linearised
 SECANT = 0.3  # of each entry's spread: dry friction's slope at rest holds for no real motion
+DOUBT = 3.0  # times the model's sd on the data: where it is less sure, its slopes are not used
 RIDGE = 0.01  # of the regression that says along which axes the slopes change
 CLUSTERINGS = 4  # rounds of k-means
 BLEND = 0.6  # the sd of a unit's Gaussian, in distances between neighbouring centres
 PASSES, ROUNDS, KEPT = 2, 2, 3  # placings of the centres; rounds of weights in each; proposals
 # The mean and sd of each power of ten that is searched. The moves' own weight is 1.
 POWERS = {
-    "errors": (-3.0, 1.5),  # on the reward's own curvature
-    "changes": (-3.0, 1.5),  # on each state's changes, in their spreads
-    "smoothing": (-0.5, 1.0),  # on the changes of the moves, which filters noise
-    "error bound": (-0.5, 0.6),  # of a set-point's range: larger errors count as this
-    "command bound": (-1.0, 0.6),  # and the same for its change in a step
+    "errors": (-2.2, 1.0),  # on the reward's own curvature
+    "changes": (-3.0, 1.0),  # on each state's changes, in their spreads
+    "smoothing": (-0.7, 0.6),  # on the changes of the moves, which filters noise
+    "error bound": (-0.3, 0.4),  # of a set-point's range: larger errors count as this
+    "command bound": (-1.2, 0.5),  # and the same for its change in a step
 }
-OWN_POWER = 0.5  # the sd of each error's and each state's own factor
+NARROWING = 0.6  # the factor on the sds, for the second pass
+OWN_POWER = 0.3  # the sd of each error's and each state's own factor
 
 
 def scheduled_policy(task: Task, model: Window) -> Scheduled:
@@ -65,7 +67,7 @@ class GainScheduling(Designer):
     @torch.no_grad()
     def propose(self, problem: Problem) -> Proposal:
         loop, settings, visits = problem.loop, problem.settings, problem.seen
-        objective = ScenarioObjective.drawn(problem, SCREENING)
+        objective = ScenarioObjective.optimistic(problem, SCREENING)
         assert isinstance(loop.policy, Scheduled)
         own = loop.policy.groups["errors"].stop + len(loop.window.system.states)
         mean, sd = visits.new_tensor([*POWERS.values(), *[(0.0, OWN_POWER)] * own]).T.unsqueeze(1)
@@ -74,11 +76,12 @@ class GainScheduling(Designer):
             design = _Design.about(problem, visits)
             score = partial(design.scores, objective)
             powers = cross_entropy(score, mean, sd, samples, ROUNDS, problem.rng, KEPT)
-            mean, sd = powers[0], sd / 2
+            mean, sd = powers[0], NARROWING * sd
             found.append(design.parameters(powers[:, 0]))
             paths = objective.scenarios.paths(found[-1][0]).states
             inside = (margin(loop, paths) > 0).cumprod(0).bool()
-            visits = torch.cat([paths[inside], problem.seen])
+            inside[0] = True
+            visits = paths[inside]
         return Proposal(torch.cat(found))
 
 
@@ -98,7 +101,7 @@ class _Design:
     def about(cls, problem: Problem, visits: Tensor) -> "_Design":
         loop, policy = problem.loop, problem.loop.policy
         assert isinstance(policy, Scheduled)
-        windows = visits[problem.rng.integers(len(visits), size=SAMPLES)]
+        windows = _known(problem, visits)
         task, radius = unwindowed(loop.task), visits.new_tensor(loop.task.space.action_radius)
         held = list(map(task.space.index, (*task.setpoints, *policy.targets)))
         curvature = _curvature(task).to(visits)[held]
@@ -162,10 +165,24 @@ class _Design:
         reference = error.new_tensor(self.task.reference or [commands.low])
         fastest = reference.diff(dim=0, prepend=reference[:1]).abs().quantile(0.99, dim=0)
         bounds = error.new_full((len(error), self.policy.inputs), Scheduled.UNBOUNDED)
-        bounds[:, : len(ranges)] = error * ranges
+        bounds[:, : len(ranges)] = error.clamp_max(1) * ranges
         steepest = (change * ranges).maximum(2 * fastest)
         bounds[:, groups["commands"]] = steepest.repeat(1, 1 + self.task.preview)
         return bounds
+
+
+def _known(problem: Problem, visits: Tensor) -> Tensor:
+    """A sample of those where the model is about as sure as it is on the data."""
+    loop, rng = problem.loop, problem.rng
+
+    def sd(windows: Tensor) -> Tensor:
+        last = windows[:, loop.window.parts[2]][:, : len(loop.task.space.actions)]
+        return loop.apply(last, windows).variance[:, loop.window.parts[0]].sqrt()
+
+    some = visits[rng.integers(len(visits), size=4 * SAMPLES)]
+    known = (sd(some) <= DOUBT * sd(problem.seen).quantile(0.9, dim=0)).all(-1)
+    pool = torch.cat([some[known], problem.seen[rng.integers(len(problem.seen), size=SAMPLES)]])
+    return pool[rng.permutation(len(pool))[:SAMPLES]]
 
 
 def _curvature(task: Task) -> Tensor:
