@@ -185,7 +185,7 @@ def _is_noise(steps: Steps, index: int) -> bool:
 
 
 def _starts(task: Task, reading: Reading, steps: Steps, asked: bool) -> Iterator[str]:
-    if task.start is None:
+    if task.start is None or not any(piece.begins for piece in reading.pieces):
         return
     firsts = task.space.state(np.stack([p.observations[0] for p in reading.pieces if p.begins]))
     far = far_from_start(task, firsts, steps.before, steps.changes).all(0)

@@ -23,6 +23,7 @@ BLOCK = 256  # rows that are held as text at once; more would keep the garbage c
 FOOTER_LINES = 10
 HEADER_ROWS = 3  # that may belong to the header, above it and below
 COUNTERS = ("", "no", "nr", "id", "index", "row", "seed", "iteration", "test")
+WORDED_VALUE = re.compile(r"[-+−]?\d[\d.,]*\s*[^\d\s.,]{1,6}|true|false|yes|no|pass|fail", re.I)
 NUMERIC = frozenset("0123456789-+.")
 SUMMARY = re.compile(
     r"(grand )?(totals?|sum|mean|average|avg|median|min|max|std(ev)?|count):?", re.I
@@ -143,15 +144,19 @@ class Text:
         return Header(cells)
 
     def measurements(self, layout: Layout) -> dict[int, np.ndarray]:
-        """By place, the columns that mostly hold numbers, but for those that only count rows."""
+        """By place, the columns that mostly hold values, but for those that only count rows.
+
+        A value such as `3%` or `yes` is given as NaN.
+        """
         row, delimiter, header = self.find_header(layout)
         rows = [cells for _, cells in _Body(self, layout, row, delimiter, header).values()]
         found = {}
         for place, cells in enumerate(zip(*rows, strict=True)):
-            values = np.array([number(cell) for cell in cells if _is_number(cell)])
-            worded = sum(number(cell) is None for cell in cells)
+            words = [cell.strip() for cell in cells if number(cell) is None]
+            spelled = [math.nan for word in words if WORDED_VALUE.fullmatch(word)]
+            values = np.array([number(cell) for cell in cells if _is_number(cell)] + spelled)
             counts = LABEL.fullmatch(header.names[place]) or header.names[place] in COUNTERS
-            if len(values) and len(values) >= worded and not counts:
+            if len(values) and len(values) >= len(words) - len(spelled) and not counts:
                 found[place] = values
         return found
 

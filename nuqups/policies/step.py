@@ -128,8 +128,8 @@ class Step:
         credible, before, doubted = self.credible, memory.reading, memory.doubted
         if surely(inside := credible.inside(state)):
             return state.copy(), ~inside
-        believed = np.where(doubted, credible.nearest(before), before)
-        believed = np.where(memory.read + memory.missed, believed, credible.nearest(state))
+        last = np.where(doubted > 0, credible.nearest(before), before)
+        believed = np.where(memory.read + memory.missed, last, credible.nearest(state))
         same = ~np.isfinite(state) | ((doubted > 0) & credible.stays(state, before))
         leaps = credible.leaps(state, believed)
         return np.where(same, before, state), np.where(same, doubted > 0, leaps)

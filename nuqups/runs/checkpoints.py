@@ -87,7 +87,7 @@ def restore(
         break
     if done == (learned := journal.learned):
         return
-    log.warning("The checkpoint is damaged, so it is rebuilt from the episodes.")
+    log.warning("The checkpoint is damaged or outdated, so it is rebuilt from the episodes.")
     while done < learned:
         numbers = journal.batch(done + 1)
         content, done = relearn(numbers), numbers[-1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,8 @@ class Evidence:
             return None
         if all(map(failed, self.lines[:number])):
             return "every episode so far has failed or ended at a limit"
+        if unseen := self._unseen_failure(number):
+            return f"it is untried, and its model has no log of how episode {unseen} failed"
         if action := self._unshown_action(number):
             return (
                 f"the data cannot show what {action} does, since it never varies, or only with "
@@ -88,6 +91,12 @@ class Evidence:
         return next(
             (n for group in (worked, earlier) for n in group if not self.objection(n)), None
         )
+
+    def _unseen_failure(self, number: int) -> int | None:
+        """One that was told without a log, with no sound episode since."""
+        since = takewhile(failed, reversed(self.lines[:number]))
+        unseen = (line["episode"] for line in since if line["episode"] not in self.steps)
+        return next(unseen, None) if self.steps else None
 
     def _unshown_action(self, number: int) -> str | None:
         """One that is constant, but for noise, or that the state and the other actions fix."""

@@ -145,7 +145,8 @@ class Outcome:
         refuse_degrees(task, reading)
         notes, source = reading.table.notes, Path(reading.table.source).name
         units = self._same_units(reading, source)
-        reading.pieces = self._new_pieces(reading, source, answers)
+        new = self._new_pieces(reading, source, answers)
+        reading.pieces = [replace(new[0], begins=True), *new[1:]]
         marks = [digest(piece.recorded, piece.actions) for piece in reading.pieces]
         origins = [Origin(source, mark, period=reading.period, units=units) for mark in marks]
         asked = answers and self._is_waiting_trial(reading)
@@ -163,7 +164,7 @@ class Outcome:
         if self.period is None and reading.period is not None:
             self.period = reading.period
             notes.append("This sets the run's period, at which the policy must run.")
-        findings = reading.findings + contradictions(task, reading, asked)
+        findings = reading.findings + contradictions(task, replace(reading, pieces=new), asked)
         self.report.logs.append(LogReport.of(reading, len(told), findings))
         return told
 
@@ -182,7 +183,7 @@ class Outcome:
             rest_of_old = not any(pieces[0] is piece for piece in whole)
             if answers and rest_of_old and not self._ran_trial(pieces[0]):
                 pieces = [*pieces[1:], pieces[0]]  # the waiting trial may follow it
-        return [replace(pieces[0], begins=True), *pieces[1:]]
+        return pieces
 
     @cached_property
     def _known(self) -> list[np.ndarray]:

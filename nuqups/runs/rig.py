@@ -13,6 +13,7 @@ from nuqups.logs.episodes import Log
 from nuqups.logs.report import Report
 from nuqups.logs.rewards import NEEDED
 from nuqups.problem.task import Task
+from nuqups.problem.tuning import is_tuning
 from nuqups.runs import trials, withdrawals
 from nuqups.runs.build import build_learner, one_pool, process_settings
 from nuqups.runs.environment import describe, open_environment
@@ -53,6 +54,8 @@ def learner(
     `amended` holds new settings of the task, which are the caller's to store.
     """
     with journal.writing():
+        if is_tuning(journal.config["task"]):
+            tuning.keep_signs(journal)
         settings = changed(journal.config, changes or {}, MACHINE_KEYS)
         settings["task"] |= amended or {}
         with process_settings(settings):

@@ -86,6 +86,12 @@ def test_a_log_that_has_grown_adds_only_its_new_steps(noise):
     assert sorted(stored[:, 0]) == sorted(log[1:, 1])
 
 
+def test_the_rest_of_a_log_is_not_taken_for_a_start(cli):
+    log = swing(60, act=lambda seen, row: [2.0 + row % 2])
+    nuqups.tell(init(), named(log[:30]))
+    assert "task.start" not in cli("tell", "rig", write(Path("log.csv"), log))
+
+
 def test_the_waiting_trial_is_found_after_the_rest_of_an_old_log():
     old = swing(40)
     nuqups.tell(init(), named(old[:25]))
@@ -148,6 +154,18 @@ def test_a_risky_policy_is_refused_and_the_last_good_one_named(car, cli, refused
     assert Path("policy.h").read_text() == "the one that works"
     assert cli("export", car, "episode=1", "--out", "policy.h")
     assert cli("export", car, "--force", "--out", "policy.h")
+
+
+def test_an_untried_policy_is_refused_after_a_failure_without_a_log():
+    nuqups.tell(init(), named(swing()))
+    nuqups.ask("rig")
+    nuqups.tell("rig", failed=True)
+    journal = Journal("rig")
+    other = journal.policy()
+    other["parameters"][0] += 1
+    journal.sql("INSERT OR REPLACE INTO policies VALUES (2, ?)", json.dumps(other))
+    with pytest.raises(nuqups.InputError, match="no log of how episode 2 failed"):
+        nuqups.export("rig")
 
 
 @pytest.mark.parametrize("agent", ["nuqups", "gibo"])

@@ -183,6 +183,28 @@ def test_a_column_that_may_be_a_broken_constraint_is_asked_about(run, cli, refus
     assert nuqups.ask(run).parameters["kp"] not in (pytest.approx(9), pytest.approx(20))
 
 
+@pytest.mark.parametrize("cells", [("3%", "12.5 %"), ("4 mm", ""), ("TRUE", "TRUE"), ("-2K", "1")])
+def test_a_measurement_in_words_is_asked_about_too(run, refused, cells):
+    Path("past.csv").write_text(f"{HEADER},heat\n9,1,50,5,{cells[0]}\n20,1,50,7,{cells[1]}\n")
+    assert "is 'heat' a constraint" in refused("tell", run, "past.csv")
+
+
+def test_a_stored_gain_keeps_its_sign_unless_it_has_changed_it():
+    linear = {"start": 2, "log": False}
+    run = nuqups.init("run", task={"parameters": {"kp": linear, "offset": dict(linear)}})
+    Path("past.csv").write_text("kp,offset,return\n2,2,1\n3,-1,1\n")
+    nuqups.tell(run, "past.csv")
+    waiting = nuqups.ask(run).parameters
+    Journal(run).amend_config({"task": {"parameters": {n: {"start": 2} for n in waiting}}})
+    asked = []
+    for _ in range(12):
+        asked.append(nuqups.ask(run).parameters)
+        nuqups.tell(run, total_reward=1.0)
+    assert asked[0] == waiting and all(0.2 < values["kp"] < 20 for values in asked)
+    assert "log" not in Journal(run).config["task"]["parameters"]["offset"]
+    nuqups.withdraw(run, episode=3)
+
+
 def test_a_wide_table_is_read_once(run, cli, refused):
     extra = "".join(f",c{n}" for n in range(600))
     rows = [f"{kp},1,50,{kp}" + ",-1.5" * 600 for kp in (1, 2, 3)]

@@ -38,6 +38,21 @@ def build_tuner(settings: dict[str, Any], *, new: bool) -> tuple[Any, Any]:
     return task, Tuner(task, settings["seed"])
 
 
+def keep_signs(journal: Journal) -> None:
+    """Format 2 searched an open gain on a linear scale. That stays only if it has changed sign."""
+    task, waiting = journal.config["task"], trials.next_trial(journal, asked=True)
+    origins = journal.sql("SELECT origin FROM episodes UNION SELECT origin FROM withdrawn")
+    tried = [json.loads(origin)["parameters"] for (origin,) in origins]
+    if waiting:
+        tried.append(list(json.loads(waiting[trials.TRIAL])["parameters"].values()))
+    for index, (name, one) in enumerate(parse_tuning(task).parameters.items()):
+        if one.is_open_gain and all(values[index] * one.start > 0 for values in tried):
+            task["parameters"][name]["log"] = True
+            journal.sql("UPDATE checkpoints SET state=x''")  # so they are rebuilt
+            journal.sql("DELETE FROM trials WHERE NOT asked")
+            journal.amend_config({"task": task})
+
+
 def learn(journal: Journal, tuner: Tuner, say: Callable[[str], object]) -> list[Line]:
     """Bring a fresh tuner up to the folder's last trial. Returns the new lines of metrics."""
     with journal.writing():
