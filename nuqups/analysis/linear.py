@@ -13,9 +13,10 @@ import torch
 from scipy.optimize import least_squares
 
 from nuqups.errors import require
-from nuqups.models.base import Dynamics, Trajectory
+from nuqups.models.base import Dynamics
 from nuqups.models.fitted import observed
 from nuqups.policies.controller import Controller
+from nuqups.problem.glitches import Pair
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
@@ -46,7 +47,7 @@ def slopes(function: Function, point: np.ndarray, steps: np.ndarray) -> np.ndarr
 class Linearisation:
     task: Task
     dynamics: Dynamics
-    episodes: Sequence[Trajectory]
+    episodes: Sequence[Pair]
 
     @cached_property
     def window(self) -> Window:
@@ -56,9 +57,9 @@ class Linearisation:
     def _data(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each real step's state, action and change of state."""
         space = self.task.space
-        paths = [space.state(observations).numpy() for observations, _ in self.episodes]
+        paths = [space.state(observations) for observations, _ in self.episodes]
         before, after = (np.concatenate([p[cut] for p in paths]) for cut in np.s_[:-1, 1:])
-        actions = np.concatenate([actions.numpy() for _, actions in self.episodes])
+        actions = np.concatenate([actions for _, actions in self.episodes])
         return before, actions, space.difference(after, before)
 
     @cached_property

@@ -11,12 +11,14 @@ from nuqups.errors import require
 from nuqups.models.base import Trajectory
 from nuqups.models.fitted import FittedModel
 from nuqups.policies.controller import Controller
+from nuqups.problem.glitches import Pair, likely_readings
 from nuqups.problem.rewards import FunctionReward
 from nuqups.problem.setpoints import Command
 
 if TYPE_CHECKING:  # python-control takes a second to import, so each method imports what it needs
     import control
     import gymnasium
+    import sympy
 
     from nuqups.analysis.linear import Linearisation, OperatingPoint
     from nuqups.analysis.margins import LinearLoop
@@ -32,7 +34,24 @@ class LearnedModel(FittedModel):
     def _linear(self) -> "Linearisation":
         from nuqups.analysis.linear import Linearisation
 
-        return Linearisation(self.task, self.dynamics, self.episodes)
+        return Linearisation(self.task, self.dynamics, self.readings)
+
+    @cached_property
+    def readings(self) -> list[Pair]:
+        """Each episode's observations, with their glitches bridged, and its actions."""
+        pairs = [(seen.numpy(), actions.numpy()) for seen, actions in self.episodes]
+        return [(likely_readings(self.task, *pair), pair[1]) for pair in pairs]
+
+    @cached_property
+    def equations(self) -> list["sympy.Eq"]:
+        """The identified equations in the task's names and units. A plain GP has none.
+
+        Example:
+            >>> sympy.pprint(model.equations[0])
+        """
+        from nuqups.models.equations import equations
+
+        return [equation.to_sympy() for equation in equations(self.dynamics, self.period)]
 
     def operating_point(self, setpoint: Command = None) -> "OperatingPoint":
         """The `state` and `action` at which the model rests, with some states at given values.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -135,12 +136,29 @@ def _rms(values: np.ndarray) -> np.ndarray:
     return np.sqrt(np.square(values).mean(0))
 
 
-def first_crossing(task: Task, observations: np.ndarray) -> tuple[int, str] | None:
-    """The first row after the start that is past a limit, and the state that is."""
-    beyond = task.beyond(observations[1:]).items()
-    return min(
-        ((int(past.argmax()) + 1, name) for name, past in beyond if past.any()), default=None
-    )
+class Breach(NamedTuple):
+    """Where a piece of a log first passes a limit."""
+
+    state: str
+    step: int
+    row: int
+    final: bool  # it also ends past one
+
+
+def breach(task: Task, reading: Reading, piece: Piece) -> Breach | None:
+    """A log's last reading counts as it was read, glitch or not: a rig would stop on it."""
+    table, last, row = reading.table, piece.recorded[-1], piece.rows[-1]
+    if row == reading.end:
+        last, row = (
+            np.array([table.columns[n][-1] for n in task.space.observations]),
+            table.rows[-1],
+        )
+    final = task.outside(last) or task.outside(piece.observations[-1])
+    beyond = task.beyond(piece.observations[1:]).items()
+    if firsts := [(int(past.argmax()) + 1, name) for name, past in beyond if past.any()]:
+        step, name = min(firsts)
+        return Breach(name, step, piece.rows[step], final is not None)
+    return None if final is None else Breach(final, len(piece.actions), row, True)
 
 
 def contradictions(task: Task, reading: Reading, asked: bool) -> list[str]:

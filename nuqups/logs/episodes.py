@@ -47,6 +47,7 @@ class Reading:
     period: float | None  # None for a log without a clock
     in_seconds: bool  # whether the period's unit is known
     findings: list[str] = field(default_factory=list)  # glitches, and what contradicts the task
+    end: int = 0  # the last row that a piece holds
 
     def setpoints(self, piece: Piece, names: Sequence[str], planned: np.ndarray) -> np.ndarray:
         """(T + 1, S), from the log's own columns where it has them.
@@ -130,6 +131,7 @@ def read_log(
             _resample(reading, task, own, period, clock.in_seconds)
     elif answers_trial and len(pieces) == 1:
         _thin_out(reading, task)
+    reading.end = reading.pieces[-1].rows[-1]
     return reading
 
 

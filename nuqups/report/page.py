@@ -61,7 +61,7 @@ def _sections(journal: Journal, own: Model | None) -> list[Section]:
     evidence, controller = Evidence(journal), stored_controller(journal)
     use = record.use(evidence, controller)
     try:
-        require(any(len(actions) for _, actions in evidence.steps.values()), "it kept no steps")
+        require(evidence.steps, "it kept no steps")
         parts = _on_the_model(journal, controller, own)
     except InputError as error:
         text = f"This run gives no model, and so no margins: {error}."
@@ -73,7 +73,7 @@ def _on_the_model(journal: Journal, controller: Controller, own: Model | None) -
     model, section = load_model(journal.folder, model=own), journal.config["task"]
     sizes = section.get("tolerance") or section.get("widths") or {}
     simulation = Simulation(model, controller, {k: x for k, x in sizes.items() if x < math.inf})
-    checks = [model_checks.equations(model), model_checks.forecasts(journal, model, own)]
+    checks = [model_checks.identified(model), model_checks.forecasts(journal, model, own)]
     law = controller.gains.law if controller.gains else "exact"
     if law == "none":
         text = "Your controller is far from linear, so there are no responses or margins for it."

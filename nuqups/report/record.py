@@ -31,7 +31,7 @@ def use(evidence: Evidence, controller: Controller) -> Section:
         findings.append(Finding("good", "It is a copy of your own controller."))
     if trials:
         lasted = sum(not failed(line) for line in trials)
-        text = f"It has lasted {lasted} of the {len(trials)} trials that ran it."
+        text = f"It has run in {len(trials)} of the trials, and lasted in {lasted}."
         findings.append(Finding("good" if lasted == len(trials) else "doubt", text))
     if last.get("eval_return") is not None:
         text = f"In tests it earned {shown(last['eval_return'])}"

@@ -16,9 +16,7 @@ TICKS, DRAWS = 13, 4  # along each axis, and for each start
 
 def recovery(simulation: Simulation) -> Section:
     model, controller, task = simulation.model, simulation.controller, simulation.model.task
-    seen = np.concatenate(
-        [task.space.state(observations).numpy() for observations, _ in model.episodes]
-    )
+    seen = np.concatenate([task.space.state(observations) for observations, _ in model.readings])
     plain = controller.window.plain and model.dynamics.window in (None, controller.window)
     if plain and task.hold and len(task.space.states) == MAX_STATES:
         loop = ClosedLoop(unpaid(task), model.dynamics.pruned(), controller.policy)

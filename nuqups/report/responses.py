@@ -1,7 +1,9 @@
 """The parts that simulate the loop on draws of the model: a step, a load, and many starts."""
 
+import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +24,17 @@ LOAD = 0.1  # of each action's radius
 LATE = 0.1  # the share of a response, at its end, that counts as its steady state
 SETTLED = 0.05  # of a step
 RELIABLE = 0.9  # the share of the draws that must arrive
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """A draw that runs off trips the controller's warning of bad readings, which are not real."""
+    logger = logging.getLogger(Controller.__module__)
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,8 @@ class Simulation:
             model.task, model.dynamics.pruned(), starts, controller.rest, rng, ignored
         )
         controller.reset()
-        return respond(plant, lambda seen: controller(seen, setpoints), steps, loads)
+        with _unlogged():
+            return respond(plant, lambda seen: controller(seen, setpoints), steps, loads)
 
     def arrived(self, response: Response, moved: np.ndarray | float = 0.0) -> np.ndarray:
         """(B,): whether each path ends within the tolerance of the target, plus `moved`."""

@@ -22,7 +22,7 @@ def sections(model: LearnedModel, controller: Controller) -> list[Section]:
         return []
     rows, found, problems = [], {}, []
     for command in _commands(controller):
-        place = ", ".join(f"{k} = {shown(v)}" for k, v in command.setpoints.command.items())
+        place = ", ".join(f"{k}={shown(v)}" for k, v in command.setpoints.command.items())
         place = place or "the target"
         try:
             point, loop = model.loop(command)
@@ -36,12 +36,12 @@ def sections(model: LearnedModel, controller: Controller) -> list[Section]:
         found[place] = loop, margins
         radius = np.array(space.action_radius)
         held = ", ".join(map(shown, (point.action / radius).round(4) * radius))
-        rows.append((place, held, *_cells(margins, model.period)))
+        rows.append((place, held, *_cells(margins)))
     text = (
         "On the model, with the loop broken at the actions, and all of them changed at once. "
-        "Limits and rate limits are left out."
+        "The delay is on top of the plant's own. Limits and rate limits are left out."
     )
-    header = "At", "Steady action", "Gain factor", "Phase", "Further delay", "Peak sensitivity"
+    header = "At", "Steady action", "Gain factor", "Phase", "Delay, steps", "Peak sensitivity"
     verdict = [_verdict({place: pair[1] for place, pair in found.items()})] if found else []
     table = Section("Margins", [text, Grid(header, rows)], verdict + problems[:2])
     return [table, *(_bode(model, place, loop) for place, (loop, _) in list(found.items())[:1])]
@@ -57,12 +57,10 @@ def _commands(controller: Controller) -> list[Controller]:
     return [controller.with_setpoint(point) for point in points]
 
 
-def _cells(margins: Margins, period: float | None) -> tuple[str, ...]:
+def _cells(margins: Margins) -> tuple[str, ...]:
     if not margins.stable:
         return "unstable", *"–––"
     delay = shown(margins.delay)
-    if math.isfinite(margins.delay):
-        delay += f" steps ({shown(margins.delay * period, 2)} s)" if period else " steps"
     phase = f"{margins.phase:.0f}°" if math.isfinite(margins.phase) else "unlimited"
     return (
         " to ".join(shown(x, 2) for x in margins.gain),

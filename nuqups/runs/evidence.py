@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from nuqups.problem.glitches import likely_readings
+from nuqups.runs.build import stored_task
 from nuqups.runs.journal import Journal
 from nuqups.runs.scoring import digest
+from nuqups.runs.settings import given
 
 RISKY = 0.2  # a chance of failure, or a share of failed tests, that rules a policy out
 # An action shows nothing of its effect if its own variation is under both shares of its range:
@@ -35,12 +38,13 @@ class Evidence:
 
     @cached_property
     def steps(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """The observations and actions of each episode that kept any."""
-        return {
-            number: (episode.observations, episode.actions)
-            for number, episode in enumerate(self.journal.episodes()[: len(self.lines)], 1)
-            if episode.observations is not None and episode.actions is not None
-        }
+        """Of each episode that kept any: the observations, less their glitches, and the actions."""
+        task, steps = stored_task(given(self.journal.config["task"])), {}
+        for number, episode in enumerate(self.journal.episodes()[: len(self.lines)], 1):
+            seen, actions = episode.observations, episode.actions
+            if seen is not None and actions is not None and len(actions):
+                steps[number] = likely_readings(task, seen, actions), actions
+        return steps
 
     def trials(self, number: int) -> list[Line]:
         """The trials that ran this policy, before or since, as far as the record tells."""
@@ -100,7 +104,7 @@ class Evidence:
 
     def _unshown_action(self, number: int) -> str | None:
         """One that is constant, but for noise, or that the state and the other actions fix."""
-        steps = [pair for n, pair in self.steps.items() if n <= number and len(pair[1])]
+        steps = [pair for n, pair in self.steps.items() if n <= number]
         if not steps:
             return None
         task = self.journal.config["task"]

@@ -69,7 +69,7 @@ def operating_facts(evidence: Evidence, controller: Controller, number: int) -> 
     space, period = controller.space, evidence.journal.period
     unknown = "unknown, so call it at the rate of the trials; task.dt would state it"
     covered = "not kept, since this agent learns from returns alone"
-    if steps := [pair for n, pair in evidence.steps.items() if n <= number and len(pair[1])]:
+    if steps := [pair for n, pair in evidence.steps.items() if n <= number]:
         seen, applied = (np.concatenate(part) for part in zip(*steps, strict=True))
         covered = f"{_ranges(space.observations, seen)}; with {_ranges(space.actions, applied)}"
     faults = zip(space.actions, controller.fault, strict=True)
@@ -88,5 +88,6 @@ def operating_facts(evidence: Evidence, controller: Controller, number: int) -> 
 
 
 def _ranges(names: Iterable[str], values: np.ndarray) -> str:
+    values = values * (np.abs(values) > 1e-9 * np.ptp(values, axis=0)) + 0.0  # rounding is no range
     spans = zip(names, values.min(0), values.max(0), strict=True)
     return ", ".join(f"{name} {low:.4g} to {high:.4g}" for name, low, high in spans)

@@ -14,7 +14,7 @@ from nuqups.agents.base import Agent, Trial
 from nuqups.agents.black_box import NEARLY_WHOLE
 from nuqups.errors import InputError, require
 from nuqups.logs import timing
-from nuqups.logs.checks import contradictions, first_crossing, ran_trial, refuse_degrees
+from nuqups.logs.checks import Breach, breach, contradictions, ran_trial, refuse_degrees
 from nuqups.logs.episodes import Log, Opened, Piece, Reading, layout_of, open_log, read_log
 from nuqups.logs.overlaps import without_known
 from nuqups.logs.past_trials import lists_trials, parameter_names, read_trials
@@ -153,12 +153,13 @@ class Outcome:
         episodes = self._paid(reading, asked)
         if task.reward is None and self.agent.needs_trajectories:
             episodes = _with_rewards(episodes, logged_rewards(log, reading, layout_of(task)))
-        episodes = _with_limits(task, reading, episodes, asked)
+        breaches = [breach(task, reading, piece) for piece in reading.pieces]
+        episodes = _with_limits(task, reading, episodes, breaches, asked)
         told = list(zip(episodes, origins, strict=True))
         trials = sum(piece.begins for piece in reading.pieces)
         self.trials += trials
         if trials == 1 and not self.agent.needs_trajectories:
-            told = [(self._joined([episode for episode, _ in told], notes), told[0][1])]
+            told = [(self._joined(episodes, breaches, notes), told[0][1])]
         if asked:
             told[0] = told[0][0], self._answer(told[0][1])
         if self.period is None and reading.period is not None:
@@ -231,7 +232,9 @@ class Outcome:
             for piece, trial in zip(reading.pieces, trials, strict=True)
         ]
 
-    def _joined(self, parts: list[Episode], notes: list[str]) -> Episode:
+    def _joined(
+        self, parts: list[Episode], breaches: list[Breach | None], notes: list[str]
+    ) -> Episode:
         """One trial for a black-box agent, whose score must not grow with the log's length."""
         task = self.task
         steps = sum(part.steps for part in parts) // task.action_repeat
@@ -241,10 +244,14 @@ class Outcome:
         seen = np.concatenate([np.asarray(part.observations) for part in parts])
         seen = seen[: steps + len(parts)]
         episode = Episode(math.nan, steps * task.action_repeat, seen)
-        if crossing := first_crossing(task, seen):  # a simulation would have ended there
-            steps = min(steps, crossing[0])
-            episode = Episode(math.nan, steps * task.action_repeat, seen[: steps + 1])
-            episode = replace(episode, ending="limit", limit=crossing[1])
+        before = 0
+        for part, found in zip(parts, breaches, strict=True):
+            if found and before + found.step <= steps:  # a simulation would have ended there
+                steps = before + found.step
+                episode = Episode(math.nan, steps * task.action_repeat, seen[: steps + 1])
+                episode = replace(episode, ending="limit", limit=found.state)
+                break
+            before += part.steps // task.action_repeat
         if task.reward is None:
             return episode
         rewards = np.concatenate([np.asarray(part.rewards) for part in parts])[:steps]
@@ -338,21 +345,23 @@ def stored_limit(value: Any) -> float | None:
 
 
 def _with_limits(
-    task: Task, reading: Reading, episodes: list[Episode], asked: bool
+    task: Task,
+    reading: Reading,
+    episodes: list[Episode],
+    breaches: list[Breach | None],
+    asked: bool,
 ) -> list[Episode]:
     """A log that ends past a limit has failed, and so has an asked trial that passed one."""
     trials, judged = np.cumsum([piece.begins for piece in reading.pieces]), []
     findings = []
-    for trial, piece, episode in zip(trials, reading.pieces, episodes, strict=True):
-        if crossing := first_crossing(task, piece.observations):
-            row, name = crossing
-            limit = task.outside(piece.observations[-1]) or (name if asked and trial == 1 else None)
-            episode = replace(episode, ending="limit", limit=limit) if limit else episode
-            low, high = task.limits[name]
-            sequel = ", so the episode counts as a failure" * bool(limit)
-            findings.append(
-                f"{name} is past its limits, {low:g} to {high:g}, in row {piece.rows[row]}{sequel}."
-            )
+    for trial, episode, found in zip(trials, episodes, breaches, strict=True):
+        if found:
+            failed = found.final or bool(asked and trial == 1)
+            episode = replace(episode, ending="limit", limit=found.state) if failed else episode
+            low, high = task.limits[found.state]
+            sequel = ", so the episode counts as a failure" * failed
+            past = f"{found.state} is past its limits, {low:g} to {high:g}"
+            findings.append(f"{past}, in row {found.row}{sequel}.")
         judged.append(episode)
     reading.findings += findings[:MAX_FINDINGS]
     return judged

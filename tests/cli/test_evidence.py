@@ -125,7 +125,9 @@ def test_a_reward_need_only_be_a_number_inside_the_limits():
 
 def test_export_says_what_an_engineer_must_know(capsys):
     log = swing()
-    nuqups.tell(init(fault={"force": -1}), named(log))
+    spoilt = log.copy()
+    spoilt[3, 1] = -127
+    nuqups.tell(init(fault={"force": -1}), named(spoilt))
     nuqups.export("rig", "policy.h")
     said = capsys.readouterr().err
     assert "Period: 0.05 s (20 Hz)" in said and "Fault action: force = -1" in said
@@ -206,3 +208,12 @@ def test_learning_needs_no_gradients_from_its_caller(monkeypatch, cheap, trained
     with torch.inference_mode():
         result = nuqups.train(*cheap, episodes=1, run_dir=trained.parent / "inferred", quiet=True)
     assert result.policy.to_dict() == nuqups.load_policy(trained, 1).to_dict()
+
+
+@pytest.mark.parametrize("agent", ["nuqups", "gibo"])
+@pytest.mark.parametrize("rows", [slice(10, 11), slice(-1, None), slice(-3, None), slice(-8, None)])
+def test_a_wild_reading_is_a_failure_only_at_the_end(agent, rows):
+    nuqups.init("rig", f"agent={agent}", task=STAGE | {"limits": {"x": [-3, 3]}})
+    log = asked_log()
+    log[rows, 1] = 85
+    assert ("limit" in nuqups.tell("rig", named(log))[-1]) == (rows.stop is None)

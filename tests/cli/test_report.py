@@ -48,6 +48,14 @@ def test_a_run_gets_every_part_and_its_own_margins(car, cli):
     assert (env.observation_space, env.action_space) == (real.observation_space, real.action_space)
 
 
+def test_a_mechanisms_equations_are_in_the_users_names():
+    run = shutil.copytree(Path(__file__).parent / "samples/2/mechanics", "run")
+    model = nuqups.load_model(run)
+    symbols = {str(symbol) for equation in model.equations for symbol in equation.free_symbols}
+    assert {*model.task.space.actions, *model.task.velocities.values()} & symbols
+    assert re.search(r"\(\S+\s±\s\S+\)\s·\s.* = ", Page(nuqups.write_report(run)).text)
+
+
 def test_the_verdict_comes_first_and_heeds_the_evidence(car):
     line = Journal(car).metrics()[-1] | {"failure_chance": 0.9}
     Journal(car).sql("UPDATE metrics SET line=? WHERE number=3", json.dumps(line))

@@ -21,6 +21,7 @@ from nuqups.policies.controller import Controller
 from nuqups.policies.linear import Linear
 from nuqups.problem.arrays import stream
 from nuqups.problem.episode import Episode
+from nuqups.problem.glitches import likely_readings
 from nuqups.problem.rest import rest_action
 from nuqups.problem.task import Task
 
@@ -110,7 +111,9 @@ class GainTuner(Agent):
         self.told += 1
         metrics, seen, actions = {}, episode.observations, episode.actions
         if seen is not None and actions is not None and len(actions):
-            if load := find_load(self.task.space, seen, actions):
+            if load := find_load(
+                self.task.space, likely_readings(self.task, seen, actions), actions
+            ):
                 actions, metrics = load.added(actions), {"load_onset": float(load.onset)}
             self.experience.add(seen, actions, asked=trial is not None)
         if trial is None or trial.controller.gains is None:
