@@ -1,5 +1,6 @@
 """The policy for set-points and paths: incremental, gain-scheduled, and with a preview."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from nuqups.problem.arrays import Array, constant, library, softmax
 from nuqups.problem.window import Window
 
 LEAP = 2.0  # ranges of an action: no plant that the gains suit surprises them by as much
+TINY = 1e-12
 GROUPS = ("errors", "changes", "moves", "commands")
 
 
@@ -22,6 +24,7 @@ class Scheduled(Policy):
     Whatever the gains, every feature but the errors is 0 at rest, so the law has integral action.
     The last action is the applied one, so it has nothing to wind up. The gains are a blend of
     `units` matrices, by normalised Gaussians about their centres. Only they count as weights.
+    With more actions than errors, it also drifts towards rest along what the errors do not feel.
     """
 
     squash: str = "clip"
@@ -83,6 +86,10 @@ class Scheduled(Policy):
         return sum(group.shape[1] for group in self._groups)
 
     @property
+    def redundant(self) -> bool:
+        return self.outputs > self.groups["errors"].stop
+
+    @property
     def size(self) -> int:
         return self.units * self.inputs * self.outputs
 
@@ -94,6 +101,7 @@ class Scheduled(Policy):
             "axis_weights": (1, len(self.axes)),
             "scale": (1, self.inputs),
             "bounds": (1, self.inputs),
+            "drift": ((self.outputs + 1) * self.redundant, self.outputs),
         }
 
     def assemble(
@@ -103,6 +111,7 @@ class Scheduled(Policy):
         axis_weights: Array = 0.0,
         scale: Array = 1.0,
         bounds: Array = UNBOUNDED,
+        drift: Array = 0.0,
     ) -> Array:
         """(..., P) parameters. The other arguments broadcast to the batch of `gains`.
 
@@ -112,6 +121,7 @@ class Scheduled(Policy):
             axis_weights: (..., axes): one over the Gaussians' sd. Angles count by their chord.
             scale: (..., features), by which they are divided.
             bounds: (..., features), in the task's own units: larger ones count as these.
+            drift: (..., (F + 1) F): the matrix from (action, 1) to its drift in a step.
 
         Example:
             >>> policy = Scheduled.of(incremental_window(task))
@@ -123,6 +133,8 @@ class Scheduled(Policy):
         row = zero[..., 0, :]
         parts = [gains.mT, zero + axes + centres, row + axes + axis_weights]
         parts += [row + inputs + scale, row + inputs + bounds]
+        if self.redundant:
+            parts.append(row + constant((0.0,) * math.prod(self.shapes["drift"]), gains) + drift)
         return xp.concatenate([part.reshape(*batch, -1) for part in parts], -1)
 
     def pack(self, weights: Array, shift: Array = 0.0, scale: Array = 1.0) -> Array:
@@ -179,15 +191,31 @@ class Scheduled(Policy):
         xp, first = library(parameters), self.window.parts[2].start
         gains, gates = self.laws(parameters), self._gates(parameters)
         matrix, offset = (constant(part, gains) for part in self._constant_map)
-        offset, bounds = offset[0], self.unpack(parameters)["bounds"]
+        parts = self.unpack(parameters)
+        offset, bounds, drift = offset[0], parts["bounds"], parts["drift"]
         bounds = bounds if parameters.ndim > 1 else bounds[0]
         low, high = (constant(tuple(side), matrix) for side in (self.space.low, self.space.high))
 
+        least, redundant = -bounds, self.redundant
+
         def law(seen: Array) -> Array:
-            move = xp.clip(seen @ matrix + offset, -bounds, bounds) @ gains
+            move = xp.minimum(xp.maximum(seen @ matrix + offset, least), bounds) @ gains
             if self.units > 1:
                 each = move.reshape(*move.shape[:-1], self.units, self.outputs)
                 move = (gates(seen)[..., None] * each).sum(-2)
-            return xp.clip(seen[..., first : first + self.outputs] + move, low, high)
+            action = xp.minimum(
+                xp.maximum(seen[..., first : first + self.outputs] + move, low), high
+            )
+            return _drifted(action, drift, low, high) if redundant else action
 
         return law
+
+
+def _drifted(action: Array, drift: Array, low: Array, high: Array) -> Array:
+    """All drift stops where one action meets its limit: the rest of it would be felt."""
+    xp = library(action)
+    constant_part = drift[..., -1:, :] if drift.ndim > 2 else drift[-1]
+    step = action @ drift[..., :-1, :] + constant_part
+    room = xp.where(step > 0, high - action, action - low)
+    share = xp.amin((xp.minimum(room, abs(step)) + TINY) / (abs(step) + TINY), -1)[..., None]
+    return action + share * step

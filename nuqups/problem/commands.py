@@ -11,7 +11,6 @@ FADE = 0.15  # the share of the horizon over which a path fades in, and over whi
 STOP = 0.85  # the share by which it has come to rest, so that a steady state shows
 BEYOND = 0.2  # of a range: set-points are drawn from so far past each end, and moved onto it
 LEAST_STEP = 0.25  # of a range: a step beyond the data is as long as they span, or else this
-STEP = 0.5  # the share of that step by which commands may pass them
 
 
 def widened(values: Tensor, low: Tensor, high: Tensor, share: float = 1.0) -> tuple[Tensor, Tensor]:
@@ -28,8 +27,8 @@ def commanded_states(task: Task, states: Tensor) -> Tensor:
     return near[..., list(map(task.space.index, task.setpoints))]
 
 
-def within_reach(task: Task, seen: Tensor, share: float = STEP) -> Task:
-    """With only the set-points that lie a step beyond the (N, D) real states, at the most."""
+def within_reach(task: Task, seen: Tensor, share: float) -> Task:
+    """With only the set-points within a share of a step of the (N, D) real states."""
     low, high = seen.new_tensor([task.commands.low, task.commands.high])
     ends = torch.stack(widened(commanded_states(task, seen), low, high, share), -1)
     return replace(task, setpoints=dict(zip(task.setpoints, ends.tolist(), strict=True)))

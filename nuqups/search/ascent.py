@@ -1,6 +1,6 @@
 """Gradient ascent on the first `size` parameters; the rest are the policy's normalisation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -14,7 +14,9 @@ MOMENTUM, MEMORY = 0.8, 0.95  # Adam's two betas, short as its runs are
 FLOOR = 0.1  # of a typical weight's gradient: weights that matter less do not wander
 COOLING = 0.7  # the share by which the rate falls over a run
 FIRST_STEP = 1 / 8  # of the reach: L-BFGS-B's first step has about unit length
-LBFGS = {"maxls": 4, "ftol": 1e-3, "maxcor": 20}  # short line searches, as evaluations are dear
+QUICK = {"maxls": 4, "ftol": 1e-3}  # L-BFGS-B's options, to polish a policy that is nearly right
+THOROUGH = {"maxls": 12, "ftol": 1e-7}  # and to follow a long, narrow valley
+CORRECTIONS = 20  # that it remembers
 
 
 def value_and_gradient(
@@ -29,11 +31,17 @@ def value_and_gradient(
 
 
 def ascend(
-    objective: Objective, parameters: Tensor, size: int, steps: int, reach: float, rate: float
+    objective: Objective,
+    parameters: Tensor,
+    size: int,
+    steps: int,
+    reach: float,
+    rate: float,
+    options: Mapping[str, float] = QUICK,
 ) -> Tensor:
     """By L-BFGS where the gradient is exact, and else by Adam."""
     if objective.exact_gradient:
-        return lbfgs(objective, parameters, size, steps, reach)
+        return lbfgs(objective, parameters, size, steps, reach, options)
     return adam(objective, parameters, size, steps, rate)
 
 
@@ -70,7 +78,12 @@ def adam(
 
 
 def lbfgs(
-    objective: Callable[[Tensor], Tensor], parameters: Tensor, size: int, steps: int, reach: float
+    objective: Callable[[Tensor], Tensor],
+    parameters: Tensor,
+    size: int,
+    steps: int,
+    reach: float,
+    options: Mapping[str, float] = QUICK,
 ) -> Tensor:
     """No further than `reach` in any weight. Gives the best point that it saw."""
     move = torch.zeros_like(parameters[:size], requires_grad=True)
@@ -79,5 +92,7 @@ def lbfgs(
         return torch.cat([parameters[:size] + FIRST_STEP * reach * move, parameters[size:]])
 
     bounds = [(-1 / FIRST_STEP, 1 / FIRST_STEP)] * size
-    minimise(lambda: -objective(moved()), [move], bounds, maxfun=steps, maxiter=steps, **LBFGS)
+    minimise(
+        lambda: -objective(moved()), [move], bounds, maxfun=steps, maxcor=CORRECTIONS, **options
+    )
     return moved().detach()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
-from nuqups.problem.arrays import draw_seed
+from nuqups.problem.arrays import constant, draw_seed
 from nuqups.problem.rewards import SaturatingReward
 from nuqups.problem.task import Task
 from nuqups.problem.windowed import unwindowed
@@ -33,14 +33,16 @@ class Terms:
     instability: float = 0.05  # The share that is lost if the goal is unstable, however slowly.
     cost: float = 0.0  # The reward's cost, which slopes where a narrow reward is flat.
     control_rate: float = 0.0  # The actions' mean move in a step, as a share of their range.
-    margin: float = (
-        0.0  # The steady state in a scenario that tests a margin, which is all its value.
-    )
+    chatter: float = 0.0  # The square of that in the overtime, where only noise moves them.
+    effort: float = 0.0  # Their mean distance from rest, as a share of their range.
+    margin: float = 0.0  # The steady state where a margin is tested, and all else counts nothing.
 
 
 MANOEUVRE = Terms()
 HOLDING = Terms(steady_state=3.0)  # the task names the state to hold
-FOLLOWING = Terms(steady_state=0.3, cost=0.1, control_rate=1.5, margin=0.15)
+FOLLOWING = Terms(
+    steady_state=0.3, cost=0.1, control_rate=0.3, chatter=25.0, effort=0.02, margin=0.15
+)
 
 
 def terms_for(task: Task) -> Terms:
@@ -73,6 +75,19 @@ def step_cost(loop: ClosedLoop, states: Tensor, actions: Tensor) -> Tensor:
     return cost
 
 
+def penalties(loop: ClosedLoop, paths: Paths, terms: Terms) -> Tensor:
+    """The mean over the steps of those on the cost, the control rate and the effort."""
+    ended = paths.alive[2:].nan_to_num(0.0) < 0.5
+    space = loop.task.space
+    rest = constant(tuple(loop.task.rest.get(name, 0.0) for name in space.actions), paths.actions)
+    shares = (paths.actions - rest) / (2 * constant(space.action_radius, rest))
+    moves, effort = shares.diff(dim=0).abs().mean(-1), shares[1:].abs().mean(-1)
+    cost = loop.reward.cost(paths.states[2:], paths.actions[1:])
+    spent = terms.cost * cost + terms.control_rate * moves + terms.effort * effort
+    spent = spent + terms.chatter * moves[loop.task.steps - 1 :].mean(0).square()
+    return spent.nan_to_num(WORST).clamp_max(WORST).masked_fill(ended, WORST).mean(0)
+
+
 @dataclass(frozen=True)
 class ScenarioObjective:
     """Takes one parameter vector or a batch (C, P), and gives the mean value of each."""
@@ -103,7 +118,7 @@ class ScenarioObjective:
         steady = steady_state(task, rewards[task.steps :])
         value = rewards[: task.steps].mean(0) + terms.steady_state * steady
         if terms.cost or terms.control_rate:
-            value = value - self._penalties(paths, terms)
+            value = value - penalties(self.scenarios.loop, paths, terms)
         if (actuator := self.scenarios.actuator) is not None:
             value = value.where(~actuator.extreme, terms.margin * steady)
         return Outcome(value - terms.instability * self._unstable(parameters) * value.abs(), steady)
@@ -116,14 +131,6 @@ class ScenarioObjective:
         """For any number of candidates, without gradients."""
         batches = candidates.split(max(1, BATCH // len(self.scenarios)))
         return torch.cat([self(batch) for batch in batches]).nan_to_num(-torch.inf)
-
-    def _penalties(self, paths: Paths, terms: Terms) -> Tensor:
-        """Their mean over the steps."""
-        loop, ended = self.scenarios.loop, paths.alive[1:].nan_to_num(0.0) < 0.5
-        moves = loop.task.space.unit_action(paths.actions).diff(dim=0).abs().mean(-1) / 2
-        cost = loop.reward.cost(paths.states[2:], paths.actions[1:])
-        spent = terms.cost * cost + terms.control_rate * moves
-        return spent.nan_to_num(WORST).clamp_max(WORST).masked_fill(ended[1:], WORST).mean(0)
 
     def _unstable(self, parameters: Tensor) -> Tensor:
         problem, own = self.problem, self.scenarios.loop

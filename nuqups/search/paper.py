@@ -17,7 +17,7 @@ from nuqups.problem.arrays import draw_seed
 from nuqups.problem.rewards import Reward, SaturatingReward
 from nuqups.problem.windowed import unwindowed
 from nuqups.propagation.base import Propagator
-from nuqups.search.ascent import ascend
+from nuqups.search.ascent import THOROUGH, ascend
 from nuqups.search.conditioning import conditioned
 from nuqups.search.improve import Search
 
@@ -54,7 +54,7 @@ class PaperSearch(Search):
 
         def raised(own: ClosedLoop, start: Tensor, steps: float) -> Tensor:
             objective = propagator.objective(own, start, draw_seed(rng))
-            return ascend(objective, start, size, self.scaled(steps), REACH, RATE)
+            return ascend(objective, start, size, self.scaled(steps), REACH, RATE, THOROUGH)
 
         @torch.no_grad()
         def value(own: ClosedLoop, parameters: Tensor) -> float:

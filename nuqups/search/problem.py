@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,12 +12,12 @@ from torch import Tensor
 from nuqups.closed_loop import Candidate, ClosedLoop
 from nuqups.models.base import MeanDynamics
 from nuqups.problem.arrays import constant, spread
-from nuqups.problem.commands import within_reach
 from nuqups.problem.rewards import SaturatingReward
 from nuqups.problem.windowed import unwindowed
 from nuqups.propagation.base import Propagator
 from nuqups.search.conditioning import conditioned
 from nuqups.search.equilibrium import Equilibrium, find_equilibrium
+from nuqups.search.knowledge import with_known_setpoints
 from nuqups.search.settings import Settings
 
 WIDE = 0.15  # of a state's scale: starts with a larger sd need more than one plan
@@ -54,9 +53,8 @@ class Problem:
         rng: np.random.Generator,
     ) -> None:
         self.given_loop = loop  # with the task's own reward, and all its set-points
-        if loop.task.setpoints:  # further off, the model says nothing that a design could use
-            loop = replace(loop, task=within_reach(unwindowed(loop.task), seen))
-        self.loop, self.previous, self.seen = conditioned(loop, seen), previous, seen
+        self.loop = conditioned(with_known_setpoints(loop, seen), seen)
+        self.previous, self.seen = previous, seen
         self.propagator, self.settings, self.rng = propagator, settings, rng
         self._facts: dict[Callable[..., Any], Any] = {}
 

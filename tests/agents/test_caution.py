@@ -9,12 +9,14 @@ import torch
 from scipy.stats import norm
 
 import nuqups
+from nuqups.agents import model_based
 from nuqups.agents.base import Trial
 from nuqups.agents.exploration import first_trial
 from nuqups.agents.model_based.outlook import outlook, trial_paths
 from nuqups.agents.model_based.trials import Planner
 from nuqups.policies.controller import Controller
 from nuqups.policies.guard import Guard
+from nuqups.problem.episode import Episode
 from nuqups.runs.rollout import rollout
 from scripts.experiments.rigs import TANK
 
@@ -120,3 +122,45 @@ def test_a_resumed_run_with_setpoints_equals_the_unbroken_one(tmp_path):
     parts = nuqups.resume(tmp_path / "parts", episodes=2, quiet=True)
     assert parts.policy.to_dict() == whole.policy.to_dict()
     assert nuqups.evaluate(tmp_path / "parts", eval_episodes=4)["eval_return"] > 10
+
+
+def heater_agent():
+    facts = {"observations": ["temp"], "actions": ["power"], "low": [0], "high": [100]}
+    goal = {"setpoints": {"temp": [25, 120]}, "widths": {"temp": 3}, "limits": {"temp": [0, 150]}}
+    task = nuqups.make_task(**facts, **goal, horizon=40, start={"mean": 30, "sd": 0.01})
+    policy = nuqups.make_policy(task.space, "linear")
+    agent = model_based.nuqups(task, policy, nuqups.Particles(16), effort=0.2)
+    powers, temps = np.random.default_rng(0).uniform(0, 30, (60, 1)), [np.array([30.0])]
+    for power in powers:
+        temps.append(0.8 * temps[-1] + 5 + 0.2 * power)
+    agent.tell(None, Episode(0.0, 60, np.array(temps), powers))
+    return agent, max(temps).item()
+
+
+def test_a_trial_ramps_to_a_step_beyond_the_data_and_watches_its_forecast():
+    agent, hottest = heater_agent()
+    trial = agent.ask()
+    commands = trial.commands[:, 0]
+    assert commands[0] == 30 and hottest < commands.max() < hottest + 15
+    assert np.diff(commands).max() < 2
+    for step in range(trial.controller.policy.window.depth + 6):  # the plant runs far ahead of it
+        trial.act(np.array([30.0 + 8 * step]), step)
+    assert trial.stopped
+
+
+def test_a_trial_that_broke_off_without_a_log_is_followed_by_a_gentler_one():
+    agent, _ = heater_agent()
+    bold = agent.ask()
+    agent.tell(bold, Episode(0.0, 0, failure="tripped"))
+    gentle = agent.ask()
+    assert np.ptp(gentle.commands) < 0.6 * np.ptp(bold.commands)
+    assert np.ptp(gentle.outlook.actions["power"]) < 0.6 * np.ptp(bold.outlook.actions["power"])
+    assert gentle.outlook.limit_chance > 0.05 > bold.outlook.limit_chance
+
+
+def test_so_is_a_first_trial():
+    task = nuqups.make_task(**SLIDE, **GOAL, start={"mean": 0, "sd": 0.01})
+    agent = model_based.nuqups(task, nuqups.make_policy(task.space, "linear"), nuqups.Particles())
+    bold = agent.ask()
+    agent.tell(bold, Episode(0.0, 0, failure="tripped"))
+    assert abs(agent.ask().excitation).max() < 0.6 * abs(bold.excitation).max()

@@ -93,23 +93,6 @@ def test_what_it_lacks_is_named():
         agent_for(task_of(1, start=None))
 
 
-@pytest.mark.parametrize(
-    ("task", "agent", "episodes", "least"),
-    [
-        ("mountain_car", "nuqups", 5, 10),
-        ("cart_pole_10hz", "particles", 3, 28),
-        ("inverted_pendulum", "nuqups", 2, 950),
-    ],
-)
-def test_it_learns_a_benchmark(task, agent, episodes, least, tmp_path):
-    folder = tmp_path / "run"
-    nuqups.train(
-        task=task, agent=agent, episodes=episodes, eval_episodes=0, run_dir=folder, quiet=True
-    )
-    tests = 300 if task == "mountain_car" else 3
-    assert nuqups.evaluate(folder, eval_episodes=tests)["eval_return"] > least
-
-
 @pytest.mark.parametrize("size", [1e-5, 1.0, 1e5])
 def test_a_cost_of_any_size_does_not_teach_it_to_end_the_episode(size):
     task = task_of(

@@ -75,6 +75,7 @@ def test_installed_it_trains_beside_the_users_own_envs_and_configs(way, source, 
         ("encoder", "The pendulum stands"),
         ("pid", "The mean error"),
         ("gains", "The tuned loop"),
+        ("path", "The mean error"),
     ],
 )
 def test_the_tutorials_work_as_written(page, result, tmp_path):

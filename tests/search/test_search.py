@@ -3,6 +3,7 @@ import pytest
 import scipy.linalg
 import torch
 
+import nuqups
 from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.controller import make_policy
 from nuqups.propagation.particles import ParticleObjective
@@ -11,9 +12,11 @@ from nuqups.search.ascent import adam, lbfgs
 from nuqups.search.equilibrium import Equilibrium
 from nuqups.search.improve import Search
 from nuqups.search.lqr import regulators
+from nuqups.search.paper import PaperSearch
 from nuqups.search.planning.cost import PlanCost
 from nuqups.search.planning.ilqr import improvement
 from nuqups.search.planning.imitation import growing_plans
+from nuqups.search.population import cross_entropy
 from tests.systems import Analytic, task_of, tensor
 
 A, B = np.array([[1.05, 0.1], [0.2, 1.0]]), np.array([[0.0], [0.5]])
@@ -77,3 +80,53 @@ def test_the_search_swings_up_a_weak_pendulum_from_any_seed():
         idle = loop.policy.pack(tensor([0.0] * loop.policy.size))
         best, _ = Search().improve(loop, idle, seen, Lattice(2500), rng)
         assert ParticleObjective(loop, 64, 0).paths(best).rewards[-5:].mean() > 0.95
+
+
+def test_the_cross_entropy_method_finds_each_populations_own_top():
+    tops = tensor([[1.0, -2.0], [-1.5, 0.5]])
+
+    def score(points):
+        return -(points - tops).square().sum(-1)
+
+    best = cross_entropy(score, 0 * tops, 0 * tops + 2, 48, 12, np.random.default_rng(0), keep=2)
+    assert (best[0] - tops).abs().max() < 0.01 and (score(best[0]) >= score(best[1])).all()
+
+
+def test_a_designer_of_your_own_competes_and_may_have_the_last_word():
+    class Known(nuqups.Designer):
+        def propose(self, problem):
+            weights = np.r_[riccati_gain([1, 1], 1.0)[0], 0.0]
+            return nuqups.Proposal(problem.loop.policy.pack(tensor([weights])), final=True)
+
+    class Never(nuqups.Designer):
+        def propose(self, problem):
+            raise AssertionError
+
+    loop, rng = loop_of(task_of(2, start={"mean": 0.05, "sd": 0.01})), np.random.default_rng(0)
+    seen, idle = tensor(rng.normal(0, 0.2, (20, 2))), loop.policy.pack(tensor([0.0] * 3))
+    best, _ = Search(designers=[Known(), Never()]).improve(loop, idle, seen, Lattice(), rng)
+    assert best[:2].tolist() == pytest.approx(riccati_gain([1, 1], 1.0)[0])
+    with pytest.raises(nuqups.InputError, match="designers"):
+        Search(designers=[Known])
+
+
+def test_the_papers_search_balances_what_has_no_slope_over_the_whole_horizon():
+    class Smooth(nuqups.Propagator):
+        def objective(self, loop, around, seed):
+            particles = ParticleObjective(loop, 8, seed)
+            particles.exact_gradient = True
+            return particles
+
+    falling = Analytic(
+        lambda x, u: x @ tensor([[1.5, 0.5], [0.5, 1.5]]) + u * tensor([0, 1]), [1e-3] * 2
+    )
+    facts = {
+        "widths": {"x0": 0.02},
+        "limits": {"x0": [-0.5, 0.5]},
+        "start": {"mean": 0, "sd": 0.005},
+    }
+    loop, rng = loop_of(task_of(2, horizon=30, **facts), falling), np.random.default_rng(0)
+    seen, idle = tensor(rng.normal(0, 0.2, (20, 2))), loop.policy.pack(tensor([0.0] * 3))
+    best, _ = PaperSearch().improve(loop, idle, seen, Smooth(), rng)
+    returns = ParticleObjective(loop, 64, 1)(torch.stack([idle, best]))
+    assert returns[0] < 8 and returns[1] > 25

@@ -17,7 +17,6 @@ from nuqups.policies.controller import Controller
 from nuqups.policies.guard import FREE, Bands, Guard
 from nuqups.problem.arrays import draw_seed
 from nuqups.problem.commands import (
-    STEP,
     STOP,
     commanded_states,
     followed,
@@ -35,14 +34,15 @@ class Caution:
     risk: float = 0.05  # The chance of reaching a limit that a trial may have.
     worthwhile: float = 0.1  # Where no trial is that safe, how much less it must be to count.
     # The shares of a step beyond the data that commands take, tried in turn.
-    command_steps: tuple[float, ...] = (STEP, 0.2, -0.2)
-    ramp: float = 0.6  # The share of a trial over which it ramps to a set-point.
+    command_steps: tuple[float, ...] = (0.5, 0.25, 0.1, -0.2)
+    ramp: float = 0.45  # The share of a trial over which it ramps to a set-point.
+    back: float = 0.6  # And after which it steps half-way back, over ground that it has covered.
     options: int = 64  # Set-points that are drawn, to choose the most novel.
     nearby: float = 0.1  # Of their range: how near data must be to make one less so.
     loss: float = 0.1  # The share of the return that a stop may cost without lowering the risk.
     # Each stop's lookahead, as a share of the steps, and its share of the way to a limit.
     stops: tuple[tuple[float, float], ...] = ((0.05, 0.85), (0.1, 0.7))
-    excitation: float = 0.05  # Of the action's radius, in a trial of a set-point task.
+    excitation: float = 0.1  # Of the action's radius, in a trial of a set-point task.
     deviations: float = 4.0  # A commanded state may stray by so many of its forecast's sds,
     straying: float = 0.15  # plus this share of its set-points' range, before the trial retreats.
     setback: float = 0.5  # The factor on all that is bold, for each trial that broke off.
@@ -114,6 +114,7 @@ class Planner:
             )
             crowding = (-0.5 * (gaps / CAUTION.nearby).square().sum(-1)).logsumexp(1)
             commands = ramp(start, options[crowding.argmin()], times / (CAUTION.ramp * task.steps))
+            commands = commands.lerp(start, 0.5 * (times >= CAUTION.back * task.steps).to(start))
         commands = start + (commands - start) * CAUTION.setback**self.setbacks
         return commands.cpu().numpy().clip(self.task.commands.low, self.task.commands.high)
 

@@ -15,11 +15,12 @@ from nuqups.errors import InputError
 from nuqups.problem.arrays import draw_seed
 from nuqups.problem.schema import Parameter
 from nuqups.propagation.scenarios import Paths, Scenarios, margin
+from nuqups.search.objective import WORST, Terms, penalties
 from nuqups.search.scenarios import draw
 
 SCENARIOS, CHECKS = 15, 64  # that the search sees; and fresh ones, on which a move is judged
 ROUNDS, BATCH = 20, 4  # of GIBO, at an effort of 1
-COST, CONTROL_RATE, WORST = 0.03, 0.5, 2.0  # weights beside a mean reward, and their most
+TERMS = Terms(cost=0.03, control_rate=0.5)  # light, as a given law has few ways to be calm
 MOVES = 1.0, 0.8, 0.6, 0.4, 0.2  # shares of the way to the best gains, tried in turn
 RISK = 0.05  # of the scenarios may pass a limit, or be clearly worse, under gains that are tried
 CLEARLY = 0.1  # of the best mean reward
@@ -65,11 +66,8 @@ class GainSearch:
 
     def values(self, paths: Paths) -> Tensor:
         """(candidates, scenarios). The cost slopes where a narrow reward is flat."""
-        loop, ended = self.loop, paths.alive[1:].nan_to_num(0.0) < 0.5
-        moves = loop.task.space.unit_action(paths.actions).diff(dim=0).abs().mean(-1) / 2
-        spent = COST * loop.reward.cost(paths.states[2:], paths.actions[1:]) + CONTROL_RATE * moves
-        spent = spent.nan_to_num(WORST).clamp_max(WORST).masked_fill(ended[1:], WORST)
-        return paths.rewards.nan_to_num(-WORST, -WORST, -WORST).mean(0) - spent.mean(0)
+        earned = paths.rewards.nan_to_num(-WORST, -WORST, -WORST).mean(0)
+        return earned - penalties(self.loop, paths, TERMS)
 
     def failed(self, paths: Paths) -> Tensor:
         """(candidates, scenarios): whether each passed a limit or ran off within the horizon."""

@@ -13,11 +13,13 @@ from torch import Tensor
 from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.scheduled import Scheduled
 from nuqups.problem.arrays import eye, farthest_points, spread
+from nuqups.problem.rest import rest_action
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 from nuqups.problem.windowed import incremental_window, unwindowed
 from nuqups.propagation.scenarios import margin
 from nuqups.search.designers.base import Designer, Proposal
+from nuqups.search.knowledge import known
 from nuqups.search.linearisation import convex_expansion, secant
 from nuqups.search.lqr import solve_lqr
 from nuqups.search.objective import ScenarioObjective
@@ -28,7 +30,6 @@ from nuqups.search.selection import SCREENING
 UNITS = 12  # gain matrices that a policy blends
 SAMPLES = 192  # windows at which the model is linearised
 SECANT = 0.3  # of each entry's spread: dry friction's slope at rest holds for no real motion
-DOUBT = 3.0  # times the model's sd on the data: where it is less sure, its slopes are not used
 RIDGE = 0.01  # of the regression that says along which axes the slopes change
 CLUSTERINGS = 4  # rounds of k-means
 BLEND = 0.6  # the sd of a unit's Gaussian, in distances between neighbouring centres
@@ -37,11 +38,13 @@ PASSES, ROUNDS, KEPT = 2, 2, 3  # placings of the centres; rounds of weights in 
 POWERS = {
     "errors": (-2.2, 1.0),  # on the reward's own curvature
     "changes": (-3.0, 1.0),  # on each state's changes, in their spreads
-    "smoothing": (-0.7, 0.6),  # on the changes of the moves, which filters noise
+    "smoothing": (-0.4, 0.9),  # on the changes of the moves, which filters noise
     "error bound": (-0.3, 0.4),  # of a set-point's range: larger errors count as this
     "command bound": (-1.2, 0.5),  # and the same for its change in a step
+    "drift": (-1.0, 0.3),  # the share of redundant effort that is shed in a step
 }
 NARROWING = 0.6  # the factor on the sds, for the second pass
+LEAST_RANGE = 5.0  # of the reward's widths: a narrower range of set-points counts as this
 OWN_POWER = 0.3  # the sd of each error's and each state's own factor
 
 
@@ -101,7 +104,11 @@ class _Design:
     def about(cls, problem: Problem, visits: Tensor) -> "_Design":
         loop, policy = problem.loop, problem.loop.policy
         assert isinstance(policy, Scheduled)
-        windows = _known(problem, visits)
+        rows = problem.rng.integers
+        visits = visits[rows(len(visits), size=4 * SAMPLES)]
+        real = problem.seen[rows(len(problem.seen), size=SAMPLES)]
+        pool = torch.cat([visits[known(loop, problem.seen, visits)], real])
+        windows = pool[problem.rng.permutation(len(pool))[:SAMPLES]]
         task, radius = unwindowed(loop.task), visits.new_tensor(loop.task.space.action_radius)
         held = list(map(task.space.index, (*task.setpoints, *policy.targets)))
         curvature = _curvature(task).to(visits)[held]
@@ -124,7 +131,7 @@ class _Design:
         """(C, P) for rows of POWERS, followed by each error's and each state's own."""
         policy, groups, size = self.policy, self.policy.groups, len(self.scale)
         common, own = (10**powers).split([len(POWERS), powers.shape[1] - len(POWERS)], 1)
-        on_errors, on_changes, smoothing, *bounds = common.T.unsqueeze(-1)
+        on_errors, on_changes, smoothing, error, change, rate = common.T.unsqueeze(-1)
         weights, errors = powers.new_zeros(len(powers), size), groups["errors"].stop
         weights[:, : own.shape[1]] = own
         weights[:, :errors] *= on_errors
@@ -137,7 +144,18 @@ class _Design:
         sizes = gains.square().mean((1, 2)).sqrt().clamp_min(1e-12)
         scale = scale / sizes
         gains = gains / sizes[:, None, None]
-        return policy.assemble(gains, self.centres, self.axis_weights, scale, self._bounds(*bounds))
+        bounds, drift = self._bounds(error, change), rate.clamp_max(1) * self._drift().flatten()
+        return policy.assemble(gains, self.centres, self.axis_weights, scale, bounds, drift)
+
+    def _drift(self) -> Tensor:
+        """From (action, 1) to the part of its way to rest that has no lasting effect."""
+        space, (A, B) = self.task.space, (self.A.mean(0), self.B.mean(0))
+        discounted = eye(len(A), A) - (1 - 1 / self.task.steps) * A
+        effects = torch.linalg.solve_ex(discounted, B).result[self.policy.groups["errors"]]
+        effects = torch.nn.functional.normalize(effects.nan_to_num(0, 0, 0), dim=1)
+        radius, rest = A.new_tensor(space.action_radius), A.new_tensor(rest_action(self.task))
+        unfelt = (eye(len(radius), A) - effects.pinverse() @ effects) * radius / radius[:, None]
+        return torch.cat([-unfelt, rest[None] @ unfelt])
 
     def _gains(self, weights: Tensor, smoothing: Tensor) -> tuple[Tensor, Tensor]:
         """(C, units, F, n) gains on the features, and on the command's changes."""
@@ -162,6 +180,7 @@ class _Design:
         """They turn a far step into an approach at a steady speed. No reference is cut by them."""
         commands, groups = self.task.commands, self.policy.groups
         ranges = error.new_tensor(commands.high) - error.new_tensor(commands.low)
+        ranges = ranges.maximum(LEAST_RANGE * self.scale[: len(ranges)])
         reference = error.new_tensor(self.task.reference or [commands.low])
         fastest = reference.diff(dim=0, prepend=reference[:1]).abs().quantile(0.99, dim=0)
         bounds = error.new_full((len(error), self.policy.inputs), Scheduled.UNBOUNDED)
@@ -169,20 +188,6 @@ class _Design:
         steepest = (change * ranges).maximum(2 * fastest)
         bounds[:, groups["commands"]] = steepest.repeat(1, 1 + self.task.preview)
         return bounds
-
-
-def _known(problem: Problem, visits: Tensor) -> Tensor:
-    """A sample of those where the model is about as sure as it is on the data."""
-    loop, rng = problem.loop, problem.rng
-
-    def sd(windows: Tensor) -> Tensor:
-        last = windows[:, loop.window.parts[2]][:, : len(loop.task.space.actions)]
-        return loop.apply(last, windows).variance[:, loop.window.parts[0]].sqrt()
-
-    some = visits[rng.integers(len(visits), size=4 * SAMPLES)]
-    known = (sd(some) <= DOUBT * sd(problem.seen).quantile(0.9, dim=0)).all(-1)
-    pool = torch.cat([some[known], problem.seen[rng.integers(len(problem.seen), size=SAMPLES)]])
-    return pool[rng.permutation(len(pool))[:SAMPLES]]
 
 
 def _curvature(task: Task) -> Tensor:

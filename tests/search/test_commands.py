@@ -1,0 +1,144 @@
+"""The search for set-points and paths, on models that are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+
+from nuqups.closed_loop import ClosedLoop
+from nuqups.policies.controller import Controller
+from nuqups.problem.window import Window
+from nuqups.propagation.particles import Particles
+from nuqups.propagation.scenarios import Actuator, Scenarios
+from nuqups.search.designers import scheduling
+from nuqups.search.improve import Search
+from nuqups.search.knowledge import with_known_setpoints
+from nuqups.search.problem import Problem
+from nuqups.search.scenarios import draw
+from tests.systems import Analytic, task_of, tensor
+
+RNG = np.random.default_rng
+LEAKY = Analytic(lambda x, u: 0.9 * x + 0.1 * u, [1e-4])
+FOLLOW = {"horizon": 40, "setpoints": {"x0": [-0.4, 0.4]}, "widths": {"x0": 0.05}}
+
+
+def closed(dynamics=LEAKY, size=1, actions=1, **settings):
+    task = task_of(size, actions, **FOLLOW | {"start": {"mean": 0, "sd": 1e-3}} | settings)
+    policy = scheduling.scheduled_policy(task, Window(task.space))
+    loop = ClosedLoop(task, dynamics, policy, window=policy.window)
+    seen = tensor(RNG(0).normal(0, 0.3, (60, loop.size)))
+    seen[:, loop.window.parts[1]] *= 0.1
+    return task, loop, seen
+
+
+def searched(*given, **settings):
+    task, loop, seen = closed(*given, **settings)
+    idle = tensor(loop.policy.resting(np.zeros(1)))
+    best, _ = Search(effort=0.4).improve(loop, idle, seen, Particles(), RNG(0))
+    rest = np.zeros(len(task.space.actions))
+    return Controller.for_task(task, loop.policy, best.numpy(), rest, loop.window)
+
+
+def errors(controller, step, commands, preview=0):
+    state, found = np.zeros(1), []
+    for time, command in enumerate(commands[:-1]):
+        ahead = {"upcoming": {"x0": commands[time + 1 :]}} if preview else {}
+        state = step(state, controller(state, setpoint=command, **ahead))
+        found.append(state[0] - commands[time + 1])
+    return np.array(found)
+
+
+def designed(loop, seen, powers):
+    problem = Problem(loop, None, seen, Particles(), Search(), RNG(0))
+    return scheduling._Design.about(problem, seen).parameters(tensor([powers]))[0]
+
+
+def test_the_preview_gains_are_those_of_the_augmented_riccati_equation():
+    _, loop, seen = closed(preview=4)
+    parameters = designed(loop, seen, [-2, -30, -30, 0, 0, 0, 0, 0])
+    # The state is the error, the change of x, and the command's next three changes.
+    A, B = np.zeros((5, 5)), np.array([[0.1], [0.1], [0], [0], [0]])
+    A[0, :3], A[1, 1], A[2, 3], A[3, 4] = [1, 0.9, -1], 0.9, 1, 1
+    P = scipy.linalg.solve_discrete_are(A, B, np.diag([0.01 / 0.05**2, 0, 0, 0, 0]), [[1.0]])
+    wanted = -np.linalg.solve(1 + B.T @ P @ B, B.T @ P @ A)[0]
+    gains = loop.policy.laws(parameters)[:, 0]  # error, change, move, last and coming commands
+    assert gains[[0, 1, 4, 5, 6]].tolist() == pytest.approx(wanted, rel=1e-4)
+
+
+def test_without_a_preview_a_ramp_is_followed_with_no_lag():
+    task, loop, seen = closed()
+    parameters = designed(loop, seen, [-2, -3, 0, 0, 0, 0, 0, 0]).numpy()
+    controller = Controller.for_task(task, loop.policy, parameters, [0.0], loop.window)
+    assert abs(errors(controller, LEAKY.step, np.linspace(0, 0.4, 100))[-1]) < 1e-6
+
+
+def test_a_preview_follows_a_wave_that_is_not_the_reference():
+    times = np.arange(80)
+    reference = {"x0": (0.3 * np.sin(times / 5)).tolist()}
+    controller = searched(preview=6, reference=reference)
+    assert abs(errors(controller, LEAKY.step, 0.3 * np.sin(times / 4), 6)[10:-6]).max() < 0.015
+
+
+def test_gains_follow_a_plant_whose_own_gain_changes_fivefold():
+    varying = Analytic(lambda x, u: 0.9 * x + 0.15 * (2 * x).exp() * u, [1e-4])
+    _, loop, seen = closed(varying)
+    parameters, windows = (
+        designed(loop, seen, [-3, -3, -3, 0, 0, 0, 0, 0]),
+        torch.zeros(2, loop.size),
+    )
+    windows = windows.double()
+    windows[:, 0] = windows[:, loop.window.parts[3].start] = tensor([-0.4, 0.4])
+    windows[:, 1] = 1e-3  # the same small change of state, at each end
+    low, high = loop.policy(parameters, windows)[:, 0]
+    assert low < 1.5 * high < 0
+
+
+def test_a_measured_disturbance_is_fed_forward():
+    def step(x, u):
+        return torch.stack([0.9 * x[..., 0] + 0.1 * (u[..., 0] + x[..., 1]), x[..., 1]], -1)
+
+    controller = searched(Analytic(step, [1e-4, 0]), 2, disturbances=["x1"])
+    controller([0.0, 0.0], setpoint=0.0)
+    assert controller([0.0, 0.3], setpoint=0.0).item() < -0.15  # before any error has shown
+
+
+def test_opposed_actuators_do_not_fight():
+    def step(x, u):
+        return 0.9 * x + 0.1 * u[..., :1] - 0.07 * u[..., 1:]
+
+    controller = searched(Analytic(step, [1e-4]), 1, 2, low=[0, 0])
+    errors(controller, step, np.repeat([0.4, -0.4, 0.3, 0.2], 100))
+    assert controller([0.2], setpoint=0.2).tolist() == pytest.approx([0.2, 0], abs=0.01)
+
+
+def test_scenarios_move_between_the_ends_of_the_range_and_come_to_rest():
+    _, loop, seen = closed()
+    commands = draw(loop, seen, 64, 0).commands[..., 0]
+    assert commands.abs().max() <= 0.4 and commands.diff(dim=0).abs().max() > 0.7
+    assert not commands[40:].diff(dim=0).any()
+
+
+def test_an_actuator_errs_as_a_plain_loop_says():
+    _, loop, _ = closed()
+    actions, loads = (tensor(RNG(seed).uniform(-1, 1, (6, 2, 1))) for seed in (0, 1))
+    late = torch.tensor([[False], [True]])
+    actuator = Actuator(tensor([[2.0], [0.5]]), loads, late, late[:, 0])
+    scenarios = Scenarios(loop, torch.zeros(2, loop.size).double(), 6, actuator=actuator)
+    states, applied = scenarios.rollout(lambda _, step: actions[step])
+    reached = (actuator.gain * actions + loads)[..., 0].numpy()
+    reached[:, 1] = np.r_[0, reached[:-1, 1]]
+    wanted = sum(0.1 * 0.9 ** (5 - step) * reached[step] for step in range(6))
+    assert states[-1, :, 0].tolist() == pytest.approx(wanted) and torch.equal(applied, actions)
+
+
+def test_a_design_rests_only_on_set_points_where_the_model_is_sure():
+    class Unsure(Analytic):
+        def __call__(self, state, action):
+            return self.step(state, action), (1e-3 + (state - 0.1).relu()).square()
+
+    _, loop, seen = closed()
+    loop = replace(loop, dynamics=Unsure(LEAKY.step, [0.0]))
+    low, high = with_known_setpoints(loop, seen.clamp(-0.05, 0.05)).task.setpoints["x0"]
+    assert low == -0.4 and 0.07 < high < 0.11
