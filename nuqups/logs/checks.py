@@ -11,6 +11,7 @@ from nuqups.agents.base import Trial
 from nuqups.errors import InputError
 from nuqups.logs.episodes import Piece, Reading
 from nuqups.problem.arrays import wrap
+from nuqups.problem.excitation import is_one_sine
 from nuqups.problem.real_starts import far_from_start
 from nuqups.problem.task import Task
 
@@ -168,6 +169,11 @@ def contradictions(task: Task, reading: Reading, asked: bool) -> list[str]:
     if len(steps) >= MIN_STEPS:
         found += [*_dead_sensors(task, reading, steps, asked), *_velocities(task, reading, steps)]
         found += _late_actions(task, steps)
+        if all(is_one_sine(piece.actions) for piece in reading.pieces):
+            found.append(
+                "the action is a single sine, so this log cannot show the dynamics at any other "
+                "frequency. Add steps or noise to it."
+            )
         if (np.ptp(steps.actions, axis=0) > task.space.action_radius).all():  # it was pushed hard
             found += _target(task, reading)
     return found

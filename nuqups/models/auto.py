@@ -48,7 +48,10 @@ class AutoModel(Model):
             partial = len(predicted) < len(task.space.states)
             mechanism = replace(mechanical_structure(fits), with_gp=partial)
         choice = Choice(fits)
-        if choice.possible:
+        if fits.one_frequency and not mechanism and task.memory is None:
+            # No score can tell such a plant's order, so its model must leave room for a resonance.
+            structure = Structure("polynomial", Window(task.space, 1, 1), with_gp=False)
+        elif choice.possible:
             structure = choice.best(mechanism)
         elif task.needs_memory or mechanism:
             structure = mechanism or choice.polynomials()[0]

@@ -51,7 +51,11 @@ class Choice:
             assert isinstance(mean, Polynomial)
             size = int(mean.weights.count_nonzero()) + len(mean.window.space.states)
             size /= states * (2 + states + len(space.actions))
-        size *= 2 if structure.with_gp and structure.kind != "gp" else 1
+        size *= (
+            1 + len(space.states) - len(self.task.disturbances)
+            if structure.with_gp and structure.kind != "gp"
+            else 1
+        )
         penalty = PENALTY * math.log(size) / math.sqrt(min(self.steps, PLENTY))
         # For angles its basis is exact. For lengths it is a polynomial, and no better far away.
         favoured = structure.kind == Mechanism.kind and any(space.is_angle)

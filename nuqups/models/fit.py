@@ -13,7 +13,7 @@ from nuqups.models.learned import LearnedDynamics, PriorDynamics, raw_inputs
 from nuqups.models.noise import Spectrum, tamed
 from nuqups.models.predictor import freeze
 from nuqups.models.prior import Prior
-from nuqups.models.transitions import Transitions
+from nuqups.models.transitions import MAX_CENTRES, Transitions
 from nuqups.problem.arrays import eye
 from nuqups.problem.space import embedded_spread
 from nuqups.problem.task import Task
@@ -74,7 +74,9 @@ def fit_dynamics(
         whole_changes = [index for index in prior.left_out if data.changes[:, index].any()]
         residuals[:, whole_changes] = data.changes[:, whole_changes]
         data, slight = replace(data, changes=residuals), not (with_gp or whole_changes)
-        rows = rows[:: math.ceil(len(rows) / SLIGHT_ROWS)] if slight else rows
+        # All outputs together cost no more than one with the most rows would.
+        most = SLIGHT_ROWS if slight else MAX_CENTRES / math.sqrt(size - len(velocity_of))
+        rows = rows[:: math.ceil(len(rows) / most)]
 
     # changes = states @ (carry - I) + inputs @ linear + offset + surprises @ blending
     carry, blending = whole[:, :size].clone(), identity.clone()

@@ -1,5 +1,6 @@
 """A learned model as its user sees it: forecasts, and the GPyTorch model inside."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from nuqups.errors import InputError, require
 from nuqups.models.base import Dynamics
+from nuqups.models.calibration import Calibration
 from nuqups.models.exact_gp import GaussianProcess
 from nuqups.models.filtering import LEAD
 from nuqups.models.learned import LearnedDynamics
@@ -39,21 +41,22 @@ class FittedModel:
 
     @torch.no_grad()
     def forecast(
-        self, observations: ArrayLike, actions: ArrayLike
+        self, observations: ArrayLike, actions: ArrayLike, disturbances: ArrayLike | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of the next H observations, each (H, D).
 
-        They come from sampled paths, the same for every call, and include the sensor's noise. An
-        observation that the task ignores is NaN.
+        They come from sampled paths, the same for every call, and include the sensor's noise.
+        Earlier observations filter the start. One that the task ignores is NaN.
 
         Args:
             observations: (P, D), those so far.
             actions: (P - 1 + H, F): those between the observations, and then the H to come.
+            disturbances: (H, N): the coming readings of `task.disturbances`. By default they stay.
 
         Example:
             >>> mean, sd = model.forecast(observations[:10], actions[:29])  # of observations[10:30]
         """
-        space, dynamics = self.task.space, self.dynamics
+        space = self.task.space
         seen = _table("observations", observations, list(space.observations))
         applied = _table("actions", actions, list(space.actions))
         past = len(seen) - 1
@@ -62,46 +65,53 @@ class FittedModel:
             "a forecast needs at least one observation, and an action after each; "
             f"got {len(seen)} observations and {len(applied)} actions",
         )
-        generator = torch.Generator().manual_seed(0)
+        given = None
+        if disturbances is not None:
+            given = _table("disturbances", disturbances, list(self.task.disturbances))
+            require(len(given) == len(applied) - past, "disturbances need a row for each forecast")
+        shown = (observed(space, states) for states in self._paths(seen, applied, given))
+        own, mean, sd = map(torch.stack, zip(*((x[0], *_moments(x)) for x in shown), strict=True))
+        if self._calibration is None:
+            return mean.numpy(), sd.numpy()
+        variances = self._calibration.variances
+        least = variances[torch.arange(len(sd)).clamp_max(len(variances) - 1)].sqrt()
+        return own.numpy(), sd.maximum(_observed_sd(space, least)).numpy()
+
+    @property
+    def _calibration(self) -> Calibration | None:
+        return self.dynamics.calibration if isinstance(self.dynamics, LearnedDynamics) else None
+
+    def _paths(self, seen: Tensor, applied: Tensor, given: Tensor | None) -> Iterator[Tensor]:
+        """The (particles, D) readings at each step to come."""
+        space, dynamics, calibration = self.task.space, self.dynamics, self._calibration
+        generator, window = torch.Generator().manual_seed(0), dynamics.window or Window(space)
 
         def noise(sd: Tensor) -> Tensor:
             half = torch.randn(PARTICLES // 2, sd.shape[-1], generator=generator, dtype=sd.dtype)
             half[0] *= calibration is None  # the first path is then the model's own
             return sd * torch.cat([half, -half])
 
-        window, calibration = (
-            dynamics.window or Window(space),
-            getattr(dynamics, "calibration", None),
-        )
-        lead = max(min(LEAD, past - window.depth), 0) if calibration else 0
+        lead = max(min(LEAD, len(seen) - 1 - window.depth), 0) if calibration else 0
         recent = space.state(seen[-1 - lead - window.depth :]).unsqueeze(1)
         recent = recent + torch.stack([noise(dynamics.sensor_sd) for _ in recent])
-        pushes = applied[past + 1 - len(recent) :].unsqueeze(1).expand(-1, PARTICLES, -1)
+        pushes = applied[len(seen) - len(recent) :].unsqueeze(1).expand(-1, PARTICLES, -1)
         first = len(recent) - 1 - lead
         state = window.along(recent[: first + 1], pushes[: first + 1])[-1]
-        gains = calibration.filter.gains(lead) if calibration and lead else []
+        gains = calibration.filter.gains(lead) if calibration and lead else recent[:0]
         dynamics = dynamics.drawn(lambda count: noise(seen.new_ones(count)))
         measured = list(map(space.index, self.task.disturbances))
-        means, sds = [], []
         for step, action in enumerate(pushes[first:]):
             mean, variance = dynamics(state, action)
-            following = mean + noise(variance.sqrt())
+            following, correction = mean + noise(variance.sqrt()), state.new_zeros(())
             if step < lead:
                 reading = recent[first + step + 1]
                 following[:, measured] = reading[:, measured]
                 correction = space.difference(reading, following) @ gains[step].T
-                state = window.advance(state, action, following) + correction
-                continue
-            state = window.advance(state, action, following)
-            shown = observed(space, following + noise(dynamics.sensor_sd))
-            mean, sd = _moments(shown)
-            means.append(shown[0] if calibration else mean)
-            sds.append(sd)
-        sd = torch.stack(sds)
-        if calibration:
-            ahead = torch.arange(len(sd)).clamp_max(len(calibration.variances) - 1)
-            sd = sd.maximum(_observed_sd(space, calibration.variances[ahead].sqrt()))
-        return torch.stack(means).numpy(), sd.numpy()
+            else:
+                if given is not None:
+                    following[:, measured] = given[step - lead]
+                yield following + noise(dynamics.sensor_sd)
+            state = window.advance(state, action, following) + correction
 
     @property
     def gp(self) -> GaussianProcess:

@@ -16,6 +16,7 @@ from nuqups.problem.window import Window
 HELD_OUT = 0.25  # of each episode, at its end
 STEPS, STARTS = 100, 64  # the most of each
 RAN_OFF = 3.0  # times a state's spread: a forecast that ran off is wrong, and no more than that
+HARMLESS = 0.005  # of the motion: errors below this matter to no controller
 TRUST = [10.0**power for power in range(-7, 6, 2)]  # factors on a filter's process variance
 
 
@@ -105,6 +106,10 @@ class Forecasts:
         """(..., H, D): the mean size of (..., H, S, D) errors."""
         counts = self.counted.sum(-2).clamp_min(1)
         return (errors.abs() * self.counted).sum(-2) / counts + 1e-9 * self.size
+
+    def log_error(self, errors: Tensor) -> float:
+        """The score in the states' own units, to compare forecasts of different episodes."""
+        return ((self._typical(errors) + HARMLESS * self.still).log() * self.shares).sum().item()
 
     def weights(self, errors: Tensor) -> Tensor:
         """Of the squared errors, in a least-squares step on the score. Large ones count less."""

@@ -22,8 +22,9 @@ from nuqups.models.mechanics.fit import fit_mechanism
 from nuqups.models.mechanics.mean import Mechanism
 from nuqups.models.polynomial.mean import Polynomial
 from nuqups.models.polynomial.multistep import refined
-from nuqups.models.polynomial.selection import PRICE, fit_polynomial
+from nuqups.models.polynomial.selection import PRICE, fit_polynomial, with_unseen_directions
 from nuqups.models.transitions import Transitions
+from nuqups.problem.excitation import is_one_sine
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
@@ -72,6 +73,11 @@ class Fits:
         self._all, self._mean = lru_cache(2)(self._transitions), cache(self._fitted_mean)
         self.forecasts = cache(lambda window: Forecasts(task, episodes, window, 1.0))
         self.dynamics, self.filtered = cache(self._dynamics), cache(self._filtered)
+
+    @cached_property
+    def one_frequency(self) -> bool:
+        """Whether the episodes show the plant at one frequency alone, which any model can match."""
+        return all(is_one_sine(actions.cpu().numpy()) for _, actions in self.episodes)
 
     def _transitions(self, window: Window) -> Transitions:
         return Transitions.of(window.system, self.episodes, window, full=False).holding(self.task)
@@ -169,6 +175,8 @@ class Fits:
             sensor, process, drift = calibration.noises(forecasts, noises) * forecasts.moving
             widening = calibration.widening(self.quick(structure), forecasts, rollout)
             mean = replace(mean, roots=widening * mean.roots).with_drift(drift)
+            if self.one_frequency:
+                mean = with_unseen_directions(mean, self._data(structure.window))
             dynamics = replace(dynamics, prior=mean, sensor_sd=sensor.sqrt())
             dynamics = replace(dynamics, process_variance=process, unexplained=process)
         return replace(dynamics, calibration=calibration)

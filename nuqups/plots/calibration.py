@@ -18,7 +18,8 @@ def held_out_errors(journal: Journal, task: Task, model: Model | None = None) ->
     dynamics, unseen = held_out(journal, task, model)
     window = dynamics.window
     full = window is not None and any(len(actions) > window.depth for _, actions in unseen)
-    errors, variance = step_errors(dynamics, Transitions.of(task.space, unseen, window, full))
+    data = Transitions.of(task.space, unseen, window, full).holding(task)
+    errors, variance = step_errors(dynamics, data)
     return (errors / (variance + 1e-300).sqrt()).numpy()
 
 

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import sympy
 import torch
 from scipy.signal import lfilter
 
+from nuqups.agents.model_based.experience import Experience
 from nuqups.models.auto import AutoModel
 from nuqups.models.equations import equations
 from nuqups.models.filtering import Filter
@@ -16,6 +18,7 @@ from nuqups.models.polynomial.selection import fit_polynomial
 from nuqups.models.transitions import Transitions
 from nuqups.problem.window import Window
 from nuqups_envs.cart_pole import CartPole
+from tests.rigs import read
 from tests.systems import task_of, tensor
 
 
@@ -106,8 +109,11 @@ def test_a_disturbance_is_an_input_and_is_not_forecast():
     y = lfilter([0, 1], [1, -0.9], 0.2 * u + 0.05 * outdoor) + rng.normal(0, 1e-3, 81)
     episode = tensor(np.c_[y, outdoor]), tensor(u[:-1, None])
     task = task_of(2, disturbances=["x1"], memory=0, setpoints={"x0": [-1, 1]})
-    mean, variance = AutoModel().fit(task, [episode])(tensor([0.0, 2.0]), tensor([0.0]))
+    dynamics = AutoModel().fit(task, [episode])
+    mean, variance = dynamics(tensor([0.0, 2.0]), tensor([0.0]))
     assert mean.tolist() == [pytest.approx(0.1, abs=0.003), 2.0] and variance[1] < 1e-20
+    told = FittedModel(task, dynamics).forecast([[y[0], outdoor[0]]], u[:30], outdoor[1:31])[0]
+    np.testing.assert_allclose(told, np.c_[y, outdoor][1:31], atol=0.01)
 
 
 def test_the_filters_gain_settles_at_the_riccati_solution():
@@ -127,3 +133,28 @@ def test_a_cart_poles_equations_are_in_newtons_and_kilograms():
     assert str(cart.to_sympy().rhs) == "u0"
     found = first[a], first[alpha * sympy.cos(angle)], second[alpha], second[sympy.sin(angle)]
     assert found == pytest.approx((1.0, -0.125, 0.5 * 0.25 / 3, -0.125 * 9.82), rel=0.05)
+
+
+@pytest.mark.parametrize("gain", [1.0, 0.6])
+def test_earlier_episodes_are_dropped_only_if_the_plant_has_changed(model, gain):
+    task, experience = task_of(2, limit=2.0), Experience(torch.device("cpu"))
+    (seen, pushes), (later, more) = spring(200), spring(80, seed=1)
+    experience.add(seen.numpy(), pushes.numpy(), asked=True)
+    assert not experience.drop_outdated(task, AutoModel(), None)
+    experience.add(later.numpy(), more.numpy() / gain, asked=True)
+    assert experience.drop_outdated(task, AutoModel(), model) == (gain < 1)
+    reloaded = Experience.loaded(experience.state_dict(), experience.device)
+    assert len(reloaded.evidence(task)[1]) == (1 if gain < 1 else 2)
+
+
+def test_one_sine_is_pointed_out_and_leaves_the_bands_wide():
+    plant, task, rng = ([0, 0.1], [1, -1.8, 0.9]), task_of(1), np.random.default_rng(0)
+    u = np.sin(0.13 * np.arange(500))
+    y = (lfilter(*plant, u) + rng.normal(0, 0.003, 500))[200:, None]
+    log = {"observations": y, "actions": u[200:-1, None]}
+    assert "single sine" in read(log, replace(task, start=None)).findings[0]
+    dynamics = AutoModel().fit(task, [(tensor(y), tensor(log["actions"]))])
+    mean, sd = FittedModel(task, dynamics).forecast([0.0], np.full(30, 0.5))
+    assert (abs(mean - lfilter(*plant, np.full(31, 0.5))[1:, None]) < 2 * sd).mean() > 0.85
+    log["actions"] = log["actions"] * rng.uniform(0.5, 1, (299, 1))
+    assert not any("sine" in finding for finding in read(log, task).findings)

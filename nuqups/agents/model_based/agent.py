@@ -132,7 +132,7 @@ class ModelBasedAgent(Agent):
             return {}
         window = self.dynamics.window
         data = Transitions.of(self.task.space, self.experience.episodes[-1:], window, full=False)
-        metrics = prediction_errors(self.dynamics, data)
+        metrics = prediction_errors(self.dynamics, data.holding(self.task))
         if trial is not None:
             self.forecast, metrics["expected_return"], fell_short = trial_forecast(
                 self.task, self.dynamics, trial, self.experience.episodes[-1], self.seed
@@ -153,6 +153,9 @@ class ModelBasedAgent(Agent):
             self.tried, self.new_logs, self.surprised = [], [], False
 
     def _learn(self, rng: np.random.Generator) -> Metrics:
+        if self.experience.drop_outdated(self.task, self.model, self.dynamics):
+            log.warning("The plant has changed: the model now leaves out the earlier episodes.")
+            self.surprised = True
         task, episodes = self.evidence()
         # After a search that gained nothing, the next waits for a surprise or twice the data.
         waiting = self._as_expected and self.experience.steps <= 2 * self.settled

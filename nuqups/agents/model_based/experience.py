@@ -10,7 +10,8 @@ from torch import Tensor
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.discovery.contacts import with_found_stops
-from nuqups.models.base import Trajectory
+from nuqups.models.base import Dynamics, Model, Trajectory
+from nuqups.models.change import has_changed
 from nuqups.models.transitions import Transitions
 from nuqups.problem.glitches import mended_episodes
 from nuqups.problem.real_starts import with_real_start
@@ -27,6 +28,8 @@ class Experience:
         default_factory=list
     )  # for each, whether it is a trial from its start
     logged: list[Tensor] = field(default_factory=list)  # the actions of those that are not
+    since: int = 0  # how many were of the plant as it was before it last changed
+    learned: int = 0  # how many the last model was offered
 
     def add(self, observations: np.ndarray, actions: np.ndarray, asked: bool) -> None:
         self.episodes.append((self.tensor(observations), self.tensor(actions)))
@@ -37,25 +40,40 @@ class Experience:
     def steps(self) -> int:
         return sum(len(actions) for _, actions in self.episodes)
 
-    def evidence(self, task: Task) -> tuple[Task, list[Trajectory]]:
+    def evidence(self, task: Task, part: slice | None = None) -> tuple[Task, list[Trajectory]]:
         """The task with its real start, and the episodes without their glitches and contacts."""
-        raw = [(x.cpu().numpy(), u.cpu().numpy()) for x, u in self.episodes]
-        mended, asked = mended_episodes(task, raw, self.asked)
+        part = part or slice(self.since, None)
+        raw = [(x.cpu().numpy(), u.cpu().numpy()) for x, u in self.episodes[part]]
+        mended, asked = mended_episodes(task, raw, self.asked[part])
         task = with_real_start(task, [x for x, _ in mended], asked)
         task, mended = clear_of_stops(with_found_stops(task, mended, asked), mended)
         return task, [(self.tensor(x), self.tensor(u)) for x, u in mended]
+
+    def drop_outdated(self, task: Task, model: Model, previous: Dynamics | None) -> bool:
+        """Leave out the earlier episodes if the plant has changed since `previous` was learned."""
+        known, self.learned = self.learned, len(self.episodes)
+        if previous is None or not self.since < known < self.learned:
+            return False
+        old, new = (
+            self.evidence(task, slice(*ends))[1] for ends in ((self.since, known), (known, None))
+        )
+        if changed := has_changed(task, model, previous, old, new):
+            self.since = known
+        return changed
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.float64, device=self.device)
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: list(getattr(self, name)) for name in ("episodes", "asked", "logged")}
+        lists = {name: list(getattr(self, name)) for name in ("episodes", "asked", "logged")}
+        return lists | {"since": self.since}
 
     @classmethod
     def loaded(cls, state: dict[str, Any], device: torch.device) -> "Experience":
         episodes = [(x.to(device), u.to(device)) for x, u in state["episodes"]]
         asked = state.get("asked", [False] * len(episodes))
-        return cls(device, episodes, list(asked), list(state.get("logged", [])))
+        logged, since = list(state.get("logged", [])), state.get("since", 0)
+        return cls(device, episodes, list(asked), logged, since, len(episodes))
 
 
 def seen_states(loop: ClosedLoop, episodes: Sequence[Trajectory]) -> Tensor:

@@ -19,6 +19,7 @@ PRICE = 4.0  # nats that a term must gain, for each of its factors
 ON_TRIAL = 3  # terms that need to earn their full price only once they are in
 REWEIGHTINGS, SETTLED = 20, 0.01  # of the noise: the most, and the nats a value at which they stop
 LEVELLING = 30.0  # times its largest value in the data, where a product levels off
+UNSEEN = 0.05  # the variance of a mix of standardised terms that is no more than noise
 LEFT_OUT = 0.1  # the prior sd of a term that was not chosen, as a share of a chosen one's
 
 
@@ -191,6 +192,17 @@ class _Regression:
         return Polynomial(
             self.atoms, self.terms, bounds, (weights * size).T, roots * size[..., None]
         )
+
+
+def with_unseen_directions(mean: Polynomial, data: Transitions) -> Polynomial:
+    """With the prior's uncertainty in each mix of the linear terms that only noise has moved."""
+    count, size = len(mean.atoms.linear), data.changes.square().mean(0).sqrt()
+    values = mean.located(data.states, data.actions)[0][:count]
+    variances, axes = torch.linalg.eigh(values @ values.T / len(data))
+    unseen = torch.nn.functional.pad(
+        axes[:, variances < UNSEEN], (0, 0, 0, len(mean.terms) - count)
+    )
+    return replace(mean, roots=torch.cat([mean.roots, unseen * size[:, None, None]], -1))
 
 
 @torch.enable_grad()
