@@ -42,11 +42,8 @@ class AutoModel(Model):
     def fit(self, task: Task, episodes: Sequence[Trajectory]) -> LearnedDynamics:
         fits, mechanism = Fits(task, episodes), None
         if is_mechanism(task):
-            # Beside positions without a velocity, a mechanism leaves the measured ones to the GPs.
-            rates = () if task.positions else task.velocities.values()
-            predicted = {*task.velocities, *task.positions, *rates}
-            partial = len(predicted) < len(task.space.states)
-            mechanism = replace(mechanical_structure(fits), with_gp=partial)
+            mechanism = mechanical_structure(fits)
+            mechanism = replace(mechanism, with_gp=fits.leaves_out_motion(mechanism))
         choice = Choice(fits)
         if fits.one_frequency and not mechanism and task.memory is None:
             # No score can tell such a plant's order, so its model must leave room for a resonance.

@@ -10,6 +10,7 @@ from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
 LEAST_STEPS = 40  # on each side: fewer cannot carry a model of their own
+HARMLESS = 0.06  # of the motion: a model that errs by less still serves
 CONFLICT = 3.0  # the factor by which errors must grow where one model is to serve both
 
 
@@ -26,19 +27,21 @@ def has_changed(
     gone where it had no data.
     """
 
-    def error(dynamics: Dynamics, episodes: Sequence[Trajectory]) -> float:
+    def judged(dynamics: Dynamics, episodes: Sequence[Trajectory]) -> tuple[float, float]:
+        """The log of the forecasts' error, and of its share of the motion."""
         forecasts = Forecasts(task, episodes, dynamics.window or Window(task.space), 1.0)
-        return forecasts.log_error(forecasts.filtered(dynamics.pruned())[1].errors)
+        score = forecasts.filtered(dynamics.pruned())[1].score
+        return forecasts.log_error(score), score.item()
 
     if not isinstance(getattr(previous, "prior", None), BayesianPrior):
         return False  # plain GPs tell any two episodes apart, so they show no conflict
     if min(sum(len(actions) for _, actions in side) for side in (old, new)) < LEAST_STEPS:
         return False
-    bar, before, missed = math.log(CONFLICT), error(previous, old), error(previous, new)
-    if missed < before + bar:
+    bar, (missed, share) = math.log(CONFLICT), judged(previous, new)
+    if share < math.log(HARMLESS) or missed < (before := judged(previous, old)[0]) + bar:
         return False
-    after = error(model.refit(task, new, previous), new)
+    after = judged(model.refit(task, new, previous), new)[0]
     if missed < after + bar or after > before + bar:
         return False
     both = model.refit(task, [*old, *new], previous)
-    return error(both, old) - before + error(both, new) - after > bar
+    return judged(both, old)[0] - before + judged(both, new)[0] - after > bar

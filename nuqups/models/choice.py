@@ -20,6 +20,7 @@ LEAST_STEPS, PLENTY = 5, 1000  # held-out steps: fewer tell nothing, and more te
 PENALTY = 2.0  # over the root of the held-out steps, for each e-fold of weights
 MECHANICS = 0.5  # its errors count so much: it holds far from its data, and held-out steps are near
 BEHIND = 1.0  # a candidate whose score is so far behind is not fitted to all steps, to save time
+BY_HEART = 1.0  # GPs whose own steps are easier than this have merely learned them by heart
 GOOD = 0.06  # a mechanism with a relative error this small is spared its rivals, to save time
 MOST_OPTIMISM = 2.0  # beyond this, held-out steps were beyond the data, where variances grow anyway
 
@@ -67,7 +68,8 @@ class Choice:
         A few held-out steps are a noisy judge, and that fit may take other terms.
         """
         own = self.whole.filtered(structure)[1].score.item()
-        return self.score(structure) + (own - self.error(structure)) / 2
+        gap = own - self.error(structure)
+        return self.score(structure) + (max(gap, -BY_HEART) if structure.with_gp else gap) / 2
 
     def best(self, mechanism: Structure | None) -> Structure:
         """A mechanism has GPs where it leaves states out."""
@@ -75,7 +77,7 @@ class Choice:
         if mechanism is not None and mechanism.with_gp:
             with_gps.append(mechanism)
         elif mechanism is not None:
-            if self.error(mechanism) < math.log(GOOD):
+            if self.whole.leaves_only_noise(mechanism) or self.error(mechanism) < math.log(GOOD):
                 return mechanism
             means.append(mechanism)
         linear, sparse = self.polynomials()

@@ -16,7 +16,9 @@ from nuqups.problem.window import Window
 HELD_OUT = 0.25  # of each episode, at its end
 STEPS, STARTS = 100, 64  # the most of each
 RAN_OFF = 3.0  # times a state's spread: a forecast that ran off is wrong, and no more than that
-HARMLESS = 0.005  # of the motion: errors below this matter to no controller
+# Times the error of taking the state as still: none counts more, for even the true model of an
+# unstable plant runs off.
+USELESS = 2.0
 TRUST = [10.0**power for power in range(-7, 6, 2)]  # factors on a filter's process variance
 
 
@@ -99,7 +101,8 @@ class Forecasts:
         most = RAN_OFF * self.size
         missed = self.ahead(torch.stack(errors).movedim(-2, 1)).movedim((0, 1), (-3, -2))
         missed = missed.nan_to_num(torch.inf).clamp(-most, most) * self.counted
-        score = ((self._typical(missed) / self.still).log() * self.shares).sum((-2, -1))
+        ratios = (self._typical(missed) / self.still).clamp_max(USELESS)
+        score = (ratios.log() * self.shares).sum((-2, -1))
         return Rollout(torch.stack(states), missed, score)
 
     def _typical(self, errors: Tensor) -> Tensor:
@@ -107,15 +110,16 @@ class Forecasts:
         counts = self.counted.sum(-2).clamp_min(1)
         return (errors.abs() * self.counted).sum(-2) / counts + 1e-9 * self.size
 
-    def log_error(self, errors: Tensor) -> float:
-        """The score in the states' own units, to compare forecasts of different episodes."""
-        return ((self._typical(errors) + HARMLESS * self.still).log() * self.shares).sum().item()
+    def log_error(self, score: Tensor) -> float:
+        """A score in the states' own units, to compare forecasts of different episodes."""
+        return (score + (self.still.log() * self.shares).sum()).item()
 
     def weights(self, errors: Tensor) -> Tensor:
         """Of the squared errors, in a least-squares step on the score. Large ones count less."""
         typical = self._typical(errors).unsqueeze(-2)
         inside = self.counted & (errors.abs() < RAN_OFF * self.size)
         each = self.shares.unsqueeze(-2) / self.counted.sum(-2, keepdim=True).clamp_min(1)
+        inside &= typical < USELESS * self.still.unsqueeze(-2)
         return inside * each / (typical * errors.abs().maximum(typical))
 
     def mean_squares(self, errors: Tensor) -> Tensor:

@@ -149,6 +149,10 @@ class Fits:
         window = structure.window
         return leaves_only_noise(self.mean(structure), self._sampled(window, window.depth))
 
+    def leaves_out_motion(self, structure: Structure) -> bool:
+        """Whether a state moves of which its mean says nothing."""
+        return bool(self._all(structure.window).changes[:, self.mean(structure).left_out].any())
+
     def quick(self, structure: Structure) -> Dynamics:
         """What a search would work on."""
         return self.dynamics(structure).pruned() if structure.with_gp else self.alone(structure)

@@ -195,8 +195,8 @@ class _Regression:
 
 
 def with_unseen_directions(mean: Polynomial, data: Transitions) -> Polynomial:
-    """With the prior's uncertainty in each mix of the linear terms that only noise has moved."""
-    count, size = len(mean.atoms.linear), data.changes.square().mean(0).sqrt()
+    """As uncertain as its weights are large, in each mix of terms that only noise has moved."""
+    count, size = len(mean.atoms.linear), mean.weights.norm(dim=0)
     values = mean.located(data.states, data.actions)[0][:count]
     variances, axes = torch.linalg.eigh(values @ values.T / len(data))
     unseen = torch.nn.functional.pad(
