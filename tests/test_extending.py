@@ -25,7 +25,7 @@ def test_the_examples_run_and_each_part_takes_effect(tmp_path, monkeypatch):
     names = {}
     for block in re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL):
         exec(block, names)
-    assert len(runs) == 7 and all(run.metrics[0]["predicted_return"] > 0 for run in runs)
+    assert len(runs) == 8 and all(run.metrics[0]["predicted_return"] > 0 for run in runs)
     assert names["model"].dynamics.prior.parameters["mass"] != 1.5
     drive = names["network"](torch.tensor([-0.5, 0.0])).item()
     assert runs[2].policy([-0.5, 0.0]) == pytest.approx(4 * np.tanh(drive), abs=1e-4)
