@@ -41,7 +41,7 @@ class Terms:
 MANOEUVRE = Terms()
 HOLDING = Terms(steady_state=3.0)  # the task names the state to hold
 FOLLOWING = Terms(
-    steady_state=0.3, cost=0.1, control_rate=0.3, chatter=25.0, effort=0.02, margin=0.15
+    steady_state=0.3, cost=0.03, control_rate=0.2, chatter=25.0, effort=0.02, margin=0.15
 )
 
 

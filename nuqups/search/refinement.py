@@ -11,7 +11,7 @@ from nuqups.search.problem import Problem
 from nuqups.search.selection import Selection
 
 LEADERS, SCENARIOS = 3, 32  # candidates that ascend side by side, and what they ascend on
-RATE = 0.02  # Adam's step in each weight
+RATE = 0.03  # Adam's step in each weight
 REACH = 1.0  # how far any weight may move on the propagator, whose nodes suit nearby policies only
 
 
