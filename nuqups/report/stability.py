@@ -19,7 +19,8 @@ GAIN, DELAY = 1.8, 1.0
 
 def sections(model: LearnedModel, controller: Controller) -> list[Section]:
     if not model.task.hold or controller.space.discrete:
-        return []
+        text = "There are no margins: they need continuous actions, and a state that is held."
+        return [Section("Margins", [text], [Finding("good", text)])]
     rows, found, problems = [], {}, []
     for command in _commands(controller):
         place = ", ".join(f"{k}={shown(v)}" for k, v in command.setpoints.command.items())

@@ -1,6 +1,7 @@
 """What a run's record says for and against one of its policies."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 
 from nuqups.problem.glitches import likely_readings
 from nuqups.runs.build import stored_task
+from nuqups.runs.checkpoints import Damaged
+from nuqups.runs.found import found_settings
 from nuqups.runs.journal import Journal
 from nuqups.runs.scoring import digest
 from nuqups.runs.settings import given
@@ -35,6 +38,15 @@ class Evidence:
 
     def __init__(self, journal: Journal) -> None:
         self.journal, self.lines, self.origins = journal, journal.metrics(), journal.origins()
+        with suppress(Damaged):
+            if (journal.config["task"] | found_settings(journal)).get("hold") is False:
+                self.lines = list(map(self._with_arrivals, self.lines))
+
+    def _with_arrivals(self, line: Line) -> Line:
+        """Where an episode ends on arrival, a limit stands for the goal, and is no failure."""
+        told = line["episode"] in self.origins
+        dropped = {"failure_chance", "eval_limits"} | (set() if told else {"limit"})
+        return {key: value for key, value in line.items() if key not in dropped}
 
     @cached_property
     def steps(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:

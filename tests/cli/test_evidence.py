@@ -170,6 +170,13 @@ def test_an_untried_policy_is_refused_after_a_failure_without_a_log():
         nuqups.export("rig")
 
 
+def test_a_limit_that_stands_for_the_goal_is_no_failure(car):
+    journal = Journal(car)
+    journal.amend_config({"task": journal.config["task"] | {"hold": False}})
+    amend_line(car, 3, failure_chance=1.0)
+    assert nuqups.export(car, "policy.h")
+
+
 @pytest.mark.parametrize("agent", ["nuqups", "gibo"])
 def test_a_run_that_only_ever_failed_exports_nothing(agent):
     nuqups.init("rig", f"agent={agent}", task=STAGE)
