@@ -14,7 +14,7 @@ GAINS = -0.5, 1.5  # the range of the powers of ten of a drive, for a state's us
 FAMILIES = 8  # populations, so that a broad optimum cannot crowd out a narrow, better one
 NICHE = 0.25  # laws whose unit actions differ by less, in root mean square, are one family
 PROBES = 32  # real states at which they are compared
-SPREAD, LEAST_SPREAD = 0.25, 0.2  # a population's first sd, of each weight and of their mean size
+SPREAD, LEAST_SPREAD = 0.45, 0.2  # a population's first sd, of each weight and of their mean size
 
 
 class RandomSearch(Designer):
