@@ -1,5 +1,6 @@
 """The learned means that a GP may have, each with its window: fitting, naming and storing them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
@@ -20,6 +21,7 @@ from nuqups.models.mechanics.coordinates import coordinate_names
 from nuqups.models.mechanics.dictionary import PLANAR
 from nuqups.models.mechanics.fit import fit_mechanism
 from nuqups.models.mechanics.mean import Mechanism
+from nuqups.models.noise import tamed
 from nuqups.models.polynomial.mean import Polynomial
 from nuqups.models.polynomial.multistep import refined
 from nuqups.models.polynomial.selection import PRICE, fit_polynomial, with_unseen_directions
@@ -177,6 +179,7 @@ class Fits:
         if isinstance(mean, Polynomial):
             noises = torch.stack([start.sensor, *[dynamics.process_variance + 1e-200] * 2])
             sensor, process, drift = calibration.noises(forecasts, noises) * forecasts.moving
+            sensor = sensor.maximum(self._sensor_floor(variances[0]) * forecasts.moving)
             widening = calibration.widening(self.quick(structure), forecasts, rollout)
             mean = replace(mean, roots=widening * mean.roots).with_drift(drift)
             if self.one_frequency:
@@ -184,6 +187,18 @@ class Fits:
             dynamics = replace(dynamics, prior=mean, sensor_sd=sensor.sqrt())
             dynamics = replace(dynamics, process_variance=process, unexplained=process)
         return replace(dynamics, calibration=calibration)
+
+    def _sensor_floor(self, one_step: Tensor) -> Tensor:
+        """A long memory forecasts well with any share of sensor noise, but a policy reads it all.
+
+        It is at most the readings' roughness, and at most the variance of one-step errors.
+        """
+        space = self.task.space
+        paths = [space.state(observations) for observations, _ in self.episodes]
+        fourth = torch.cat([space.difference(x[1:], x[:-1]).diff(3, 0) for x in paths])
+        if not len(fourth):
+            return 0 * one_step
+        return (tamed(fourth).square().mean(0) / math.comb(8, 4)).minimum(one_step)
 
 
 def mechanical_structure(fits: Fits) -> Structure:
