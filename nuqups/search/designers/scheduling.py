@@ -13,6 +13,7 @@ from torch import Tensor
 from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.scheduled import Scheduled
 from nuqups.problem.arrays import eye, farthest_points, spread
+from nuqups.problem.commands import commanded_states
 from nuqups.problem.rest import rest_action
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
@@ -39,7 +40,7 @@ POWERS = {
     "errors": (-2.2, 1.0),  # on the reward's own curvature
     "changes": (-3.0, 1.0),  # on each state's changes, in their spreads
     "smoothing": (-0.4, 0.9),  # on the changes of the moves, which filters noise
-    "error bound": (-0.3, 0.4),  # of a set-point's range: larger errors count as this
+    "error bound": (-0.3, 0.4),  # of the longest move: larger errors count as this
     "command bound": (-1.2, 0.5),  # and the same for its change in a step
     "drift": (-1.0, 0.3),  # the share of redundant effort that is shed in a step
 }
@@ -179,8 +180,9 @@ class _Design:
     def _bounds(self, error: Tensor, change: Tensor) -> Tensor:
         """They turn a far step into an approach at a steady speed. No reference is cut by them."""
         commands, groups = self.task.commands, self.policy.groups
-        ranges = error.new_tensor(commands.high) - error.new_tensor(commands.low)
-        ranges = ranges.maximum(LEAST_RANGE * self.scale[: len(ranges)])
+        start = commanded_states(self.task, error.new_tensor(self.task.objective()[0].mean))
+        ends = torch.cat([error.new_tensor([commands.low, commands.high]), start[None]])
+        ranges = (ends.amax(0) - ends.amin(0)).maximum(LEAST_RANGE * self.scale[: len(start)])
         reference = error.new_tensor(self.task.reference or [commands.low])
         fastest = reference.diff(dim=0, prepend=reference[:1]).abs().quantile(0.99, dim=0)
         bounds = error.new_full((len(error), self.policy.inputs), Scheduled.UNBOUNDED)
