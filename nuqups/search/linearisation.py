@@ -12,6 +12,7 @@ from torch import Tensor
 from nuqups.closed_loop import ClosedLoop
 from nuqups.problem.arrays import jacobian_of
 
+WILD = 9.0  # stands for a slope that is not finite
 SMALL = 0.01  # of each state's scale: the motions whose stability is judged
 
 
@@ -43,7 +44,9 @@ def spectral_radius(loop: ClosedLoop, parameters: Tensor, state: Tensor, scale: 
     """Of the closed loop about an equilibrium, for each policy. Above 1 it is unstable."""
     law = loop.law(parameters)
     jacobian = secant(lambda states: loop.mean_step(law, states), state, SMALL * scale)
-    return torch.linalg.eigvals(jacobian.nan_to_num(9.0, 9.0, 9.0).cpu()).abs().amax(-1).to(scale)
+    return (
+        torch.linalg.eigvals(jacobian.nan_to_num(WILD, WILD, WILD).cpu()).abs().amax(-1).to(scale)
+    )
 
 
 def convex_expansion(cost: Callable[[Tensor], Tensor], points: Tensor) -> tuple[Tensor, Tensor]:

@@ -23,7 +23,7 @@ DISTURBANCE_STEPS = 5  # how often a measured disturbance changes within the hor
 GAIN_ERROR = 1.15  # the factor by which an action's effect may be off, either way
 LOAD = 0.1  # the largest, as a share of the action's radius; every other scenario has one
 # One in every so many scenarios asks for each margin: twice the gain, half of it, a step of delay.
-GAIN_MARGIN, MARGIN_PERIOD = 2.0, 15
+GAIN_MARGIN, MARGIN_PERIOD, MARGIN_TURNS = 2.0, 15, (2, 4, 6)
 
 
 def with_overtime(steps: int) -> int:
@@ -89,7 +89,7 @@ def _actuator(scenarios: Scenarios, generator: torch.Generator) -> Actuator:
     starts, space = scenarios.starts, scenarios.loop.task.space
     errors, loads = 2 * _uniform(generator, starts, 2, len(starts), len(space.actions)) - 1
     rows = torch.arange(len(starts), device=starts.device).unsqueeze(-1)
-    high, low, late = (rows % MARGIN_PERIOD == turn for turn in (2, 4, 6))
+    high, low, late = (rows % MARGIN_PERIOD == turn for turn in MARGIN_TURNS)
     gain = (GAIN_ERROR**errors).masked_fill(high, GAIN_MARGIN).masked_fill(low, 1 / GAIN_MARGIN)
     onsets = scenarios.loop.task.steps * _uniform(generator, starts, len(starts), 1) / 2
     loaded = (_times(scenarios)[:-1, None, None] >= onsets) & (rows % 2 == 1)

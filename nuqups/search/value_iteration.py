@@ -24,6 +24,7 @@ REACH = 3.0  # of the first pilot's box, in the states' scales
 OUTLIERS, MARGIN = 0.005, 0.15  # a box leaves out this share of the visits, and adds this of itself
 LEAST_BOX = 0.1  # of each scale, on either side of the goal
 PAST_LIMITS = 1.1  # times the way to a limit: no node is needed beyond
+ENDED = 0.01  # the chance to go on, below which a path stops
 EFFORT = 0.01  # the cost of a full action, which settles ties
 HORIZONS = 1.5  # that the sweeps look ahead
 
@@ -140,7 +141,7 @@ class DecisionProcess:
             ahead = solution.lattice.interpolate(solution.values, gaps.flatten(0, 1))
             cost = cost + alive * ahead.view_as(cost) + (1 - alive) * 2 * worst
             best = cost.nan_to_num(torch.inf).argmin(-1)
-            path.append(gaps[rows, best].where(alive[rows, best, None] > 0.01, path[-1]))
+            path.append(gaps[rows, best].where(alive[rows, best, None] > ENDED, path[-1]))
         return torch.cat(path)
 
 

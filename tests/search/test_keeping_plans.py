@@ -127,6 +127,10 @@ class TestEvidence:
         lucky, fast = self.law(-1.0, 0.1), self.law(-8.0)
         assert self.choose(fast, lucky) == (fast, False)
 
+    def test_a_model_that_has_just_seen_a_failure_replaces_nothing_that_worked(self):
+        lucky = Incumbent(self.law(-1.0, 0.1), proven=True)
+        assert lucky.revised(self.problem, self.law(-8.0), [], failed=True) == lucky
+
     def test_a_model_that_denies_a_real_success_is_no_evidence(self):
         denied, fast = self.law(-1.0, 0.6), self.law(-8.0)
         assert self.choose(fast, denied) == (denied, True)

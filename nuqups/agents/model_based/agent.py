@@ -86,6 +86,7 @@ class ModelBasedAgent(Agent):
         self.track_record = TrackRecord()
         self.tried: list[Tried] = []  # since it last learned
         self.surprised = False  # a trial has fallen short of its forecast, since it last learned
+        self.failed = False  # an episode has broken off or reached a limit, since then
         self.dynamics: Dynamics | None = None
 
     @property
@@ -115,6 +116,7 @@ class ModelBasedAgent(Agent):
     def observe(self, trial: Trial | None, episode: Episode) -> Metrics:
         """Add an episode to the data, and say how well the model had predicted it."""
         self.told, self.forecast = self.told + 1, None
+        self.failed |= bool(episode.failure or episode.ending == "limit")
         if trial is not None:
             unexplained = episode.failure and episode.ending != "limit"
             self.setbacks = self.setbacks + 1 if unexplained else max(self.setbacks - 1, 0)
@@ -150,7 +152,7 @@ class ModelBasedAgent(Agent):
             log.warning("Learning failed, so the last policy stays. %s", error)
             return {"learning_failed": 1.0}
         finally:
-            self.tried, self.new_logs, self.surprised = [], [], False
+            self.tried, self.new_logs, self.surprised, self.failed = [], [], False, False
 
     def _learn(self, rng: np.random.Generator) -> Metrics:
         if self.experience.drop_outdated(self.task, self.model, self.dynamics):
@@ -206,7 +208,7 @@ class ModelBasedAgent(Agent):
         best = self.best
         if not best.proven:
             best = logged_controller(problem, self.task, self.rest, self.new_logs, found) or best
-        best = best.revised(problem, found, self.tried)
+        best = best.revised(problem, found, self.tried, self.failed)
         controller = best.controller.with_setpoint(self.task.commands.default)  # not the trial's
         if not best.proven or best.inherited or not self.search.built_in:
             return replace(best, controller=controller), promising, 0

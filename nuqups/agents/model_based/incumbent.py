@@ -35,8 +35,13 @@ class Incumbent:
     proven: bool = False  # it has worked on the real system
     inherited: bool = False  # it is the user's own
 
-    def revised(self, problem: Problem, found: Controller, tried: Sequence[Tried]) -> "Incumbent":
-        """The best of those that have worked, unless the model is evidence enough for `found`."""
+    def revised(
+        self, problem: Problem, found: Controller, tried: Sequence[Tried], failed: bool = False
+    ) -> "Incumbent":
+        """The best of those that have worked, unless the model is evidence enough for `found`.
+
+        It is not just after an episode has `failed`: a runaway may have spoiled its fit.
+        """
         own, selection, new = self.controller, problem.once(Selection), candidate(problem, found)
         if self.inherited:  # the model alone never replaces the user's
             tried = [one for one in tried if not same(one.controller, own)]
@@ -49,7 +54,7 @@ class Incumbent:
         if not proven:
             return Incumbent(found)
         best = min(proven, key=lambda one: selection.regret(candidate(problem, one)))
-        if _supersedes(problem, new, candidate(problem, best)):
+        if not failed and _supersedes(problem, new, candidate(problem, best)):
             return Incumbent(found)
         return Incumbent(best, True, self.inherited and best is own)
 

@@ -49,6 +49,7 @@ class Caution:
 
 
 CAUTION = Caution()
+ONE_SD = 0.16, 0.5, 0.84  # as quantiles, which a few runaways do not move
 
 
 class Planner:
@@ -162,7 +163,7 @@ class Planner:
         """The forecast that the guard watches. It only has a retreat for the commanded states."""
         slack = {name: high - low for name, (low, high) in self.task.setpoints.items()}
         ranges = states.new_tensor(self.task.space.vector(slack, FREE))
-        below, middle, above = states.nanquantile(states.new_tensor([0.16, 0.5, 0.84]), 1)
+        below, middle, above = states.nanquantile(states.new_tensor(ONE_SD), 1)
         allowed = CAUTION.deviations * (above - below) / 2 + CAUTION.straying * ranges
         table = torch.stack([middle.nan_to_num(0, 0, 0), allowed.nan_to_num(FREE)], 1)
         beyond = table.new_tensor([[0.0], [FREE]]).expand(

@@ -29,7 +29,7 @@ from nuqups.search.problem import Problem
 from nuqups.search.selection import SCREENING
 
 UNITS = 12  # gain matrices that a policy blends
-SAMPLES = 192  # windows at which the model is linearised
+VISITS, SAMPLES = 768, 192  # windows that are considered, and at which the model is linearised
 SECANT = 0.3  # of each entry's spread: dry friction's slope at rest holds for no real motion
 RIDGE = 0.01  # of the regression that says along which axes the slopes change
 CLUSTERINGS = 4  # rounds of k-means
@@ -46,6 +46,7 @@ POWERS = {
 }
 NARROWING = 0.6  # the factor on the sds, for the second pass
 LEAST_RANGE = 5.0  # of the reward's widths: a narrower range of set-points counts as this
+SMOOTH, HEADROOM = 0.99, 2.0  # so many of a reference's changes, times so much, are never cut
 OWN_POWER = 0.3  # the sd of each error's and each state's own factor
 
 
@@ -106,7 +107,7 @@ class _Design:
         loop, policy = problem.loop, problem.loop.policy
         assert isinstance(policy, Scheduled)
         rows = problem.rng.integers
-        visits = visits[rows(len(visits), size=4 * SAMPLES)]
+        visits = visits[rows(len(visits), size=VISITS)]
         real = problem.seen[rows(len(problem.seen), size=SAMPLES)]
         pool = torch.cat([visits[known(loop, problem.seen, visits)], real])
         windows = pool[problem.rng.permutation(len(pool))[:SAMPLES]]
@@ -184,10 +185,10 @@ class _Design:
         ends = torch.cat([error.new_tensor([commands.low, commands.high]), start[None]])
         ranges = (ends.amax(0) - ends.amin(0)).maximum(LEAST_RANGE * self.scale[: len(start)])
         reference = error.new_tensor(self.task.reference or [commands.low])
-        fastest = reference.diff(dim=0, prepend=reference[:1]).abs().quantile(0.99, dim=0)
+        fastest = reference.diff(dim=0, prepend=reference[:1]).abs().quantile(SMOOTH, dim=0)
         bounds = error.new_full((len(error), self.policy.inputs), Scheduled.UNBOUNDED)
         bounds[:, : len(ranges)] = error.clamp_max(1) * ranges
-        steepest = (change * ranges).maximum(2 * fastest)
+        steepest = (change * ranges).maximum(HEADROOM * fastest)
         bounds[:, groups["commands"]] = steepest.repeat(1, 1 + self.task.preview)
         return bounds
 

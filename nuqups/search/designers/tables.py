@@ -18,6 +18,7 @@ from nuqups.search.value_iteration import DecisionProcess, Solution, whole_turns
 
 MAX_STATES, MAX_ACTIONS = 5, 2  # beyond, the table has too few nodes along an axis
 FLOATS = 14_000  # of the whole policy, which leaves its export under 64 KB
+LEAST_WORDS = 3_500  # that the table gets, however large the local laws are
 MAX_COUNT = 100  # nodes along an axis, on average
 STARTS = 96  # whose paths the lattice must cover
 # Each step blurs on a lattice. A coarse one needs more shaping, and actions that are held longer.
@@ -28,6 +29,7 @@ LEVELS = 1.0, 2.0, 4.0  # sizes of the hand-over ellipsoid: the regulator's larg
 TUBES = 2.0, 6.0  # sizes of the manoeuvre's own region, in the remoteness that its paths reach
 USUAL = 0.9  # the share of those paths that count
 DISTURBANCE = 0.5  # of the range of each state on those paths; an angle may be anywhere
+EXTENT = 0.99  # the quantile that gives that range
 RECOVERY_NODES = 0.35  # of the usual number: an engineer is waiting, and it need not be quick
 RECOVERY_STATES = 4  # the most, for so few nodes
 NO_LOSS, GAIN = 0.005, 0.02  # shares of the value: what it may cost undisturbed, and must gain
@@ -112,7 +114,7 @@ def _disturbed(problem: Problem, usual: Tensor) -> Tensor:
     assert problem.goal is not None
     task, goal = problem.loop.task, problem.goal.state
     gaps = task.space.difference(usual, goal).nan_to_num(0.0, 0.0, 0.0)
-    reach = DISTURBANCE * gaps.abs().quantile(0.99, dim=0)
+    reach = DISTURBANCE * gaps.abs().quantile(EXTENT, dim=0)
     reach = reach.masked_fill(reach.new_tensor(whole_turns(task)) > 0, torch.pi)
     return goal + reach * reach.new_tensor(problem.rng.uniform(-1, 1, (FINAL, len(reach))))
 
@@ -122,7 +124,7 @@ def _solve(
 ) -> Solution:
     assert problem.goal is not None
     loop, ellipsoid = problem.loop, problem.once(_basins)[1][0]
-    words = max(FLOATS - loop.policy.length, FLOATS // 4)
+    words = max(FLOATS - loop.policy.length, LEAST_WORDS)
     nodes = min(words * DIGITS // loop.policy.outputs, MAX_COUNT**loop.size)
     process = DecisionProcess(loop, problem.goal, problem.scale, starts, ellipsoid, *remedy)
     return process.solve(round(min(share * problem.settings.effort, 1.0) * nodes))
