@@ -155,7 +155,9 @@ class ModelBasedAgent(Agent):
             self.tried, self.new_logs, self.surprised, self.failed = [], [], False, False
 
     def _learn(self, rng: np.random.Generator) -> Metrics:
-        if self.experience.drop_outdated(self.task, self.model, self.dynamics):
+        # No one model may hold for a runaway too, but that is no change of the plant.
+        previous = None if self.failed else self.dynamics
+        if self.experience.drop_outdated(self.task, self.model, previous):
             log.warning("The plant has changed: the model now leaves out the earlier episodes.")
             self.surprised = True
         task, episodes = self.evidence()
@@ -176,9 +178,12 @@ class ModelBasedAgent(Agent):
         metrics = policy_metrics(problem, recommended, seed)
         metrics |= self.track_record.interval(loop, recommended, best.proven, seed)
         # Where the model knows nothing better than to rest, a trial of that would teach nothing.
-        idle = np.array_equal(promising.parameters, loop.policy.resting(self.rest))
+        idle = loop.policy.resting(self.rest)
+        options = [
+            c for c in (promising, best.controller) if not np.array_equal(c.parameters, idle)
+        ]
         planner = Planner(loop, episodes, rng, self.setbacks)
-        self.planned = None if idle else planner.trial([promising, best.controller])
+        self.planned = planner.trial(options) if options else None
         self.dynamics, self.best, self.settled = dynamics, best, settled
         return metrics
 
