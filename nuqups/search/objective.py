@@ -13,7 +13,6 @@ from nuqups.problem.rewards import SaturatingReward
 from nuqups.problem.task import Task
 from nuqups.problem.windowed import unwindowed
 from nuqups.propagation.scenarios import Paths, Scenarios
-from nuqups.search.linearisation import spectral_radius
 from nuqups.search.problem import Problem
 from nuqups.search.scenarios import draw
 
@@ -22,7 +21,6 @@ NEGLIGIBLE = 5e-4  # of the best reward: a loss so small is no steady-state erro
 CLEARANCE = 0.25  # the share of the way to a limit that a step's cost keeps clear
 BARRIER = 100.0  # the cost of the squared share by which it does not
 WORST = 2.0  # the most penalty for a step, which one after a limit or a runaway pays
-LONG_RUN = 10  # horizons: a loop whose errors double within them is unstable
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,6 @@ class Terms:
     """The weight of each, where the horizon's mean reward has 1."""
 
     steady_state: float = 1.0  # The reward in the overtime, judged by `steady_state`.
-    instability: float = 0.05  # The share that is lost if the goal is unstable, however slowly.
     cost: float = 0.0  # The reward's cost, which slopes where a narrow reward is flat.
     control_rate: float = 0.0  # The actions' mean move in a step, as a share of their range.
     chatter: float = 0.0  # The square of that in the overtime, where only noise moves them.
@@ -92,7 +89,6 @@ def penalties(loop: ClosedLoop, paths: Paths, terms: Terms) -> Tensor:
 class ScenarioObjective:
     """Takes one parameter vector or a batch (C, P), and gives the mean value of each."""
 
-    problem: Problem
     scenarios: Scenarios
 
     @classmethod
@@ -100,13 +96,13 @@ class ScenarioObjective:
         cls, problem: Problem, count: int, loop: ClosedLoop | None = None
     ) -> "ScenarioObjective":
         """On fresh scenarios. `loop` may have another policy or model than the problem's."""
-        return cls(problem, draw(loop or problem.loop, problem.seen, count, draw_seed(problem.rng)))
+        return cls(draw(loop or problem.loop, problem.seen, count, draw_seed(problem.rng)))
 
     @classmethod
     def optimistic(cls, problem: Problem, count: int) -> "ScenarioObjective":
         """As if the model were right everywhere. An actuator still errs."""
         trusted = replace(problem.loop, dynamics=problem.optimistic)
-        return cls(problem, draw(trusted, problem.seen, count, draw_seed(problem.rng), 0.0))
+        return cls(draw(trusted, problem.seen, count, draw_seed(problem.rng), 0.0))
 
     def outcome(self, parameters: Tensor) -> Outcome:
         task, paths = self.scenarios.loop.task, self.scenarios.paths(parameters)
@@ -121,7 +117,7 @@ class ScenarioObjective:
             value = value - penalties(self.scenarios.loop, paths, terms)
         if (actuator := self.scenarios.actuator) is not None:
             value = value.where(~actuator.extreme, terms.margin * steady)
-        return Outcome(value - terms.instability * self._unstable(parameters) * value.abs(), steady)
+        return Outcome(value, steady)
 
     def __call__(self, parameters: Tensor) -> Tensor:
         return self.outcome(parameters).value.mean(-1)
@@ -131,11 +127,3 @@ class ScenarioObjective:
         """For any number of candidates, without gradients."""
         batches = candidates.split(max(1, BATCH // len(self.scenarios)))
         return torch.cat([self(batch) for batch in batches]).nan_to_num(-torch.inf)
-
-    def _unstable(self, parameters: Tensor) -> Tensor:
-        problem, own = self.problem, self.scenarios.loop
-        if problem.goal is None or own.window != problem.loop.window:
-            return parameters.new_zeros(())
-        loop = replace(problem.loop, policy=own.policy)
-        radius = spectral_radius(loop, parameters, problem.goal.state, problem.scale)
-        return (radius ** (LONG_RUN * loop.task.horizon) > 2).unsqueeze(-1)

@@ -63,7 +63,7 @@ class Selection:
                 scenarios = draw(
                     self.problem.loop.with_controller(batch), self.problem.seen, FINAL, self.seed
                 )
-                found = ScenarioObjective(self.problem, scenarios).outcome(torch.stack(new))
+                found = ScenarioObjective(scenarios).outcome(torch.stack(new))
                 self._outcomes |= {_key(r): Outcome(*o) for r, *o in zip(new, *found, strict=True)}
             singles += [batch._replace(parameters=row) for row in rows]
         return sorted(singles, key=lambda one: -self.outcome(one).value.mean().item())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -92,13 +93,11 @@ class Planner:
         if not self.task.setpoints:
             yield from (self._guarded(Trial(one, guard=Guard())) for one in distinct.values())
             return
-        for share in CAUTION.command_steps:
-            commands = self._commands(share)
-            for controller in distinct.values():
-                controller = controller.with_setpoint(commands[-1])
-                excitation = gentle_excitation(self.task, controller, CAUTION.excitation, self.rng)
-                excitation[round(STOP * self.task.steps) : self.task.steps] = 0  # to show it settle
-                yield self._guarded(Trial(controller, excitation, Guard(), commands=commands))
+        for own, share in product(distinct.values(), CAUTION.command_steps):
+            controller = own.with_setpoint((commands := self._commands(share))[-1])
+            excitation = gentle_excitation(self.task, controller, CAUTION.excitation, self.rng)
+            excitation[round(STOP * self.task.steps) : self.task.steps] = 0  # to show it settle
+            yield self._guarded(Trial(controller, excitation, Guard(), commands=commands))
 
     def _commands(self, share: float) -> np.ndarray:
         """The reference, or a ramp to where the fewest data are, within a step of the data."""

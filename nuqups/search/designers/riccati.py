@@ -20,8 +20,10 @@ OWN_WEIGHT = 1.2  # the sd of each state's own power of ten
 ROUNDS, KEPT = 2, 3  # of the search for weights, and the regulators that it gives
 SCENARIOS, SHARE = 24, 0.4  # in which a regulator must recover, within this share of the horizon
 DISTURBANCES = 0.003, 0.15  # the range of their starts' distances from the goal, in scales
-OTHERS = 32  # regulators with random weights, since the start may want other gains than the goal
-MARGIN, SKEW = 1.0, 0.15  # half of them spend their gain margin: the logarithms' range, and sd
+MARGIN, SKEW = (
+    1.0,
+    0.15,
+)  # half of the random ones spend their margin: the logarithms' range, and sd
 
 
 class Riccati(Designer):
@@ -31,7 +33,7 @@ class Riccati(Designer):
     def propose(self, problem: Problem) -> Proposal:
         best = held(problem, problem.once(best_regulators).gains)
         final = problem.loop.policy.keeps_plans and problem.once(regulator_suffices)
-        return Proposal(torch.cat([best, random_regulators(problem, OTHERS)]), final)
+        return Proposal(best, final)
 
 
 @torch.no_grad()
@@ -68,7 +70,7 @@ def best_regulators(problem: Problem) -> Regulators:
     )
     scenarios = ScenarioObjective.drawn(problem, SCENARIOS, short).scenarios
     starts = goal.state + scale * scale.new_tensor(sizes)
-    objective = ScenarioObjective(problem, replace(scenarios, starts=starts))
+    objective = ScenarioObjective(replace(scenarios, starts=starts))
 
     def score(powers: Tensor) -> Tensor:
         return objective.scores(held(problem, _regulators(problem, powers[:, 0]).gains))[:, None]

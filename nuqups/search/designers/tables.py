@@ -78,9 +78,9 @@ def with_recovery(problem: Problem, manoeuvre: Candidate) -> Candidate:
     gates = [(local, ellipsoid / level, remoteness * tube) for level in LEVELS for tube in TUBES]
     variants, gains = _tables(problem, solution, gates), []
     for scenarios in usual, disturbed:
-        before = ScenarioObjective(problem, scenarios)(local)
+        before = ScenarioObjective(scenarios)(local)
         tabled = replace(scenarios, loop=replace(scenarios.loop, policy=policy))
-        after = ScenarioObjective(problem, tabled).scores(variants.parameters)
+        after = ScenarioObjective(tabled).scores(variants.parameters)
         gains.append((after - before) / before.abs())
     gain, best = gains[1].masked_fill(gains[0] < -NO_LOSS, 0.0).max(0)
     return variants._replace(parameters=variants.parameters[best]) if gain > GAIN else manoeuvre
