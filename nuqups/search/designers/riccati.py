@@ -23,7 +23,7 @@ DISTURBANCES = 0.003, 0.15  # the range of their starts' distances from the goal
 MARGIN, SKEW = (
     1.0,
     0.15,
-)  # half of the random ones spend their margin: the logarithms' range, and sd
+)  # the range and sd of the log factors on random gains
 
 
 class Riccati(Designer):
