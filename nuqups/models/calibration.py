@@ -1,8 +1,8 @@
 """Making a model's variances agree with the errors of its forecasts."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -12,10 +12,14 @@ from nuqups.models.base import Dynamics
 from nuqups.models.filtering import Filter
 from nuqups.models.forecasts import Forecasts, Rollout
 from nuqups.models.noise import likeliest_levels
+from nuqups.models.polynomial.mean import Polynomial
 from nuqups.problem.arrays import eye
 from nuqups.problem.window import Window
 
-WEIGHTS_SHARE = 0.7  # of the errors' variance: the most that uncertain weights add near the data
+if TYPE_CHECKING:
+    from nuqups.models.learned import LearnedDynamics
+
+SHARE = 0.7  # of the errors' variance: the most that the weights, or the GPs, add near the data
 MOST_WIDENING = 10.0
 NUDGE = 0.01  # sds of the weights, within which forecasts are linear in them
 
@@ -36,13 +40,43 @@ class Calibration:
         *parts, variances = (part.to(device) for part in state["parts"])
         return cls(Filter(window, *parts), variances, state["optimism"])
 
-    def noises(self, forecasts: Forecasts, start: Tensor) -> Tensor:
+    def applied(
+        self, dynamics: "LearnedDynamics", forecasts: Forecasts, rollout: Rollout
+    ) -> "LearnedDynamics":
+        """With a polynomial's noises and posterior set so that it errs as `rollout` did.
+
+        A posterior is too narrow where the model is wrong, and too wide where its noise is.
+        """
+        mean = dynamics.prior
+        if not isinstance(mean, Polynomial):
+            return dynamics
+
+        start = torch.stack([self.filter.sensor, *[dynamics.process_variance + 1e-200] * 2])
+        responses = self._responses(forecasts.lead)
+        sensor, process, drift = self._noises(forecasts, responses, start) * forecasts.moving
+        weights = self._spread_of_draws(dynamics.pruned(), forecasts, rollout)
+        mean = replace(mean, roots=self._widening(weights, forecasts) * mean.roots)
+        changes: dict[str, Any] = {"process_variance": process, "unexplained": process}
+        if dynamics.slight:  # the GPs give only a variance, so that is free to be scaled too
+            inputs = dynamics.inputs(forecasts.first, forecasts.actions[0])
+            own = dynamics.gp(inputs)[1].mean(0) @ dynamics.mixing.square()
+            changes["mixing"] = (
+                self._widening(responses.chunk(3, -1)[1] @ own, forecasts) * dynamics.mixing
+            )
+        return replace(dynamics, prior=mean.with_drift(drift), sensor_sd=sensor.sqrt(), **changes)
+
+    def _widening(self, variances: Tensor, forecasts: Forecasts) -> float:
+        """The factor on an uncertainty that makes it as large as the errors allow."""
+        shares = (variances / (self.variances + 1e-300))[:, forecasts.moving].mean(1)
+        return min(math.sqrt(SHARE / (shares.nan_to_num().max().item() + 1e-300)), MOST_WIDENING)
+
+    def _noises(self, forecasts: Forecasts, responses: Tensor, start: Tensor) -> Tensor:
         """The (3, D) variances of sensor noise, process noise and a lasting offset of each step.
 
         They are those that explain `variances` best, near `start`.
         """
         counted = forecasts.shares > 0
-        shapes = self._responses(forecasts.lead)[counted]
+        shapes = responses[counted]
         # Each doubling of the steps ahead counts alike. A faint weight holds what they leave open.
         weights = torch.cat([forecasts.shares[counted], start.new_full((start.numel(),), 1e-4)])
         shapes = torch.cat([shapes, eye(start.numel(), start)])
@@ -50,17 +84,14 @@ class Calibration:
         levels = start.view(-1, 1)
         return likeliest_levels(shapes, power[:, None], levels, 100, weights).view_as(start)
 
-    def widening(self, dynamics: Dynamics, forecasts: Forecasts, rollout: Rollout) -> float:
-        """The factor on the weights' sds that makes them as uncertain as the errors allow.
-
-        A posterior is too narrow where the model is wrong, and too wide where its noise is.
-        """
+    def _spread_of_draws(
+        self, dynamics: Dynamics, forecasts: Forecasts, rollout: Rollout
+    ) -> Tensor:
+        """(H, D): the forecasts' variance over the posterior, were they linear in the weights."""
         rng, starts = np.random.default_rng(0), forecasts.first
         drawn = dynamics.drawn(lambda n: starts.new_tensor(rng.normal(0, NUDGE, (len(starts), n))))
         moved = forecasts.run(drawn.mean, self.filter.gains(forecasts.lead)).errors - rollout.errors
-        shares = forecasts.mean_squares(moved / NUDGE) / (self.variances + 1e-300)
-        largest = shares[:, forecasts.moving].mean(1).nan_to_num().max().item()
-        return min(math.sqrt(WEIGHTS_SHARE / (largest + 1e-300)), MOST_WIDENING)
+        return forecasts.mean_squares(moved / NUDGE)
 
     def _responses(self, lead: int) -> Tensor:
         """(H, D, 3 D): each error's variance for a unit of each noise, on the filter's slopes."""

@@ -18,9 +18,10 @@ WIDEST = 48  # entries of a window that is tried unasked
 ROWS_FOR_ENTRY = 4  # that such a window needs
 LEAST_STEPS, PLENTY = 5, 1000  # held-out steps: fewer tell nothing, and more tell no more
 PENALTY = 2.0  # over the root of the held-out steps, for each e-fold of weights
+FEW_DATA = 0.5  # the size that counts for the families whose priors suit few data
 MECHANICS = 0.5  # its errors count so much: it holds far from its data, and held-out steps are near
 BEHIND = 1.0  # a candidate whose score is so far behind is not fitted to all steps, to save time
-BY_HEART = 1.0  # GPs whose own steps are easier than this have merely learned them by heart
+BY_HEART = 1.0  # a fit whose own steps are easier than this has learned them by heart
 GOOD = 0.06  # a mechanism with a relative error this small is spared its rivals, to save time
 MOST_OPTIMISM = 2.0  # beyond this, held-out steps were beyond the data, where variances grow anyway
 
@@ -46,7 +47,10 @@ class Choice:
 
     def score(self, structure: Structure) -> float:
         """`error`, with a penalty for more weights and memory than the plainest linear model's."""
-        space, size = self.task.space, 1.0
+        space = self.task.space
+        # For angles its basis is exact. For lengths it is a polynomial, and no better far away.
+        favoured = structure.kind == Mechanism.kind and any(space.is_angle)
+        size = FEW_DATA if favoured or structure.kind == "gp" else 1.0
         if structure.kind == Polynomial.kind:
             mean, states = self.known.mean(structure), len(space.states)
             assert isinstance(mean, Polynomial)
@@ -58,8 +62,6 @@ class Choice:
             else 1
         )
         penalty = PENALTY * math.log(size) / math.sqrt(min(self.steps, PLENTY))
-        # For angles its basis is exact. For lengths it is a polynomial, and no better far away.
-        favoured = structure.kind == Mechanism.kind and any(space.is_angle)
         return self.error(structure) + penalty + favoured * math.log(MECHANICS)
 
     def final_score(self, structure: Structure) -> float:
@@ -69,7 +71,7 @@ class Choice:
         """
         own = self.whole.filtered(structure)[1].score.item()
         gap = own - self.error(structure)
-        return self.score(structure) + (max(gap, -BY_HEART) if structure.with_gp else gap) / 2
+        return self.score(structure) + max(gap, -BY_HEART) / 2
 
     def best(self, mechanism: Structure | None) -> Structure:
         """A mechanism has GPs where it leaves states out."""
@@ -77,13 +79,13 @@ class Choice:
         if mechanism is not None and mechanism.with_gp:
             with_gps.append(mechanism)
         elif mechanism is not None:
-            if self.whole.leaves_only_noise(mechanism) or self.error(mechanism) < math.log(GOOD):
+            if self._is_complete(mechanism) or self.error(mechanism) < math.log(GOOD):
                 return mechanism
             means.append(mechanism)
         linear, sparse = self.polynomials()
         means += [s for one in (linear, sparse) for s in (one, replace(one, multistep=True))]
         best = self._winner(means)
-        if self.whole.leaves_only_noise(replace(best, multistep=False)):
+        if self._is_complete(replace(best, multistep=False)):
             return best
         # A long memory also makes up for a nonlinearity, so the GPs take the sparse mean's.
         with_gps += [
@@ -93,6 +95,10 @@ class Choice:
         if not (task.needs_memory or task.setpoints):
             with_gps.append(Structure("gp", Window(task.space)))
         return self._winner([best, *with_gps])
+
+    def _is_complete(self, structure: Structure) -> bool:
+        """Whether it leaves only noise, of more steps than any mean would."""
+        return self.steps >= 2 * LEAST_STEPS and self.whole.leaves_only_noise(structure)
 
     def _winner(self, candidates: list[Structure]) -> Structure:
         bar = min(map(self.score, candidates)) + BEHIND

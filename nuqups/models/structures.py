@@ -175,17 +175,11 @@ class Fits:
         dynamics, forecasts = self.dynamics(structure), self.forecasts(structure.window)
         start, rollout = self.filtered(structure)
         variances = optimism**2 * forecasts.mean_squares(rollout.errors)
-        calibration, mean = Calibration(start, variances, optimism), dynamics.prior
-        if isinstance(mean, Polynomial):
-            noises = torch.stack([start.sensor, *[dynamics.process_variance + 1e-200] * 2])
-            sensor, process, drift = calibration.noises(forecasts, noises) * forecasts.moving
-            sensor = sensor.maximum(self._sensor_floor(variances[0]) * forecasts.moving)
-            widening = calibration.widening(self.quick(structure), forecasts, rollout)
-            mean = replace(mean, roots=widening * mean.roots).with_drift(drift)
-            if self.one_frequency:
-                mean = with_unseen_directions(mean, self._data(structure.window))
-            dynamics = replace(dynamics, prior=mean, sensor_sd=sensor.sqrt())
-            dynamics = replace(dynamics, process_variance=process, unexplained=process)
+        calibration = Calibration(start, variances, optimism)
+        dynamics = calibration.applied(dynamics, forecasts, rollout)
+        if self.one_frequency and isinstance(dynamics.prior, Polynomial):
+            data = self._data(structure.window)
+            dynamics = replace(dynamics, prior=with_unseen_directions(dynamics.prior, data))
         return replace(dynamics, calibration=calibration)
 
     def _sensor_floor(self, one_step: Tensor) -> Tensor:
