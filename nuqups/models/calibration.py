@@ -19,8 +19,8 @@ from nuqups.problem.window import Window
 if TYPE_CHECKING:
     from nuqups.models.learned import LearnedDynamics
 
-SHARE = 0.7  # of the errors' variance: the most that the weights, or the GPs, add near the data
-MOST_WIDENING = 10.0
+SHARE = 0.7  # of the errors' variance: the most that uncertain weights add near the data
+MOST_WIDENING, MOST_DOUBT = 10.0, 15.0
 NUDGE = 0.01  # sds of the weights, within which forecasts are linear in them
 
 
@@ -29,16 +29,32 @@ class Calibration:
     filter: Filter  # for the start of a forecast
     variances: Tensor  # (H, D): of the errors of forecasts, 1 to H steps ahead
     optimism: float  # how much larger they are on held-out steps, which `variances` includes
+    usual_lead: Tensor  # (D,): the variance of `Rollout.leads`
+
+    @classmethod
+    def of(
+        cls, forecasts: Forecasts, start: Filter, rollout: Rollout, optimism: float
+    ) -> "Calibration":
+        variances, leads = forecasts.mean_squares(rollout.errors), rollout.leads.square().mean(0)
+        return cls(start, optimism**2 * variances, optimism, optimism**2 * leads)
+
+    def doubt(self, errors: Tensor) -> Tensor:
+        """The multiple of the growth of `variances` to add after a lead with these (T, D) errors.
+
+        Errors that lean one way show that the plant is not quite as it was on the fitted days.
+        """
+        ratios = errors.sum(0).square() / max(len(errors), 1) / (self.usual_lead + 1e-300)
+        return (ratios[self.usual_lead > 0].mean().nan_to_num() - 1).clamp(0, MOST_DOUBT)
 
     def state_dict(self) -> dict[str, Any]:
         own = self.filter
-        parts = [own.slopes, own.process, own.sensor, self.variances]
+        parts = [own.slopes, own.process, own.sensor, self.variances, self.usual_lead]
         return {"parts": parts, "optimism": self.optimism}
 
     @classmethod
     def load(cls, window: Window, state: dict[str, Any], device: Any) -> "Calibration":
-        *parts, variances = (part.to(device) for part in state["parts"])
-        return cls(Filter(window, *parts), variances, state["optimism"])
+        *parts, variances, usual_lead = (part.to(device) for part in state["parts"])
+        return cls(Filter(window, *parts), variances, state["optimism"], usual_lead)
 
     def applied(
         self, dynamics: "LearnedDynamics", forecasts: Forecasts, rollout: Rollout
@@ -59,7 +75,7 @@ class Calibration:
         changes: dict[str, Any] = {"process_variance": process, "unexplained": process}
         if dynamics.slight:  # the GPs give only a variance, so that is free to be scaled too
             inputs = dynamics.inputs(forecasts.first, forecasts.actions[0])
-            own = dynamics.gp(inputs)[1].mean(0) @ dynamics.mixing.square()
+            own = 3 * dynamics.gp(inputs)[1].mean(0) @ dynamics.mixing.square()  # a third as much
             changes["mixing"] = (
                 self._widening(responses.chunk(3, -1)[1] @ own, forecasts) * dynamics.mixing
             )

@@ -14,16 +14,17 @@ from nuqups.problem.window import Window
 
 MEMORIES = 0, 1, 2, 3, 5, 8, 13, 20  # changes in a window, tried in turn until two gain nothing
 PRODUCTS = 3, 10  # the most for each of a polynomial's outputs
+MANY_STATES = 12  # with more, only the fewest products are tried, to bound the time
 WIDEST = 48  # entries of a window that is tried unasked
 ROWS_FOR_ENTRY = 4  # that such a window needs
 LEAST_STEPS, PLENTY = 5, 1000  # held-out steps: fewer tell nothing, and more tell no more
 PENALTY = 2.0  # over the root of the held-out steps, for each e-fold of weights
-FEW_DATA = 0.5  # the size that counts for the families whose priors suit few data
+FEW_DATA = 0.6  # the size that counts for the families whose priors suit few data
 MECHANICS = 0.5  # its errors count so much: it holds far from its data, and held-out steps are near
 BEHIND = 1.0  # a candidate whose score is so far behind is not fitted to all steps, to save time
 BY_HEART = 1.0  # a fit whose own steps are easier than this has learned them by heart
 GOOD = 0.06  # a mechanism with a relative error this small is spared its rivals, to save time
-MOST_OPTIMISM = 2.0  # beyond this, held-out steps were beyond the data, where variances grow anyway
+MOST_OPTIMISM = 1.6  # beyond this, held-out steps were beyond the data, where variances grow anyway
 
 
 class Choice:
@@ -123,7 +124,9 @@ class Choice:
             for products in PRODUCTS:
                 yield (structure := replace(linear, products=products, midway=midway))
                 mean = self.known.mean(structure)
-                if isinstance(mean, Polynomial) and mean.most_products < products:
+                if isinstance(mean, Polynomial) and (
+                    mean.most_products < products or mean.weights.shape[1] > MANY_STATES
+                ):
                     break
 
     def _windows(self) -> Iterator[tuple[Window, int]]:
@@ -149,7 +152,7 @@ class Choice:
 
     def optimism(self, structure: Structure) -> float:
         """How much larger the errors are on steps that a fit has not seen."""
-        if not self.possible or structure.with_gp:  # a GP's variance has that share already
+        if not self.possible:
             return 1.0
-        gap = self.error(structure) - self.error_of(self.whole.alone(structure))
+        gap = self.error(structure) - self.error_of(self.whole.quick(structure))
         return min(max(math.exp(gap), 1.0), MOST_OPTIMISM)

@@ -69,20 +69,27 @@ class FittedModel:
         if disturbances is not None:
             given = _table("disturbances", disturbances, list(self.task.disturbances))
             require(len(given) == len(applied) - past, "disturbances need a row for each forecast")
-        shown = (observed(space, states) for states in self._paths(seen, applied, given))
+        errors: list[Tensor] = []
+        shown = (observed(space, states) for states in self._paths(seen, applied, given, errors))
         own, mean, sd = map(torch.stack, zip(*((x[0], *_moments(x)) for x in shown), strict=True))
         if self._calibration is None:
             return mean.numpy(), sd.numpy()
-        variances = self._calibration.variances
-        least = variances[torch.arange(len(sd)).clamp_max(len(variances) - 1)].sqrt()
-        return own.numpy(), sd.maximum(_observed_sd(space, least)).numpy()
+        variances, ahead = self._calibration.variances, torch.arange(len(sd))
+        usual = _observed_sd(space, variances[ahead.clamp_max(len(variances) - 1)].sqrt())
+        sd = sd.maximum(usual)
+        if errors:  # a lasting offset shows in the part of the errors that grows with the steps
+            grown = (usual.square() - usual[0].square()).clamp_min(0)
+            sd = (sd.square() + self._calibration.doubt(torch.stack(errors)) * grown).sqrt()
+        return own.numpy(), sd.numpy()
 
     @property
     def _calibration(self) -> Calibration | None:
         return self.dynamics.calibration if isinstance(self.dynamics, LearnedDynamics) else None
 
-    def _paths(self, seen: Tensor, applied: Tensor, given: Tensor | None) -> Iterator[Tensor]:
-        """The (particles, D) readings at each step to come."""
+    def _paths(
+        self, seen: Tensor, applied: Tensor, given: Tensor | None, errors: list[Tensor]
+    ) -> Iterator[Tensor]:
+        """The (particles, D) readings at each step to come. `errors` gets those of the lead."""
         space, dynamics, calibration = self.task.space, self.dynamics, self._calibration
         generator, window = torch.Generator().manual_seed(0), dynamics.window or Window(space)
 
@@ -106,7 +113,9 @@ class FittedModel:
             if step < lead:
                 reading = recent[first + step + 1]
                 following[:, measured] = reading[:, measured]
-                correction = space.difference(reading, following) @ gains[step].T
+                missed = space.difference(reading, following)
+                correction = missed @ gains[step].T
+                errors.append(missed[0].clone())
             else:
                 if given is not None:
                     following[:, measured] = given[step - lead]

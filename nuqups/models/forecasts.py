@@ -32,6 +32,7 @@ class Rollout(NamedTuple):
     states: Tensor  # (T, ..., S, Z): before each step
     errors: Tensor  # (H, ..., S, D): 0 beyond an episode's end
     score: Tensor  # (...): the mean log of the errors, relative to taking the state as still
+    leads: Tensor  # (..., S, D): each lead's summed errors, over the root of their number
 
 
 class Forecasts:
@@ -99,11 +100,15 @@ class Forecasts:
             if time < len(gains):
                 state = state + errors[-1] * self.filtering[time] @ gains[time].mT
         most = RAN_OFF * self.size
-        missed = self.ahead(torch.stack(errors).movedim(-2, 1)).movedim((0, 1), (-3, -2))
+        stacked = torch.stack(errors)
+        leads = (stacked.movedim(0, -3).nan_to_num() * self.filtering).sum(-3)
+        missed = self.ahead(stacked.movedim(-2, 1)).movedim((0, 1), (-3, -2))
         missed = missed.nan_to_num(torch.inf).clamp(-most, most) * self.counted
         ratios = (self._typical(missed) / self.still).clamp_max(USELESS)
         score = (ratios.log() * self.shares).sum((-2, -1))
-        return Rollout(torch.stack(states), missed, score)
+        return Rollout(
+            torch.stack(states), missed, score, leads / self.filtering.sum(0).clamp_min(1).sqrt()
+        )
 
     def _typical(self, errors: Tensor) -> Tensor:
         """(..., H, D): the mean size of (..., H, S, D) errors."""
@@ -138,7 +143,7 @@ class Forecasts:
         trust = process.new_tensor(TRUST)[:, None]
         sensor = dynamics.sensor_sd.square().maximum(0.01 * process)
         filters = Filter(self.window, slopes, trust * process, sensor.expand(len(trust), -1))
-        states, errors, scores = self.run(dynamics.mean, filters.gains(self.lead))
+        states, errors, scores, leads = self.run(dynamics.mean, filters.gains(self.lead))
         best = int(scores.argmin())
         found = replace(filters, process=filters.process[best], sensor=sensor)
-        return found, Rollout(states[:, best], errors[best], scores[best])
+        return found, Rollout(states[:, best], errors[best], scores[best], leads[best])

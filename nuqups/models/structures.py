@@ -174,8 +174,7 @@ class Fits:
         """With a filter, and with variances from its forecasts' errors times `optimism`."""
         dynamics, forecasts = self.dynamics(structure), self.forecasts(structure.window)
         start, rollout = self.filtered(structure)
-        variances = optimism**2 * forecasts.mean_squares(rollout.errors)
-        calibration = Calibration(start, variances, optimism)
+        calibration = Calibration.of(forecasts, start, rollout, optimism)
         dynamics = calibration.applied(dynamics, forecasts, rollout)
         if self.one_frequency and isinstance(dynamics.prior, Polynomial):
             data = self._data(structure.window)

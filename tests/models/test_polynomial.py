@@ -158,3 +158,22 @@ def test_one_sine_is_pointed_out_and_leaves_the_bands_wide():
     assert (abs(mean - lfilter(*plant, np.full(31, 0.5))[1:, None]) < 2 * sd).mean() > 0.85
     log["actions"] = log["actions"] * rng.uniform(0.5, 1, (299, 1))
     assert not any("sine" in finding for finding in read(log, task).findings)
+
+
+def test_bands_widen_after_readings_that_lean_to_one_side(model):
+    seen, pushes = (part.numpy() for part in spring(56, seed=1))
+    usual, loaded = (
+        FittedModel(task_of(2), model).forecast(seen[:31], pushes + load)[1] for load in (0, 0.1)
+    )
+    assert (loaded[-1] > 1.5 * usual[-1]).all()
+
+
+@pytest.mark.parametrize("steps", [1, 3, 22])
+@pytest.mark.parametrize("settings", [{}, {"memory": 2, "delay": 1}, {"setpoints": {"x0": [0, 1]}}])
+def test_scant_exact_or_constant_data_give_finite_forecasts(steps, settings):
+    pushes = np.random.default_rng(0).uniform(-1, 1, steps + 1)
+    seen = np.c_[lfilter([0, 0.1], [1, -0.9], pushes), np.full(steps + 1, 1e6)]
+    task = task_of(2, **settings)
+    dynamics = AutoModel().fit(task, [(tensor(seen), tensor(pushes[:-1, None]))] * 2)
+    mean, sd = FittedModel(task, dynamics).forecast(seen, np.append(pushes, [1, 1]))
+    assert np.isfinite(sd).all() and mean[:, 1] == pytest.approx(1e6)

@@ -11,6 +11,7 @@ from nuqups.models.polynomial.mean import Polynomial
 from nuqups.problem.arrays import eye, jacobian_of
 
 ITERATIONS = 12
+MOST_WEIGHTS = 150  # more would take too long, and stay as they are
 SETTLED = 0.005  # the gain in the log of the error at which they stop
 DAMPINGS = 1e-6, 1e-3, 3e-2, 1.0  # tried in turn, as shares of each weight's curvature
 
@@ -18,6 +19,8 @@ DAMPINGS = 1e-6, 1e-3, 3e-2, 1.0  # tried in turn, as shares of each weight's cu
 def refined(mean: Polynomial, forecasts: Forecasts, start: Filter) -> Polynomial:
     """With the same terms, and never with a worse score on these forecasts."""
     gains, free = start.gains(forecasts.lead), mean.weights != 0
+    if free.sum() > MOST_WEIGHTS:
+        return mean
     best = forecasts.run(mean.following, gains)
     for _ in range(ITERATIONS):
         slopes = _sensitivities(mean, free, forecasts, best, gains)
