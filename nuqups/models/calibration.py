@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 SHARE = 0.7  # of the errors' variance: the most that uncertain weights add near the data
 MOST_WIDENING, MOST_DOUBT = 10.0, 15.0
+CHANCE = 2.0  # times its usual variance: a lead that leans no more raises no doubt
 NUDGE = 0.01  # sds of the weights, within which forecasts are linear in them
 
 
@@ -36,15 +37,17 @@ class Calibration:
         cls, forecasts: Forecasts, start: Filter, rollout: Rollout, optimism: float
     ) -> "Calibration":
         variances, leads = forecasts.mean_squares(rollout.errors), rollout.leads.square().mean(0)
+        leads = leads.maximum(variances[0])  # which white errors give, and a fit may undercut
         return cls(start, optimism**2 * variances, optimism, optimism**2 * leads)
 
     def doubt(self, errors: Tensor) -> Tensor:
-        """The multiple of the growth of `variances` to add after a lead with these (T, D) errors.
+        """The multiple of `variances` to add after a lead with these (T, D) errors.
 
         Errors that lean one way show that the plant is not quite as it was on the fitted days.
         """
         ratios = errors.sum(0).square() / max(len(errors), 1) / (self.usual_lead + 1e-300)
-        return (ratios[self.usual_lead > 0].mean().nan_to_num() - 1).clamp(0, MOST_DOUBT)
+        excess = ratios[self.usual_lead > 0].mean().nan_to_num() - CHANCE
+        return (CHANCE * excess).clamp(0, MOST_DOUBT)
 
     def state_dict(self) -> dict[str, Any]:
         own = self.filter
@@ -89,14 +92,14 @@ class Calibration:
     def _noises(self, forecasts: Forecasts, responses: Tensor, start: Tensor) -> Tensor:
         """The (3, D) variances of sensor noise, process noise and a lasting offset of each step.
 
-        They are those that explain `variances` best, near `start`.
+        They best explain the errors on the fitted steps, near `start`. The rest is the weights'.
         """
         counted = forecasts.shares > 0
         shapes = responses[counted]
         # Each doubling of the steps ahead counts alike. A faint weight holds what they leave open.
         weights = torch.cat([forecasts.shares[counted], start.new_full((start.numel(),), 1e-4)])
         shapes = torch.cat([shapes, eye(start.numel(), start)])
-        power = torch.cat([self.variances[counted], start.flatten()])
+        power = torch.cat([self.variances[counted] / self.optimism**2, start.flatten()])
         levels = start.view(-1, 1)
         return likeliest_levels(shapes, power[:, None], levels, 100, weights).view_as(start)
 

@@ -77,9 +77,10 @@ class FittedModel:
         variances, ahead = self._calibration.variances, torch.arange(len(sd))
         usual = _observed_sd(space, variances[ahead.clamp_max(len(variances) - 1)].sqrt())
         sd = sd.maximum(usual)
-        if errors:  # a lasting offset shows in the part of the errors that grows with the steps
-            grown = (usual.square() - usual[0].square()).clamp_min(0)
-            sd = (sd.square() + self._calibration.doubt(torch.stack(errors)) * grown).sqrt()
+        if errors:  # a lasting offset tells in full once it has acted for as long as it was seen
+            shares = ((1 + ahead[:, None]) / len(errors)).clamp_max(1)
+            doubt = self._calibration.doubt(torch.stack(errors))
+            sd = (sd.square() + doubt * shares * usual.square()).sqrt()
         return own.numpy(), sd.numpy()
 
     @property

@@ -176,9 +176,13 @@ class Fits:
         start, rollout = self.filtered(structure)
         calibration = Calibration.of(forecasts, start, rollout, optimism)
         dynamics = calibration.applied(dynamics, forecasts, rollout)
-        if self.one_frequency and isinstance(dynamics.prior, Polynomial):
-            data = self._data(structure.window)
-            dynamics = replace(dynamics, prior=with_unseen_directions(dynamics.prior, data))
+        if isinstance(mean := dynamics.prior, Polynomial):
+            least = (
+                self._sensor_floor(calibration.variances[0] / optimism**2).sqrt() * forecasts.moving
+            )
+            if self.one_frequency:
+                mean = with_unseen_directions(mean, self._data(structure.window))
+            dynamics = replace(dynamics, prior=mean, sensor_sd=dynamics.sensor_sd.maximum(least))
         return replace(dynamics, calibration=calibration)
 
     def _sensor_floor(self, one_step: Tensor) -> Tensor:

@@ -97,8 +97,9 @@ def test_a_long_memory_is_found_and_its_bands_hold():
     y = sum(lfilter([0, b], [1, -2 * r * np.cos(w), r * r], u) for r, w, b in modes)
     y, task = y + rng.normal(0, 1e-3, 700), task_of(1, limit=2.0)
     dynamics = AutoModel().fit(task, [(tensor(y[:401, None]), tensor(u[:400, None]))])
-    mean, sd = FittedModel(task, dynamics).forecast(y[560:600], u[560:699])
-    errors = mean[:, 0] - y[600:]
+    starts, model = range(440, 700, 65), FittedModel(task, dynamics)
+    mean, sd = np.hstack([model.forecast(y[s - 40 : s], u[s - 40 : s + 64]) for s in starts])
+    errors = mean[:, 0] - y[440:]
     assert dynamics.window.changes >= 5 and errors.std() < 1.5e-3
     assert (abs(errors) < 2 * sd[:, 0]).mean() > 0.85 and sd.mean() < 2.5 * errors.std()
 
@@ -161,9 +162,10 @@ def test_one_sine_is_pointed_out_and_leaves_the_bands_wide():
 
 
 def test_bands_widen_after_readings_that_lean_to_one_side(model):
-    seen, pushes = (part.numpy() for part in spring(56, seed=1))
+    logs = [[part.numpy() for part in spring(56, seed)] for seed in (1, 2, 3)]
     usual, loaded = (
-        FittedModel(task_of(2), model).forecast(seen[:31], pushes + load)[1] for load in (0, 0.1)
+        np.mean([FittedModel(task_of(2), model).forecast(x[:31], u + load)[1] for x, u in logs], 0)
+        for load in (0, 0.1)
     )
     assert (loaded[-1] > 1.5 * usual[-1]).all()
 
