@@ -20,11 +20,11 @@ from nuqups.problem.glitches import Pair
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
-# Slopes are secants. Over speeds and actions they are wide, since the slope of dry friction or
-# of a dead zone at rest holds for no real motion. Each is a multiple of the data's sd, so
-# the wide one is the amplitude of a sine as strong as the data.
-NARROW, WIDE = 0.05, 2**0.5
-POLICY_STEP = 1e-5  # likewise, for a policy's slopes, which its limits must not flatten
+# Slopes are secants, whose half-widths are these shares of the data's sd. Those over speeds and
+# actions are wide, since the slope of dry friction or of a dead zone holds for no real motion.
+POSITIONS, SPEEDS, ACTIONS = 0.05, 0.4, 1.0
+CORNERS = 512  # of the box that the wide secants span, at which the model is tried
+POLICY_STEP = 1e-5  # of the data's sd, for a policy's slopes, which its limits must not flatten
 NEARNESS = 1e-4  # weighs the distance from the first guess, so that it decides only among equals
 STILL = 0.05  # of a usual step: a point that drifts faster is no equilibrium
 
@@ -41,6 +41,13 @@ class OperatingPoint:
 def slopes(function: Function, point: np.ndarray, steps: np.ndarray) -> np.ndarray:
     ahead, behind = np.split(function(point + np.vstack([np.diag(steps), -np.diag(steps)])), 2)
     return (ahead - behind).T / (2 * steps)
+
+
+def joint_slopes(function: Function, point: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """With all axes moved at once, since a push may act in full only on what is already moving."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (CORNERS, len(point))) * (steps > 0)
+    ahead, behind = np.split(function(point + np.vstack([signs, -signs]) * steps), 2)
+    return np.linalg.lstsq(signs, (ahead - behind) / 2)[0].T / np.where(steps > 0, steps, 1)
 
 
 @dataclass(frozen=True)
@@ -125,14 +132,16 @@ class Linearisation:
         require(drift < STILL, "on the model, the loop has no state of rest near its target")
         return OperatingPoint(*np.split(point, cuts))
 
-    def _steps(self, window: Window) -> np.ndarray:
-        """The half-widths of the secants over a window, and then over the action."""
-        space, (states, actions, changes) = self.task.space, self._spreads
-        speeds = [name in self.task.velocities.values() for name in space.states]
-        own = np.where(speeds, WIDE, NARROW) * states
-        return np.concatenate(
-            [own, *[WIDE * changes] * window.changes, *[WIDE * actions] * (window.actions + 1)]
-        )
+    def _slopes(self, function: Function, centre: np.ndarray) -> np.ndarray:
+        """Over the model's window, and then over the action."""
+        window, (states, actions, changes) = self.window, self._spreads
+        pushes = [ACTIONS * actions] * (window.actions + 1)
+        widths = np.concatenate([SPEEDS * states, *[SPEEDS * changes] * window.changes, *pushes])
+        wide = np.ones(len(widths), bool)
+        wide[: len(states)] = [n in self.task.velocities.values() for n in self.task.space.states]
+        widths[~wide] *= POSITIONS / SPEEDS
+        moving = joint_slopes(function, centre, widths * wide)
+        return np.where(wide, moving, slopes(function, centre, widths))
 
     def plant(self, point: OperatingPoint, dt: float | bool = True) -> control.StateSpace:
         """From the actions' deviations to the states'. Its own state is the model's window."""
@@ -145,7 +154,7 @@ class Linearisation:
             return window.advance(seen, actions, following)
 
         centre = np.concatenate([window.begin(point.state, point.action), point.action])
-        a, b = np.split(slopes(advanced, centre, self._steps(window)), [size], 1)
+        a, b = np.split(self._slopes(advanced, centre), [size], 1)
         return control.ss(a, b, np.eye(len(point.state), size), 0, dt)
 
     def sensors(self, point: OperatingPoint) -> np.ndarray:

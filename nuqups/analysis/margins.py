@@ -1,6 +1,7 @@
 """How far a loop is from instability, broken at the plant's input for all actions at once."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +12,7 @@ from scipy.optimize import brentq
 
 FREQUENCIES = np.geomspace(1e-4, math.pi, 500)  # radians a step
 FACTORS = np.geomspace(1, 100, 26)  # of the gain, either way; beyond them it counts as unlimited
+SHORT = 5  # steps of delay
 CREEP = 0.05  # a mode that grows by a smaller share in a whole episode counts as stable
 
 
@@ -67,21 +69,23 @@ class LinearLoop:
         """At each frequency, the most by which the loop amplifies a load along any locus."""
         return 1 / np.abs(1 + self.loci).min(0)
 
-    def _growth(self, factor: float) -> float:
-        """Positive if the loop is unstable with this factor on its gain."""
-        gain = factor * np.eye(self.transfer.ninputs)
-        return np.abs(self.transfer.feedback(gain).poles()).max() - 1 - CREEP / self.horizon
+    def _growth(self, factor: float = 1.0, delay: float = 0.0) -> float:
+        """Positive if the loop is unstable with this factor on its gain, and this further delay.
 
-    def _gain_limit(self, factors: np.ndarray, beyond: float) -> float:
-        for stable, factor in pairwise(factors):
-            if self._growth(factor) > 0:
-                return float(brentq(self._growth, stable, factor, rtol=1e-4))
-        return beyond
+        Under a delay of part of a step, the plant gets each action for its share of the step.
+        """
+        path = factor * np.eye(self.transfer.ninputs)
+        if delay:
+            shares, lags = [1 - delay % 1, delay % 1], [1, *[0] * (int(delay) + 1)]
+            path = (
+                control.append(*[control.ss(control.tf(shares, lags, True))] * len(path)) * factor
+            )
+        return np.abs(self.transfer.feedback(path).poles()).max() - 1 - CREEP / self.horizon
 
     def margins(self) -> Margins:
         if self._growth(1.0) > 0:
             return Margins((1.0, 1.0), 0.0, 0.0, math.inf)
-        gain = self._gain_limit(1 / FACTORS, 0.0), self._gain_limit(FACTORS, math.inf)
+        gain = _limit(self._growth, 1 / FACTORS, 0.0), _limit(self._growth, FACTORS, math.inf)
         phase = delay = math.inf
         for locus in self.loci:
             if np.abs(locus).max() < 1:
@@ -90,4 +94,15 @@ class LinearLoop:
             _, phases, _, _, crossovers, _ = control.stability_margins(data, returnall=True)
             phase = np.abs(phases).min(initial=phase)
             delay = (np.radians(phases % 360) / crossovers).min(initial=delay)
+        if delay < SHORT:  # then that sharing also filters, which the phase alone leaves out
+            delays = np.arange(0, SHORT + 1, 0.25)
+            delay = _limit(lambda late: self._growth(delay=late), delays, delay)
         return Margins(gain, float(phase), float(delay), float(self.sensitivity.max()))
+
+
+def _limit(growth: Callable[[float], float], values: np.ndarray, beyond: float) -> float:
+    """Where along `values` the loop first becomes unstable."""
+    for stable, value in pairwise(values):
+        if growth(value) > 0:
+            return float(brentq(growth, stable, value, rtol=1e-4))
+    return beyond

@@ -16,6 +16,7 @@ import nuqups_envs  # noqa: F401  (registers the ids)
 from nuqups.policies.controller import Controller
 
 SETTLING, STEPS, KICK = 200, 1000, range(250, 254)
+AWAY = range(300, 400)  # the steps in which it is sent to the low end of its set-points
 SWINGING = 0.1  # of the reward's width: the sd of a loop that has not come to rest
 
 
@@ -57,13 +58,14 @@ PLANTS: dict[str, Any] = {
 
 
 def swings(name: str, policy: Controller, gain: float = 1.0, delay: float = 0.0) -> bool:
-    """Once it has settled, the plant changes and gets a kick. A delay may be a part of a step."""
+    """Once it has settled, the plant changes, and gets a kick and two steps of its command."""
     _, make, width = PLANTS[name]
     env, seen, given = make(), [], []
     observation, _ = env.reset(seed=0)
+    away = dict(zip(policy.setpoints.names, policy.setpoints.low, strict=True))
     policy.reset()
     for step in range(STEPS):
-        given.append(action := policy(observation))
+        given.append(action := policy(observation, away if step in AWAY else None))
         if step == SETTLING:
             steady = np.mean(given[-50:], 0) * (np.array(policy.space.low) >= 0)
         if step >= SETTLING:

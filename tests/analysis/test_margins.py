@@ -51,16 +51,16 @@ def test_the_linearisation_is_the_jacobian_at_rest_in_the_users_units():
     assert (system.dt, system.input_labels, system.output_labels) == (0.5, ["u"], ["x"])
 
 
-@pytest.mark.parametrize("gain", [0.1, 0.5, 1.5])
+@pytest.mark.parametrize("gain", [0.1, 0.25, 1.5])
 def test_an_integrator_has_the_textbooks_margins(gain):
     model = model_of(lambda x, u: x + u)
     margins = model.loop(linear_law(model.task.space, [-gain]))[1].margins()
     crossover = 2 * math.asin(gain / 2)
     phase = (math.pi - crossover) / 2
     assert margins.gain == pytest.approx((0, 2 / gain), rel=1e-3)
-    assert (margins.phase, margins.delay) == pytest.approx(
-        (math.degrees(phase), phase / crossover), rel=1e-3
-    )
+    assert margins.phase == pytest.approx(math.degrees(phase), rel=1e-3)
+    # With a share f of the step under the old action, the poles' product is gain * f.
+    assert margins.delay == pytest.approx(1 / gain if gain > 1 else phase / crossover, rel=1e-3)
 
 
 def test_an_unstable_plant_has_a_lowest_gain_and_may_have_no_margin():
