@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from nuqups.errors import require
 from nuqups.policies.base import Policy
-from nuqups.problem.arrays import Array, constant, library, softmax
+from nuqups.problem.arrays import Array, constant, library, softmax, spread
 from nuqups.problem.window import Window
 
 LEAP = 2.0  # ranges of an action: no plant that the gains suit surprises them by as much
+RANDOM_GAINS = -2.5, -0.5  # the range of their powers of ten, on features of their usual size
 TINY = 1e-12
 GROUPS = ("errors", "changes", "moves", "commands")
 
@@ -141,6 +144,17 @@ class Scheduled(Policy):
         """With an even blend. Its features need no shift."""
         gains = weights.reshape(*weights.shape[:-1], self.units, self.inputs, self.outputs)
         return self.assemble(gains.mT, scale=scale)
+
+    def random(self, states: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+        """(count, P) random parameters. Each has the same gains everywhere."""
+        window = self.window
+        sizes = spread(states[:, : window.parts[2].stop])
+        commands = sizes[list(map(window.system.index, window.setpoints))]
+        sizes = torch.cat([sizes, commands.repeat(1 + len(window.command_steps))])
+        scale = (sizes[:, None] * sizes.new_tensor(self.feature_map()[0]).abs()).amax(0)
+        shape = count, 1, self.outputs, self.inputs
+        gains = sizes.new_tensor(rng.normal(size=shape) * 10 ** rng.uniform(*RANDOM_GAINS, shape))
+        return self.assemble(gains.expand(-1, self.units, -1, -1), scale=scale)
 
     def resting(self, rest: np.ndarray, *, responsive: bool = False) -> np.ndarray:
         """It holds the last action, which after a reset is the rest action."""

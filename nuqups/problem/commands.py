@@ -27,11 +27,27 @@ def commanded_states(task: Task, states: Tensor) -> Tensor:
     return near[..., list(map(task.space.index, task.setpoints))]
 
 
+def approached(task: Task, seen: Tensor) -> Task:
+    """Each range that the (N, D) real states have yet to enter begins at the start instead."""
+    low, high = seen.new_tensor([task.commands.low, task.commands.high])
+    least, most = commanded_states(task, seen).aminmax(dim=0)
+    start = commanded_states(task, seen.new_tensor(task.objective()[0].mean))
+    ends = (
+        low.where(most >= low, start.minimum(low)),
+        high.where(least <= high, start.maximum(high)),
+    )
+    return _with_ranges(task, *ends)
+
+
 def within_reach(task: Task, seen: Tensor, share: float) -> Task:
     """With only the set-points within a share of a step of the (N, D) real states."""
     low, high = seen.new_tensor([task.commands.low, task.commands.high])
-    ends = torch.stack(widened(commanded_states(task, seen), low, high, share), -1)
-    return replace(task, setpoints=dict(zip(task.setpoints, ends.tolist(), strict=True)))
+    return _with_ranges(task, *widened(commanded_states(task, seen), low, high, share))
+
+
+def _with_ranges(task: Task, low: Tensor, high: Tensor) -> Task:
+    ranges = torch.stack([low, high], -1).tolist()
+    return replace(task, setpoints=dict(zip(task.setpoints, ranges, strict=True)))
 
 
 def setpoints(low: Tensor, high: Tensor, levels: Tensor) -> Tensor:

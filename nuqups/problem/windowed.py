@@ -1,8 +1,10 @@
 """A task as it is for a loop with memory, whose states are whole windows."""
 
 from dataclasses import dataclass, replace
+from operator import add
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from nuqups.problem.arrays import constant, eye
@@ -21,6 +23,7 @@ class WindowStart:
     start: Start
     rest: tuple[float, ...]
     commands: UniformStart
+    turns: tuple[float, ...]  # added to the start, as the controller adds them to its readings
 
     def _padded(self, state: tuple[float, ...], *tail: tuple[float, ...]) -> tuple[float, ...]:
         still = (0.0,) * len(state) * self.window.changes
@@ -30,7 +33,8 @@ class WindowStart:
 
     @property
     def mean(self) -> tuple[float, ...]:
-        return self._padded(self.start.mean, self.rest, self.commands.mean)
+        state = tuple(map(add, self.start.mean, self.turns))
+        return self._padded(state, self.rest, self.commands.mean)
 
     @property
     def sd(self) -> tuple[float, ...]:
@@ -38,7 +42,8 @@ class WindowStart:
 
     def quantile(self, levels: Tensor) -> Tensor:
         own, _, _, commanded = (levels[..., part] for part in self.window.parts)
-        state, rest = self.start.quantile(own), constant(self.rest, levels)
+        state = self.start.quantile(own) + constant(self.turns, levels)
+        rest = constant(self.rest, levels)
         return self.window.begin(state, rest, self.commands.quantile(commanded))
 
 
@@ -101,12 +106,21 @@ def windowed(task: Task, window: Window) -> Task:
     low, high = (tuple(task.setpoints[name][side] for name in window.setpoints) for side in (0, 1))
     rest = tuple(rest_action(task).tolist())
     target = tuple((task.target or {}).get(name, 0.0) for name in window.setpoints)
+    whole: Any = WindowStart(window, start, rest, UniformStart(low, high), _turns(task))
     return replace(
         task,
         space=window.space,
-        start=WindowStart(window, start, rest, UniformStart(low, high)),  # type: ignore[arg-type]
+        start=whole,
         reward=WindowReward(window, reward, target),
     )
+
+
+def _turns(task: Task) -> tuple[float, ...]:
+    """What puts the start on the turn of each set-point angle's range. Limits fix the turn."""
+    start = np.array(task.objective()[0].mean)
+    home = np.array(task.commands.home or start)
+    free = [name in task.setpoints and name not in task.limits for name in task.space.states]
+    return tuple((free * (task.space.difference(start, home) - (start - home))).tolist())
 
 
 def unwindowed(task: Task) -> Task:

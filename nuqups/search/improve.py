@@ -32,7 +32,7 @@ def improve(problem: Problem, designers: Sequence[Designer]) -> tuple[Candidate,
         if not final and designer.suits(problem):
             parameters, final, policy = designer.propose(problem)
             if policy is None:
-                guesses.append(parameters)
+                guesses.append(torch.atleast_2d(parameters))
             else:
                 others.append(Candidate(policy, parameters, problem.loop.window))
     proposed, selection = problem.candidate(torch.cat(guesses)), problem.once(Selection)

@@ -51,6 +51,16 @@ def draw(
     return replace(scenarios.commanding(commands), actuator=actuator)
 
 
+def episodes(loop: ClosedLoop, seen: Tensor, count: int, seed: int, steps: int) -> Scenarios:
+    """Like the task's own tests: they follow any reference, and else hold a set-point."""
+    scenarios = disturbed(Scenarios.sample(loop, count, seed, PERSISTENCE, steps), seen, seed)
+    if not (loop.task.reference and loop.window.setpoints):
+        return scenarios
+    path = seen.new_tensor(loop.task.reference)
+    rows = _times(scenarios, loop.task.preview).long().clamp_max(len(path) - 1)
+    return scenarios.commanding(path[rows, None].expand(-1, count, -1))
+
+
 def disturbed(scenarios: Scenarios, seen: Tensor, seed: int) -> Scenarios:
     """With measured disturbances that step between real values, until the horizon."""
     task, generator = scenarios.loop.task, torch.Generator().manual_seed(seed + 1)

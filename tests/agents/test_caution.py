@@ -124,9 +124,10 @@ def test_a_resumed_run_with_setpoints_equals_the_unbroken_one(tmp_path):
     assert nuqups.evaluate(tmp_path / "parts", eval_episodes=4)["eval_return"] > 10
 
 
-def heater_agent():
+def heater_agent(lowest=25):
     facts = {"observations": ["temp"], "actions": ["power"], "low": [0], "high": [100]}
-    goal = {"setpoints": {"temp": [25, 120]}, "widths": {"temp": 3}, "limits": {"temp": [0, 150]}}
+    goal = {"setpoints": {"temp": [lowest, 120]}, "widths": {"temp": 3}}
+    goal["limits"] = {"temp": [0, 150]}
     task = nuqups.make_task(**facts, **goal, horizon=40, start={"mean": 30, "sd": 0.01})
     policy = nuqups.make_policy(task.space, "linear")
     agent = model_based.nuqups(task, policy, nuqups.Particles(16), effort=0.2)
@@ -137,8 +138,9 @@ def heater_agent():
     return agent, max(temps).item()
 
 
-def test_a_trial_ramps_to_a_step_beyond_the_data_and_watches_its_forecast():
-    agent, hottest = heater_agent()
+@pytest.mark.parametrize("lowest", [25, 100])
+def test_a_trial_ramps_to_a_step_beyond_the_data_and_watches_its_forecast(lowest):
+    agent, hottest = heater_agent(lowest)
     trial = agent.ask()
     commands = trial.commands[:, 0]
     assert commands[0] == 30 and hottest < commands.max() < hottest + 15

@@ -15,8 +15,9 @@ from nuqups.propagation.scenarios import Actuator, Scenarios
 from nuqups.search.designers import scheduling
 from nuqups.search.improve import Search
 from nuqups.search.knowledge import with_known_setpoints
+from nuqups.search.objective import ScenarioObjective
 from nuqups.search.problem import Problem
-from nuqups.search.scenarios import draw
+from nuqups.search.scenarios import draw, episodes
 from tests.systems import Analytic, task_of, tensor
 
 RNG = np.random.default_rng
@@ -142,3 +143,22 @@ def test_a_design_rests_only_on_set_points_where_the_model_is_sure():
     loop = replace(loop, dynamics=Unsure(LEAKY.step, [0.0]))
     low, high = with_known_setpoints(loop, seen.clamp(-0.05, 0.05)).task.setpoints["x0"]
     assert low == -0.4 and 0.07 < high < 0.11
+
+
+def test_scenarios_start_on_the_turn_that_the_controller_reads():
+    given = {"angles": ["x0"], "setpoints": {"x0": [2, 4.2]}, "start": {"mean": -3, "sd": 1e-3}}
+    _, loop, seen = closed(**given)
+    assert draw(loop, seen, 8, 0).starts[:, 0].tolist() == pytest.approx([3.283] * 8, abs=0.01)
+
+
+def test_a_predicted_episode_follows_the_reference():
+    path = np.linspace(0, 0.4, 30).tolist()
+    _, loop, seen = closed(reference={"x0": path})
+    assert episodes(loop, seen, 2, 0, 40).commands[:, 1, 0].tolist() == path + [0.4] * 11
+
+
+def test_some_random_scheduled_policies_beat_resting():
+    _, loop, seen = closed()
+    objective = ScenarioObjective(draw(loop, seen, 8, 0))
+    resting = objective(tensor(loop.policy.resting(np.zeros(1))))
+    assert objective.scores(loop.policy.random(seen, 100, RNG(0))).max() > resting + 0.3

@@ -176,7 +176,7 @@ class ModelBasedAgent(Agent):
             best, promising, settled = self._searched(problem)
         recommended, seed = candidate(problem, best.controller), draw_seed(rng)
         metrics = policy_metrics(problem, recommended, seed)
-        metrics |= self.track_record.interval(loop, recommended, best.proven, seed)
+        metrics |= self.track_record.interval(loop, recommended, problem.seen, best.proven, seed)
         # Where the model knows nothing better than to rest, a trial of that would teach nothing.
         idle = loop.policy.resting(self.rest)
         options = [
@@ -314,7 +314,7 @@ def _check(task: Task, policy: Policy, propagator: Propagator) -> None:
         )
     require(
         not task.setpoints or policy.kind in ("linear", "local_linear"),
-        f"a policy for task.setpoints is linear, so it cannot be policy={policy.kind}",
+        f"task.setpoints brings its own gain-scheduled policy: leave out policy={policy.kind}",
     )
 
 

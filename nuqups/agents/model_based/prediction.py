@@ -1,6 +1,7 @@
 """What the model-based agent reports of its model's predictions."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +16,10 @@ from nuqups.problem.task import Task
 from nuqups.problem.windowed import commanded_rewards
 from nuqups.propagation.scenarios import margin
 from nuqups.search.problem import Problem
-from nuqups.search.scenarios import draw
+from nuqups.search.scenarios import draw, episodes
 
 SCENARIOS = 256  # for the chance of failure
+EDGE = 1e-3  # of the limits' range: a forecast starts at least so far inside them
 SHORTFALL = 0.05  # of the expected return: a trial that earns so much less is a surprise
 
 
@@ -25,7 +27,12 @@ SHORTFALL = 0.05  # of the expected return: a trial that earns so much less is a
 def policy_metrics(problem: Problem, policy: Candidate, seed: int) -> Metrics:
     """On fresh nodes and scenarios, so that the search cannot have fitted their errors."""
     loop, parameters = problem.given_loop.with_controller(policy), policy.parameters
-    report = problem.propagator.objective(loop, parameters, seed).report(parameters)
+    if loop.task.reference or loop.task.disturbances:  # a propagator holds every signal still
+        scenarios = episodes(loop, problem.seen, SCENARIOS, seed, loop.task.steps)
+        returns = scenarios.paths(parameters).rewards.nan_to_num(0.0, 0.0, 0.0).sum(0)
+        report = {"predicted_return": returns.mean().item()}
+    else:
+        report = problem.propagator.objective(loop, parameters, seed).report(parameters)
     # The model pays once for a decision, and the environment at each of its steps.
     repeat = loop.task.action_repeat
     metrics = {name: x * repeat if "return" in name else x for name, x in report.items()}
@@ -45,15 +52,24 @@ def trial_forecast(
     states, actions = task.space.state(episode[0]), episode[1]
     real = states.cpu().numpy()
     real = np.where(task.space.is_angle, np.unwrap(real, axis=0), real)
-    start = GaussianStart(tuple(real[0].tolist()), tuple(dynamics.sensor_sd.tolist()))
+    real = real + _to_turn(task, task.objective()[0].mean, real[0])
+    first = real[0].copy()
+    for name, (low, high) in task.limits.items():  # a noisy reading may lie past them
+        index = task.space.index(name)
+        first[index] = first[index].clip(low + EDGE * (high - low), high - EDGE * (high - low))
+    start = GaussianStart(tuple(first.tolist()), tuple(dynamics.sensor_sd.tolist()))
     loop = ClosedLoop(replace(task, start=start), dynamics.pruned(), trial.controller.policy)
     paths = trial_paths(loop, trial, states, seed)
     quantiles = paths.states.quantile(paths.states.new_tensor(FORECAST_LEVELS), dim=1)
-    returns, command = (
-        paths.rewards.sum(0),
-        trial.commanded(len(actions), task.commands.default)[1:],
-    )
+    real = real + _to_turn(task, paths.states[0, 0].tolist(), real[0])
+    returns = paths.rewards.sum(0)
+    command = trial.commanded(len(actions), task.commands.default)[1:]
     earned = commanded_rewards(task, states[1:], actions, command)[: task.steps].sum()
     expected = returns.mean()
     short = bool(earned < expected - 3 * returns.std() - SHORTFALL * expected.abs())
     return Forecast(quantiles.cpu().numpy(), real), task.action_repeat * expected.item(), short
+
+
+def _to_turn(task: Task, near: Sequence[float], state: np.ndarray) -> np.ndarray:
+    """The whole turns that bring a state's angles nearest to those of `near`."""
+    return task.space.difference(state, np.array(near)) - (state - near)

@@ -11,8 +11,7 @@ from nuqups.closed_loop import Candidate, ClosedLoop
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.problem.windowed import commanded_rewards
-from nuqups.propagation.scenarios import Scenarios
-from nuqups.search.scenarios import PERSISTENCE, with_overtime
+from nuqups.search.scenarios import episodes, with_overtime
 
 SCENARIOS = 192
 TAILS = 0.02  # of their returns, on each side
@@ -55,10 +54,10 @@ class TrackRecord:
         return offset, multiple
 
     def interval(
-        self, loop: ClosedLoop, policy: Candidate, proven: bool, seed: int
+        self, loop: ClosedLoop, policy: Candidate, seen: Tensor, proven: bool, seed: int
     ) -> dict[str, float]:
         offset, multiple = self._payment(loop.task.action_repeat)
-        returns, steps = _returns(loop.with_controller(policy), policy.parameters, seed)
+        returns, steps = _returns(loop.with_controller(policy), policy.parameters, seen, seed)
         paid = multiple * returns + offset * steps
         low, high = paid.quantile(paid.new_tensor([TAILS, 1 - TAILS])).tolist()
         size = max(abs(low), abs(high))
@@ -71,14 +70,16 @@ class TrackRecord:
 
 
 @torch.no_grad()
-def _returns(loop: ClosedLoop, parameters: Tensor, seed: int) -> tuple[Tensor, Tensor]:
+def _returns(
+    loop: ClosedLoop, parameters: Tensor, seen: Tensor, seed: int
+) -> tuple[Tensor, Tensor]:
     """Each scenario's return, and the steps that it lasts.
 
     Beyond the steps that are simulated, an episode goes on as it stood at their end.
     """
     horizon = loop.task.horizon
     steps = min(horizon, with_overtime(loop.task.steps))
-    paths = Scenarios.sample(loop, SCENARIOS, seed, PERSISTENCE, steps).paths(parameters)
+    paths = episodes(loop, seen, SCENARIOS, seed, steps).paths(parameters)
     each = torch.stack([paths.rewards, paths.alive[:-1]], 1).nan_to_num(0.0, 0.0, 0.0)
     returns, lasted = each.sum(0) + (horizon - steps) * each[-3:].mean(0)
     return returns, lasted

@@ -19,6 +19,7 @@ from nuqups.policies.guard import FREE, Bands, Guard
 from nuqups.problem.arrays import draw_seed
 from nuqups.problem.commands import (
     STOP,
+    approached,
     commanded_states,
     followed,
     ramp,
@@ -94,14 +95,17 @@ class Planner:
             yield from (self._guarded(Trial(one, guard=Guard())) for one in distinct.values())
             return
         for own, share in product(distinct.values(), CAUTION.command_steps):
-            controller = own.with_setpoint((commands := self._commands(share))[-1])
+            commands, allowed = self._commands(share), self.task.commands
+            controller = own.with_setpoint(commands[-1].clip(allowed.low, allowed.high))
             excitation = gentle_excitation(self.task, controller, CAUTION.excitation, self.rng)
-            excitation[round(STOP * self.task.steps) : self.task.steps] = 0  # to show it settle
+            for end in (self.task.steps, self.task.horizon):  # to show it settle
+                excitation[round(STOP * end) : end] = 0
             yield self._guarded(Trial(controller, excitation, Guard(), commands=commands))
 
     def _commands(self, share: float) -> np.ndarray:
         """The reference, or a ramp to where the fewest data are, within a step of the data."""
-        task, tensor = within_reach(self.task, self.seen, share), self.seen.new_tensor
+        whole, tensor = approached(self.task, self.seen), self.seen.new_tensor
+        task = within_reach(whole, self.seen, share)
         low, high = tensor([task.commands.low, task.commands.high])
         start = commanded_states(self.task, tensor(task.objective()[0].mean))
         times = torch.arange(task.horizon + 1).to(start).unsqueeze(-1)
@@ -116,7 +120,7 @@ class Planner:
             commands = ramp(start, options[crowding.argmin()], times / (CAUTION.ramp * task.steps))
             commands = commands.lerp(start, 0.5 * (times >= CAUTION.back * task.steps).to(start))
         commands = start + (commands - start) * CAUTION.setback**self.setbacks
-        return commands.cpu().numpy().clip(self.task.commands.low, self.task.commands.high)
+        return commands.cpu().numpy().clip(whole.commands.low, whole.commands.high)
 
     def _guarded(self, bare: Trial) -> Trial:
         """With each precaution that does no harm. To hold back can make a system fall."""
@@ -165,9 +169,8 @@ class Planner:
         below, middle, above = states.nanquantile(states.new_tensor(ONE_SD), 1)
         allowed = CAUTION.deviations * (above - below) / 2 + CAUTION.straying * ranges
         table = torch.stack([middle.nan_to_num(0, 0, 0), allowed.nan_to_num(FREE)], 1)
-        beyond = table.new_tensor([[0.0], [FREE]]).expand(
-            self.task.horizon - self.task.steps, 2, len(ranges)
-        )
+        held = torch.stack([table[-1, 0], table[:, 1].amax(0)])  # as the command is by then
+        beyond = held.expand(self.task.horizon - self.task.steps, -1, -1)
         return torch.cat([table, beyond]).clamp(-FREE, FREE).cpu().numpy()
 
 
