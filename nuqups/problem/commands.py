@@ -59,19 +59,22 @@ def ramp(start: Tensor, end: Tensor, progress: Tensor) -> Tensor:
     return start + (end - start) * progress.clamp(0, 1)
 
 
-def followed(task: Task, start: Tensor, size: Tensor, phase: Tensor, times: Tensor) -> Tensor:
-    """`task.reference` from `start`, with its distance from there multiplied by `size`.
+def followed(
+    task: Task, start: Tensor, phase: Tensor, times: Tensor, size: Tensor, speed: Tensor
+) -> Tensor:
+    """`task.reference` from `start`, with factors on its distance from there and on its speeds.
 
     A reference that outlasts the horizon is entered at `phase`, from 0 to 1, of what is spare. It
     shrinks along each axis until it fits the set-points' ranges.
     """
     reference, fade = start.new_tensor(task.reference), FADE * task.steps
     slowing = (times - (STOP * task.steps - fade)).clamp(0, fade)
-    elapsed = times.clamp_max(STOP * task.steps) - slowing.square() / (2 * fade)
+    elapsed = speed * (times.clamp_max(STOP * task.steps) - slowing.square() / (2 * fade))
     last = len(reference) - 1
     place = (elapsed + phase * (last - elapsed.max()).clamp_min(0)).clamp_max(last)
-    before = reference[place[..., 0].floor().long()]
-    path = before.lerp(reference[place[..., 0].ceil().long()], place % 1)
+    axes = torch.arange(reference.shape[1], device=start.device)
+    before, after = (reference[rows.long(), axes] for rows in (place.floor(), place.ceil()))
+    path = before.lerp(after, place % 1)
     risen = (times / fade).clamp_max(1)
     gaps = size * (path - start) * torch.sin(torch.pi / 2 * risen).square()
     low, high = start.new_tensor([task.commands.low, task.commands.high])

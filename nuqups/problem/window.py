@@ -157,7 +157,7 @@ class Window:
 
     def _held(self, setpoint: Array) -> list[Array]:
         """The command's parts for set-points that stay."""
-        return [setpoint, *(library(setpoint).zeros_like(setpoint) for _ in self.command_steps)]
+        return [setpoint, *[library(setpoint).zeros_like(setpoint)] * len(self.command_steps)]
 
     def _nearest(self, setpoint: Array, state: Array) -> Array:
         """With each circular set-point within half a turn of its state."""

@@ -31,6 +31,11 @@ class Actuator:
     load: Tensor  # (T, S, F), added
     late: Tensor  # (S, 1): whether it comes a step later than the model says
     extreme: Tensor  # (S,): whether it tests a margin, where all that is asked is to settle
+    earlier_load: Tensor | float = 0.0  # (S, F), before the first step
+
+    def output(self, action: Tensor, rest: Tensor, step: int) -> Tensor:
+        load = self.earlier_load if step < 0 else self.load[step]
+        return rest + self.gain * (action - rest) + load
 
 
 @dataclass(frozen=True)
@@ -117,13 +122,15 @@ class Scenarios:
         rest = constant(tuple(task.rest.get(name, 0.0) for name in system.actions), self.starts)
         columns = [system.index(name) for name in task.disturbances]
         reached: list[Tensor] = []  # what the actuator has put out, newest first
+        before = self.starts[..., self.loop.window.parts[2]].split(len(rest), -1)
+        before = [*before[: self.loop.window.actions], *[rest] * (window.actions + 1)]
 
         def predict(state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
             step, actuator = next(steps), self.actuator
             if actuator is not None:
                 if not reached:
-                    reached.extend([rest.expand_as(action)] * (window.actions + 1))
-                reached.insert(0, rest + actuator.gain * (action - rest) + actuator.load[step])
+                    reached.extend(actuator.output(u, rest, -1).expand_as(action) for u in before)
+                reached.insert(0, actuator.output(action, rest, step))
                 action, *past = (
                     torch.where(actuator.late, older, newer)
                     for newer, older in pairwise(reached[: window.actions + 2])

@@ -5,12 +5,14 @@ import torch
 from nuqups.closed_loop import Candidate
 from nuqups.problem.arrays import draw_seed
 from nuqups.propagation.particles import ParticleObjective
+from nuqups.propagation.pieces import Pieces
 from nuqups.search.ascent import adam, ascend
 from nuqups.search.objective import ScenarioObjective
 from nuqups.search.problem import Problem
 from nuqups.search.selection import Selection
 
 LEADERS, SCENARIOS = 3, 32  # candidates that ascend side by side, and what they ascend on
+PIECES = 6  # into which a regulator's scenarios are cut
 RATE = 0.03  # Adam's step in each weight
 REACH = 1.0  # how far any weight may move on the propagator, whose nodes suit nearby policies only
 
@@ -18,13 +20,14 @@ REACH = 1.0  # how far any weight may move on the propagator, whose nodes suit n
 def refine(problem: Problem, ranked: list[Candidate]) -> Candidate:
     """The best of the candidates, given best first, and of what they lead to."""
     loop, settings, selection = problem.loop, problem.settings, problem.once(Selection)
-    leaders = [one.parameters for one in ranked if one.policy == loop.policy][:LEADERS]
-    # An actuator's errors, where there are set-points, ask for robustness with less noise.
-    sample = ScenarioObjective.optimistic if loop.task.setpoints else ScenarioObjective.drawn
-    scenarios, size = sample(problem, SCENARIOS), loop.policy.size
-    raised = adam(
-        scenarios, torch.stack(leaders), size, settings.scaled(settings.robust_steps), RATE
-    )
+    leaders = torch.stack([one.parameters for one in ranked if one.policy == loop.policy][:LEADERS])
+    if loop.task.setpoints:  # an actuator's errors ask for robustness, with less noise
+        leaders, whole = leaders[:1], ScenarioObjective.optimistic(problem, SCENARIOS).scenarios
+        scenarios = ScenarioObjective(Pieces.cut(whole, leaders, PIECES))
+    else:
+        scenarios = ScenarioObjective.drawn(problem, SCENARIOS)
+    size = loop.policy.size
+    raised = adam(scenarios, leaders, size, settings.scaled(settings.robust_steps), RATE)
     start = selection.ranked([problem.candidate(raised)])[0]
     found = [ranked[0], start]
     propagator = problem.propagator.for_search(loop)

@@ -19,6 +19,7 @@ PATHS = "path", "path", "path", "steps", "path", "path", "path", "ramp"
 SECOND_STEP = 0.3, 0.6  # the range of its time, as a share of the horizon
 RAMP = 0.7  # the share of the horizon that a ramp takes
 PATH_SIZES = 0.7, 1.1  # the range of factors on the reference
+PATH_SPEEDS = 0.5, 1.2  # and on each axis's speed, so that no policy fits the example alone
 DISTURBANCE_STEPS = 5  # how often a measured disturbance changes within the horizon
 GAIN_ERROR = 1.15  # the factor by which an action's effect may be off, either way
 LOAD = 0.1  # the largest, as a share of the action's radius; every other scenario has one
@@ -89,7 +90,8 @@ def _commands(scenarios: Scenarios, generator: torch.Generator) -> Tensor:
         "ramp": ramp(start, first, times / (RAMP * task.steps)),
     }
     if task.reference:
-        kinds["path"] = followed(task, start, between(*PATH_SIZES, 1), between(0, 1, 1), times)
+        factors = between(*PATH_SIZES, 1), between(*PATH_SPEEDS, len(low))
+        kinds["path"] = followed(task, start, between(0, 1, 1), times, *factors)
     turns = PATHS if task.reference else MOVES
     columns = [kinds[turns[row % len(turns)]][:, row] for row in range(len(starts))]
     return torch.stack(columns, 1).clamp(low, high)

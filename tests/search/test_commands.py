@@ -11,6 +11,7 @@ from nuqups.closed_loop import ClosedLoop
 from nuqups.policies.controller import Controller
 from nuqups.problem.window import Window
 from nuqups.propagation.particles import Particles
+from nuqups.propagation.pieces import Pieces
 from nuqups.propagation.scenarios import Actuator, Scenarios
 from nuqups.search.designers import scheduling
 from nuqups.search.improve import Search
@@ -58,7 +59,7 @@ def designed(loop, seen, powers):
 
 def test_the_preview_gains_are_those_of_the_augmented_riccati_equation():
     _, loop, seen = closed(preview=4)
-    parameters = designed(loop, seen, [-2, -30, -30, 0, 0, 0, 0, 0])
+    parameters = designed(loop, seen, [-2, -30, -30, 0, 0, 0, 0, 0, 0])
     # The state is the error, the change of x, and the command's next three changes.
     A, B = np.zeros((5, 5)), np.array([[0.1], [0.1], [0], [0], [0]])
     A[0, :3], A[1, 1], A[2, 3], A[3, 4] = [1, 0.9, -1], 0.9, 1, 1
@@ -70,7 +71,7 @@ def test_the_preview_gains_are_those_of_the_augmented_riccati_equation():
 
 def test_without_a_preview_a_ramp_is_followed_with_no_lag():
     task, loop, seen = closed()
-    parameters = designed(loop, seen, [-2, -3, 0, 0, 0, 0, 0, 0]).numpy()
+    parameters = designed(loop, seen, [-2, -3, 0, 0, 0, 0, 0, 0, 0]).numpy()
     controller = Controller.for_task(task, loop.policy, parameters, [0.0], loop.window)
     assert abs(errors(controller, LEAKY.step, np.linspace(0, 0.4, 100))[-1]) < 1e-6
 
@@ -82,11 +83,35 @@ def test_a_preview_follows_a_wave_that_is_not_the_reference():
     assert abs(errors(controller, LEAKY.step, 0.3 * np.sin(times / 4), 6)[10:-6]).max() < 0.015
 
 
+def test_a_sluggish_regulator_follows_waves_and_ramps_with_its_fitted_preview():
+    times = np.arange(300)
+    task, loop, seen = closed(preview=6, reference={"x0": (0.3 * np.sin(times / 5)).tolist()})
+    worst = {}
+    for ridge in (9, -5):
+        parameters = designed(loop, seen, [-3, -1.5, 0, 0, 0, ridge, 0, 0, 0]).numpy()
+        controller = Controller.for_task(task, loop.policy, parameters, [0.0], loop.window)
+        worst[ridge] = abs(errors(controller, LEAKY.step, 0.2 * np.sin(times / 7), 6)[200:-6]).max()
+    assert worst[-5] < 1e-3 and worst[9] > 0.05
+    controller.reset()
+    assert abs(errors(controller, LEAKY.step, times / 800, 6)[-10]) < 1e-5
+
+
+def test_pieces_give_the_paths_of_the_whole():
+    def step(x, u):
+        return torch.stack([0.9 * x[..., 0] + 0.1 * (u[..., 0] + x[..., 1]), x[..., 1]], -1)
+
+    _, loop, seen = closed(Analytic(step, [1e-3, 0]), 2, preview=3, disturbances=["x1"])
+    whole, parameters = draw(loop, seen, 16, 0), loop.policy.random(seen, 2, RNG(0))
+    found, wanted = Pieces.cut(whole, parameters, 5).paths(parameters), whole.paths(parameters)
+    torch.testing.assert_close(found.states, wanted.states)
+    torch.testing.assert_close(found.rewards, wanted.rewards)
+
+
 def test_gains_follow_a_plant_whose_own_gain_changes_fivefold():
     varying = Analytic(lambda x, u: 0.9 * x + 0.15 * (2 * x).exp() * u, [1e-4])
     _, loop, seen = closed(varying)
     parameters, windows = (
-        designed(loop, seen, [-3, -3, -3, 0, 0, 0, 0, 0]),
+        designed(loop, seen, [-3, -3, -3, 0, 0, 0, 0, 0, 0]),
         torch.zeros(2, loop.size),
     )
     windows = windows.double()

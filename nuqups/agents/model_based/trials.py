@@ -110,7 +110,7 @@ class Planner:
         start = commanded_states(self.task, tensor(task.objective()[0].mean))
         times = torch.arange(task.horizon + 1).to(start).unsqueeze(-1)
         if task.reference:
-            commands = followed(task, start, tensor(1.0), tensor(self.rng.random()), times)
+            commands = followed(task, start, tensor(self.rng.random()), times, *tensor([1.0, 1.0]))
         else:
             options = setpoints(low, high, tensor(self.rng.random((CAUTION.options, len(low)))))
             gaps = (options[:, None] - commanded_states(self.task, self.seen)) / (

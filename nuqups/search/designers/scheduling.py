@@ -18,8 +18,9 @@ from nuqups.problem.rest import rest_action
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 from nuqups.problem.windowed import incremental_window, unwindowed
-from nuqups.propagation.scenarios import margin
+from nuqups.propagation.scenarios import Scenarios, margin
 from nuqups.search.designers.base import Designer, Proposal
+from nuqups.search.designers.preview import fitted_preview, frequencies
 from nuqups.search.knowledge import known
 from nuqups.search.linearisation import convex_expansion, secant
 from nuqups.search.lqr import solve_lqr
@@ -34,14 +35,15 @@ SECANT = 0.3  # of each entry's spread: dry friction's slope at rest holds for n
 RIDGE = 0.01  # of the regression that says along which axes the slopes change
 CLUSTERINGS = 4  # rounds of k-means
 BLEND = 0.6  # the sd of a unit's Gaussian, in distances between neighbouring centres
-PASSES, ROUNDS, KEPT = 2, 2, 3  # placings of the centres; rounds of weights in each; proposals
+PASSES, ROUNDS, KEPT = 2, 2, 2  # placings of the centres; rounds of weights in each; proposals
 # The mean and sd of each power of ten that is searched. The moves' own weight is 1.
 POWERS = {
     "errors": (-2.2, 1.0),  # on the reward's own curvature
-    "changes": (-3.0, 1.0),  # on each state's changes, in their spreads
+    "changes": (-2.8, 1.0),  # on each state's changes, in their spreads
     "smoothing": (-0.4, 0.9),  # on the changes of the moves, which filters noise
     "error bound": (-0.3, 0.4),  # of the longest move: larger errors count as this
     "command bound": (-1.2, 0.5),  # and the same for its change in a step
+    "preview ridge": (-0.7, 0.7),  # which holds the preview gains near the regulator's own
     "drift": (-1.0, 0.3),  # the share of redundant effort that is shed in a step
 }
 NARROWING = 0.6  # the factor on the sds, for the second pass
@@ -71,23 +73,28 @@ class GainScheduling(Designer):
 
     @torch.no_grad()
     def propose(self, problem: Problem) -> Proposal:
-        loop, settings, visits = problem.loop, problem.settings, problem.seen
+        loop, settings, seen = problem.loop, problem.settings, problem.seen
         objective = ScenarioObjective.optimistic(problem, SCREENING)
         assert isinstance(loop.policy, Scheduled)
         own = loop.policy.groups["errors"].stop + len(loop.window.system.states)
-        mean, sd = visits.new_tensor([*POWERS.values(), *[(0.0, OWN_POWER)] * own]).T.unsqueeze(1)
-        samples, found = settings.scaled(settings.regulators / 2), []
+        mean, sd = seen.new_tensor([*POWERS.values(), *[(0.0, OWN_POWER)] * own]).T.unsqueeze(1)
+        samples, found = settings.scaled(settings.regulators / 2), list[Tensor]()
         for _ in range(PASSES):
+            visits = _visits(objective.scenarios, found[-1][0]) if found else seen
             design = _Design.about(problem, visits)
             score = partial(design.scores, objective)
             powers = cross_entropy(score, mean, sd, samples, ROUNDS, problem.rng, KEPT)
             mean, sd = powers[0], NARROWING * sd
             found.append(design.parameters(powers[:, 0]))
-            paths = objective.scenarios.paths(found[-1][0]).states
-            inside = (margin(loop, paths) > 0).cumprod(0).bool()
-            inside[0] = True
-            visits = paths[inside]
         return Proposal(torch.cat(found))
+
+
+def _visits(scenarios: Scenarios, parameters: Tensor) -> Tensor:
+    """The windows that a policy passes through, until it reaches a limit."""
+    paths = scenarios.paths(parameters).states
+    inside = (margin(scenarios.loop, paths) > 0).cumprod(0).bool()
+    inside[0] = True
+    return paths[inside]
 
 
 @dataclass(frozen=True)
@@ -133,14 +140,19 @@ class _Design:
         """(C, P) for rows of POWERS, followed by each error's and each state's own."""
         policy, groups, size = self.policy, self.policy.groups, len(self.scale)
         common, own = (10**powers).split([len(POWERS), powers.shape[1] - len(POWERS)], 1)
-        on_errors, on_changes, smoothing, error, change, rate = common.T.unsqueeze(-1)
+        on_errors, on_changes, smoothing, error, change, ridge, rate = common.T.unsqueeze(-1)
         weights, errors = powers.new_zeros(len(powers), size), groups["errors"].stop
         weights[:, : own.shape[1]] = own
         weights[:, :errors] *= on_errors
         weights[:, errors:] *= on_changes
         feedback, feedforward = self._gains(weights, smoothing.unsqueeze(-1))
-        gains = torch.cat([feedback, feedforward], -1)
         count = len(self.task.setpoints)
+        if self.task.preview and self.task.reference:
+            waves = frequencies(powers.new_tensor(self.task.reference))
+            taps, closed = feedforward.unflatten(-1, (-1, count)), self.A + self.B @ feedback
+            taps = fitted_preview(closed, self.B, taps, errors, waves, ridge[..., None, None])
+            feedforward = taps.flatten(-2)
+        gains = torch.cat([feedback, feedforward], -1)
         scale = torch.cat([self.scale, self.scale[:count].repeat(1 + self.task.preview)])
         # With gains of one size, a step of gradient ascent changes each by the same share.
         sizes = gains.square().mean((1, 2)).sqrt().clamp_min(1e-12)
