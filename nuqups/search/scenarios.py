@@ -14,7 +14,7 @@ from nuqups.propagation.scenarios import Actuator, Scenarios
 PERSISTENCE = 0.9  # the correlation of a model's errors from step to step
 OVERTIME = 0.3  # horizons that scenarios go on for: a policy that is about to fall must lose
 # What is commanded, in turn: without a reference, and with one.
-MOVES = "step", "steps", "step", "ramp"
+MOVES = "step", "steps", "steps", "ramp"
 PATHS = "path", "path", "path", "steps", "path", "path", "path", "ramp"
 SECOND_STEP = 0.3, 0.6  # the range of its time, as a share of the horizon
 RAMP = 0.7  # the share of the horizon that a ramp takes

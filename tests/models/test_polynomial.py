@@ -179,3 +179,14 @@ def test_scant_exact_or_constant_data_give_finite_forecasts(steps, settings):
     dynamics = AutoModel().fit(task, [(tensor(seen), tensor(pushes[:-1, None]))] * 2)
     mean, sd = FittedModel(task, dynamics).forecast(seen, np.append(pushes, [1, 1]))
     assert np.isfinite(sd).all() and mean[:, 1] == pytest.approx(1e6)
+
+
+def test_an_actuators_curve_does_not_turn_round_beyond_the_data():
+    valves = np.random.default_rng(0).uniform(0.2, 0.8, 200)
+    levels = np.r_[0, lfilter([0.1], [1, -0.8], np.exp(3 * valves))]
+    found = AutoModel().fit(
+        task_of(1, setpoints={"x0": [0, 3]}), [(tensor(levels)[:, None], tensor(valves)[:, None])]
+    )
+    states = tensor([[2.0] + [0.0] * (len(found.window.space.states) - 1)] * 2)
+    shut, least = found.pruned().mean(states, tensor([[-1.0], [0.2]]))[:, 0]
+    assert shut < least

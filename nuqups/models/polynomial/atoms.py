@@ -82,6 +82,13 @@ class Atoms:
         old = {*changes, *range(first, window.parts[2].stop)}
         return [atom for atom, (_, column) in enumerate(self.sources) if atom and column not in old]
 
+    def bends_an_action(self, term: Term) -> bool:
+        """Whether it has one action as a factor twice, at any lags."""
+        first, count = self.window.parts[2].start, len(self.window.system.actions)
+        columns = (self.sources[atom][1] for atom in term if atom)
+        actions = [(column - first) % count for column in columns if column >= first]
+        return len(set(actions)) < len(actions)
+
     @cached_property
     @torch.inference_mode(False)  # a gradient may need these later
     def _maps(self) -> tuple[Tensor, ...]:

@@ -186,7 +186,11 @@ class _Regression:
         self._solve(self.prior.expand_as(weights).where(chosen, LEFT_OUT**2))
         axes = self.chosen.byte().argsort(dim=1, descending=True, stable=True)
         roots = self.roots.take_along_dim(axes[:, None, : self.chosen.sum(1).max()], -1)
-        bounds = LEVELLING * self._raw(self.terms).abs().amax(1)
+        # An actuator's curve levels off where the data end. A parabola would turn its effect round.
+        curves = chosen.any(0) & chosen.new_tensor(
+            list(map(self.atoms.bends_an_action, self.terms))
+        )
+        bounds = self._raw(self.terms).abs().amax(1) * torch.where(curves, 1, LEVELLING)
         bounds = bounds.where(self._degrees(self.terms) > 1, FAR)
         size = self.size[:, None]
         return Polynomial(
