@@ -78,9 +78,11 @@ class DiscoveringAgent(Agent):
         if not found.settings:
             return self.observe(trial, episode)
         old, before = self.planner, (self.task.space, self.stride)
-        outline = _outline(self.task)
+        outline, seeking = _outline(self.task), self.found.seeking or found.seeking
         self._adopt(found)
-        news = {"settled": 0} if _outline(self.task) != outline else {}
+        news: dict[str, Any] = {"settled": 0} if _outline(self.task) != outline else {}
+        if seeking:  # what a policy has achieved was for another aim
+            news = {"settled": 0, "proven": old.state_dict().get("inherited", False)}
         if (self.task.space, self.stride) == before:
             self.planner.load_state_dict(old.state_dict() | news)
         else:  # the old model and policies are of other states

@@ -38,7 +38,7 @@ class Normaliser:
         policy, space = self.policy, self.policy.space
         shift, scale = np.zeros(policy.inputs), np.ones(policy.inputs)
         for i, name in enumerate(space.states):
-            if not space.is_angle[i]:
+            if not space.is_angle[i] and name not in space.derived:
                 mean, variance = self.moments[:, space.observations.index(name)]
                 # Without a bias, a shift would give the policy one that it cannot undo.
                 shift[i] = mean if FIRST_LAYERS[policy.kind][1] in policy.shapes else 0.0

@@ -49,7 +49,9 @@ class PolicyForm:
         space, self.mixing = self.window.space, self.window.in_errors()
         self.policy = Linear(space, squash="clip")
         names = space.states[: self.mixing.shape[1]]
-        errors = replace(space, observations=names, angles=(), sine_cosine={}, ignore=())
+        errors = replace(
+            space, observations=names, angles=(), sine_cosine={}, ignore=(), derived={}
+        )
         self.searched = Linear(errors, squash="clip")
         self.given = np.zeros((len(space.states) + 1, len(space.actions)))  # the bias is last
         if own is not None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from nuqups.errors import InputError, require
 from nuqups.problem.arrays import stream
@@ -36,7 +37,8 @@ def probed(task: Task) -> Record:
     shape = (PROBES, len(space.states))
     sizes = 10 ** rng.uniform(-3, 0, (PROBES, 1)) * _reach(task)
     steps = 10 ** rng.uniform(-2.5, -1, shape) * rng.uniform(-1, 1, (STEPS, *shape))
-    observations = _observed(space, centres + sizes * (rng.uniform(-1, 1, shape) + steps.cumsum(0)))
+    states = centres + sizes * (rng.uniform(-1, 1, shape) + steps.cumsum(0))
+    observations = space.observed(torch.from_numpy(states)).nan_to_num().numpy()
     runs = [_run(task, observations[:, k], setpoints[k]) for k in range(PROBES)]
     require(
         all(
@@ -57,16 +59,6 @@ def _reach(task: Task) -> np.ndarray:
     for name, (low, high) in {**task.limits, **task.setpoints}.items():
         reach[space.index(name)] = (high - low) / 2
     return np.where(reach > 0, reach, 1.0).clip(max=np.where(space.is_angle, 0.5, np.inf))
-
-
-def _observed(space: Space, states: np.ndarray) -> np.ndarray:
-    """The inverse of `Space.state`, with 0 for what it ignores."""
-    columns = dict(zip(space.states, np.moveaxis(states, -1, 0), strict=True))
-    for angle, (sine, cosine) in space.sine_cosine.items():
-        columns |= {sine: np.sin(columns[angle]), cosine: np.cos(columns[angle])}
-    values = np.stack([columns.get(name, 0 * states[..., 0]) for name in space.observations], -1)
-    zeros, units = space.zeros_and_units
-    return values * units + zeros
 
 
 def _fresh(task: Task) -> Callable[..., Any]:

@@ -14,7 +14,6 @@ from scipy.optimize import least_squares
 
 from nuqups.errors import require
 from nuqups.models.base import Dynamics
-from nuqups.models.fitted import observed
 from nuqups.policies.controller import Controller
 from nuqups.problem.glitches import Pair
 from nuqups.problem.task import Task
@@ -161,7 +160,7 @@ class Linearisation:
         """The matrix from the states' deviations to the observations'."""
 
         def read(states: np.ndarray) -> np.ndarray:
-            return observed(self.task.space, torch.tensor(states)).nan_to_num().numpy()
+            return self.task.space.observed(torch.tensor(states)).nan_to_num().numpy()
 
         return slopes(read, point.state, POLICY_STEP * self._spreads[0])
 

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from nuqups.models.base import Dynamics
-from nuqups.models.fitted import observed
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
@@ -34,6 +33,7 @@ class ModelPlant:
         self.space, self.rng, self.ignored, self.count = task.space, rng, ignored, len(states)
         self.dynamics = dynamics.drawn(self._normal)
         self.window = dynamics.window or Window(task.space)
+        self.lost = np.isin(task.space.observations, task.space.ignore)
         self.held = list(map(task.space.index, task.disturbances))
         self.seen = self.window.begin(torch.tensor(states), torch.tensor(rest))
 
@@ -47,10 +47,8 @@ class ModelPlant:
     def read(self) -> np.ndarray:
         """(B, observations), with the sensors' noise."""
         noise = self.dynamics.sensor_sd * self._normal(len(self.space.states))
-        values = observed(self.space, self.state + noise).numpy()
-        return np.where(
-            [n in self.space.ignore for n in self.space.observations], self.ignored, values
-        )
+        values = self.space.observed(self.state + noise).numpy()
+        return np.where(np.isnan(values) & self.lost, self.ignored, values)
 
     @torch.no_grad()
     def step(self, actions: np.ndarray) -> None:
@@ -70,7 +68,7 @@ class Response:
 
     def inside(self, task: Task) -> np.ndarray:
         """(B,): whether each path kept to the task's limits."""
-        beyond = task.beyond(observed(task.space, torch.tensor(self.states).flatten(0, 1)).numpy())
+        beyond = task.beyond(task.space.observed(torch.tensor(self.states).flatten(0, 1)).numpy())
         past = np.reshape([*beyond.values()], (len(beyond), *self.states.shape[:2]))
         return np.asarray(~past.any((0, 1)))
 

@@ -9,16 +9,19 @@ import numpy as np
 
 from nuqups.discovery import ends
 from nuqups.discovery.contacts import find_stops
+from nuqups.discovery.prospects import prospect
 from nuqups.discovery.reward import fit_reward
 from nuqups.discovery.stand_ins import arriving, leaving, staying
 from nuqups.discovery.steps import Steps, Table
 from nuqups.discovery.structure import Structure
 from nuqups.errors import require
 from nuqups.problem.episode import Episode
+from nuqups.problem.formula import names_in
 from nuqups.problem.task import Task, make_task
 
 LEAST_STEPS = 6
 MANY_STATES, NONLINEAR = 10, 0.1  # the second is the share of the changes' sd that is left over
+USELESS = 1.0  # a fitted reward whose held-out error is larger, as a share of the sd, is dropped
 LEVEL = 0.8  # a reward that stays above this share of its best is paid for staying alive
 
 
@@ -28,12 +31,14 @@ class Found:
 
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    seeking: bool = False  # the reward has not shown itself, so the task's only explores
 
 
 class Aim(NamedTuple):
     formula: str  # the reward to plan with
     note: str
     hold: bool = True
+    seeking: bool = False
 
 
 def discover(
@@ -78,8 +83,13 @@ def discover(
     if "stops" not in declared and (stops := find_stops(steps, structure.velocities)):
         settings["stops"] = stops
         notes.append(f"{' and '.join(stops)} ran into a stop")
+    seeking = False
     if task.reward is None:
         aim = _reward(steps, structure, positions, home, ending)
+        if aim is None:
+            known = make_task(**{**declared, **settings, "goals": structure.goals})
+            aim = _exploration(known, steps, structure, positions, home)
+        seeking = aim.seeking
         settings["reward"] = {"kind": "formula", "formula": aim.formula}
         if not aim.hold and "hold" not in declared:
             settings["hold"] = False
@@ -93,7 +103,7 @@ def discover(
         settings |= timing
         stride = f" of {timing['action_repeat']} steps each" if "action_repeat" in timing else ""
         notes.append(f"it looks {timing['lookahead']} decisions{stride} ahead")
-    return Found(settings, notes)
+    return Found(settings, notes, seeking)
 
 
 def completed(declared: Mapping[str, Any], found: Mapping[str, Any]) -> Task:
@@ -125,11 +135,17 @@ def _can_be_modelled(steps: Steps) -> bool:
 def _structure_notes(structure: Structure) -> list[str]:
     settings = structure.settings
     notes = [f"{n} = atan2({s}, {c})" for n, (s, c) in settings.get("sine_cosine", {}).items()]
+    notes += [f"{name} = {formula}" for name, formula in settings.get("derived", {}).items()]
     notes += [f"{name} is an angle" for name in settings.get("angles", ())]
     notes += [f"{v} is the velocity of {p}" for p, v in settings.get("velocities", {}).items()]
     notes += [f"{name} is fixed within an episode" for name in structure.goals]
+    read = set().union(*map(names_in, settings.get("derived", {}).values()))
     for name in settings.get("ignore", ()):
-        why = "follows from the others" if name in structure.derived else "hardly ever changes"
+        why = (
+            "follows from the others"
+            if name in {*structure.followers, *read}
+            else "hardly ever changes"
+        )
         notes.append(f"{name} {why}")
     return notes
 
@@ -140,7 +156,7 @@ def _reward(
     positions: Sequence[str],
     home: np.ndarray,
     ending: str | None,
-) -> Aim:
+) -> Aim | None:
     rewards = steps.rewards
     require(np.isfinite(rewards).any(), "the episodes hold no rewards, so the task needs its own")
     if ending == "goal":
@@ -153,14 +169,27 @@ def _reward(
     if ending == "fall" and np.quantile(usual, 0.05) > LEVEL * usual.max():
         return central
     if np.ptp(usual) > 1e-9 * np.abs(usual).max():
-        fit = fit_reward(steps, rows, structure.derived, structure.goals)
-        if _slopes(steps, fit.formula):
-            return Aim(fit.formula, f"the reward is {fit.formula}, within {fit.error:.1%}")
-    if ending == "fall":
-        return central
-    moving = [*positions, *structure.velocities.values()]
-    note = "the reward has shown no slope, so it heads beyond its data"
-    return Aim(leaving(steps, moving, home), note, hold=False)
+        fit = fit_reward(steps, rows, structure.followers, structure.goals)
+        if fit and fit.error < USELESS and _slopes(steps, fit.formula):
+            return Aim(
+                fit.formula, f"the reward is {fit.formula}, within {fit.error:.1%}{fit.measure}"
+            )
+    return central if ending == "fall" else None
+
+
+def _exploration(
+    task: Task, steps: Steps, structure: Structure, positions: Sequence[str], home: np.ndarray
+) -> Aim:
+    """Where every step costs, there is probably a way out: every other trial looks for that."""
+    if np.nanmax(steps.rewards) < 0 and len(steps.episodes) % 2:
+        moving = [*positions, *structure.velocities.values()]
+        note = "the reward has shown no slope, so it heads beyond its data"
+        return Aim(leaving(steps, moving, home), note, hold=False, seeking=True)
+    offsets = {n: own for n, own in structure.followers.items() if names_in(own) & {*task.goals}}
+    formula, place = prospect(task, steps, list(offsets.values()))
+    shown = zip(offsets or place, place.values(), strict=True)
+    where = ", ".join(f"{name} = {value + 0.0:.3g}" for name, value in shown)
+    return Aim(formula, f"the reward has shown no slope, so it tries to hold {where}", seeking=True)
 
 
 def _slopes(steps: Steps, formula: str) -> bool:

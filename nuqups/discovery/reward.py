@@ -5,19 +5,25 @@ A few terms from a dictionary hold far from the data, where a kernel would fall 
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 
+from nuqups.discovery.regions import LEVEL, is_sparse, paying_region
 from nuqups.discovery.sparse import EXACT, Fit, Term, select, surprise
 from nuqups.discovery.steps import Steps, Table, thinned
 from nuqups.discovery.structure import waves
-from nuqups.problem.formula import symbol
+from nuqups.problem.formula import evaluated, symbol
 
-ROWS = 500
+ROWS, REGION_ROWS, LEAST_ROWS = 500, 5000, 20
+TINY = (
+    1e-4  # rewards that all stay below this are a peak's far skirt, and judged by their logarithm
+)
+SMALLEST = 1e-300  # a smaller one has lost its digits
+FAR = 30.0  # times the data's range: how far away a peak is sought
 QUARTERS = ("", " - pi/2", " + pi/2", " - pi")  # a found pair may have its zero at any of these
 ROUNDS = 3  # of fitting a product's two factors in turn
 TIP = 0.02  # of a distance's mean: how far a cone's tip is rounded, for a finite curvature
@@ -29,40 +35,95 @@ class Candidate(NamedTuple):
     surprise: float
     formula: str
     error: float  # as a share of the rewards' sd
+    exponent: Fit | None = None  # where the formula is the exponential of this sum
+
+
+class FittedReward(NamedTuple):
+    formula: str
+    error: float  # on held-out steps, as a share of the sd
+    measure: str = ""  # what that error is of, if not of the rewards
 
 
 def fit_reward(
-    steps: Steps, rows: np.ndarray, derived: Mapping[str, str], goals: Sequence[str]
-) -> Candidate:
-    """From these rows. An environment may pay for the state before a step, or the one after it.
+    steps: Steps, rows: np.ndarray, followers: Mapping[str, str], goals: Sequence[str]
+) -> FittedReward | None:
+    """From these rows. Its error is that of the same form, fitted without the held-out ones.
 
-    The planner takes either as paid on arrival, which shifts the sum by one step.
+    An environment may pay for the state before a step, or the one after it. The planner takes
+    either as paid on arrival, which shifts the sum by one step.
     """
-    rows = thinned(rows, steps.rewards, ROWS)
-    found: list[Candidate] = []
-    for states in (steps.after, steps.before):
-        fitter = _Fitter(steps, states[rows], rows, derived, goals)
-        for form in (fitter.sum, fitter.products, fitter.distances, fitter.bumps):
-            found += form()
-            if min(found).error < 10 * EXACT:
-                return min(found)
-    return min(found)
+    rewards = steps.rewards
+    fitter = partial(_Fitter, steps, followers, goals)
+    tiny = 0 <= rewards[rows].min() and rewards[rows].max() < TINY
+    if not tiny and is_sparse(rewards[rows]):
+        return _region(steps, rows[:: math.ceil(len(rows) / REGION_ROWS)], fitter)
+    rows = rows[rewards[rows] > SMALLEST] if tiny else rows
+    if tiny and len(rows) < LEAST_ROWS:
+        return None
+    measured = _logarithm if tiny else np.asarray
+    rows = thinned(rows, measured(rewards), ROWS)
+    forms = [_Fitter.sum, _Fitter.exponential, _Fitter.products, _Fitter.distances, _Fitter.bumps]
+    found = []
+    for states, form in itertools.product(
+        (steps.after, steps.before), forms[1:2] if tiny else forms
+    ):
+        found += [(one, states, form) for one in form(fitter(states, rows, measured))]
+        if found and found[-1][0].error < 10 * EXACT:
+            break
+    best, states, form = min(found, key=lambda one: one[0].surprise)
+    later, whole = steps.held_out[rows], fitter(states, rows, measured)
+    error = math.inf
+    if later.any() and not later.all() and np.ptp(rewards[rows[~later]]):
+        for blind in sorted(form(fitter(states, rows[~later], measured)), key=lambda c: c[:2])[:1]:
+            error = np.sqrt(np.mean(whole.errors(blind.formula)[later] ** 2)) / whole.targets.std()
+    formula = best.formula if best.exponent is None else whole.peaking(best.exponent, tiny)
+    return FittedReward(formula, float(error), " of its logarithm" * bool(tiny))
+
+
+def _region(
+    steps: Steps, rows: np.ndarray, fitter: Callable[..., "_Fitter"]
+) -> FittedReward | None:
+    """A bump that is half as high at the region's edge, so that it slopes everywhere."""
+    rewards, later = steps.rewards[rows], steps.held_out[rows]
+    paid = rewards > (rewards.min() + rewards.max()) / 2
+
+    def fitted(part: np.ndarray) -> str | None:
+        own = fitter(steps.after, rows[part])
+        mixed = 0 < paid[part].sum() < part.sum()
+        return paying_region(own.column, paid[part], *own.names) if mixed else None
+
+    if (distance := fitted(later | ~later)) is None:
+        return None
+    # Where only the held-out steps paid, nothing could have predicted them.
+    inside = fitter(steps.after, rows).column(fitted(~later) or distance) < 1
+    error = np.sqrt(np.mean((inside != paid)[later])) / paid.std() if later.any() else math.inf
+    floor, level = np.median(rewards[~paid]), np.median(rewards[paid])
+    floor = floor * (abs(floor) > LEVEL * (level - floor))
+    formula = f"{level - floor:.3g}*exp(-{math.log(2):.3g}*({distance}))"
+    return FittedReward(f"{floor:.3g} + " * bool(floor) + formula, float(error), " as a region")
+
+
+def _logarithm(rewards: np.ndarray) -> np.ndarray:
+    return np.log(rewards.clip(SMALLEST))
 
 
 class _Fitter:
     def __init__(
         self,
         steps: Steps,
+        followers: Mapping[str, str],
+        goals: Sequence[str],
         states: np.ndarray,
         rows: np.ndarray,
-        derived: Mapping[str, str],
-        goals: Sequence[str],
+        measured: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> None:
         space, self.rewards = steps.space, steps.rewards[rows]
-        self.column = cache(Table(space, states, steps.actions[rows]))
+        self.space, self.measured, self.targets = space, measured, measured(self.rewards)
+        self.points = np.column_stack([states[rows], steps.actions[rows]])
+        self.column = cache(Table(space, states[rows], steps.actions[rows]))
         kinds = list(zip(map(symbol, space.states), space.is_angle, strict=True))
         angles = [name for name, angle in kinds if angle]
-        self.lines = [name for name, angle in kinds if not angle] + list(derived.values())
+        self.lines = [name for name, angle in kinds if not angle] + list(followers.values())
         self.waves = waves(space, space.states)
         self.terms = [
             Term(f"wrap({angle}{quarter})**2", concave=True)
@@ -74,12 +135,17 @@ class _Fitter:
             self.terms += [Term(f"abs({name})", 4, concave=True)]
         for goal, line in itertools.product(map(symbol, goals), self.lines):
             self.terms += [Term(f"{goal}*{line}", 2)] if goal != line else []
-        self.angles = angles
+        self.angles, self.names = angles, (self.lines, angles, list(map(symbol, goals)))
+        self.top = 1.0 if self.rewards.max() <= 1 else float(f"{self.rewards.max():.3g}")
+
+    def errors(self, formula: str) -> np.ndarray:
+        errors = self.measured(self.column(formula)) - self.targets
+        return np.nan_to_num(errors, nan=1e30).clip(-1e30, 1e30)
 
     def _judged(self, formula: str, price: float) -> Candidate:
-        errors = np.nan_to_num(self.column(formula) - self.rewards, nan=1e30).clip(-1e30, 1e30)
-        error = np.sqrt(np.mean(errors**2)) / self.rewards.std()
-        return Candidate(surprise(errors, self.rewards, price), formula, float(error))
+        errors = self.errors(formula)
+        error = np.sqrt(np.mean(errors**2)) / self.targets.std()
+        return Candidate(surprise(errors, self.targets, price), formula, float(error))
 
     def _sum(self, extra: Sequence[Term] = ()) -> Fit:
         terms = [*self.terms, *self.waves, *extra]
@@ -89,17 +155,35 @@ class _Fitter:
         fit = self._sum()
         yield self._judged(fit.formula(), fit.price)
 
+    def exponential(self) -> Iterator[Candidate]:
+        """exp(B), for a saturating reward."""
+        if self.rewards.min() >= 0:
+            # Sensor noise is even in the logarithm, but the largest rewards matter most.
+            tops = np.full(len(self.rewards), self.top)
+            exponent = self._exponent([*self.terms, *self.waves], tops, 0.1)
+            yield self._judged(self._exp(exponent), exponent.price)._replace(exponent=exponent)
+
+    def _exp(self, exponent: Fit, constant: float | None = None) -> str:
+        return f"{self.top}*" * (self.top != 1) + f"exp({exponent.formula(constant)})"
+
+    def peaking(self, exponent: Fit, exactly: bool) -> str:
+        """With a peak of at most `top`. Far from it, the logarithms tell its place but no height."""
+        space, first = self.space, self.points[self.rewards.argmax()]
+        units, formula = np.ptp(self.points, axis=0) + 1e-300, exponent.formula()
+
+        def depth(moves: np.ndarray) -> float:
+            values = zip((*space.states, *space.actions), first + units * moves, strict=True)
+            return -float(evaluated(formula, dict(values)))
+
+        bounds = [(-FAR, FAR)] * len(space.states) + [(-1, 1)] * len(space.actions)
+        peak = -minimize(depth, 0 * first, bounds=bounds).fun
+        return self._exp(exponent, exponent.weights[0] - (peak if exactly else max(peak, 0.0)))
+
     def products(self) -> Iterator[Candidate]:
-        """exp(B) for a saturating reward, and A exp(B) with A a sum of waves."""
+        """A exp(B), with A a sum of waves."""
         rewards = self.rewards
         if rewards.min() < 0:
             return
-        top = 1.0 if rewards.max() <= 1 else float(f"{rewards.max():.3g}")
-        # Sensor noise is even in the logarithm, but rounding swamps the smallest rewards.
-        exponent = self._exponent([*self.terms, *self.waves], np.full(len(rewards), top), 0.1)
-        size = "" if top == 1 else f"{top}*"
-        judged = self._judged(f"{size}exp({exponent.formula()})", exponent.price)
-        yield judged
         factor = select(self.waves, self.column, rewards)
         terms = self.terms[len(QUARTERS) * len(self.angles) :]
         for name, share in itertools.product(self.lines, WIDTHS):  # for a factor that levels off
@@ -113,9 +197,10 @@ class _Fitter:
             yield self._judged(formula, factor.price + exponent.price)
 
     def _exponent(self, terms: Sequence[Term], factor: np.ndarray, power: float) -> Fit:
-        usable = (factor > 0) & (self.rewards > 1e-30)
+        usable = (factor > 0) & (self.rewards > SMALLEST)
         ratios = np.where(usable, self.rewards, 1.0) / np.where(usable, factor, 1.0)
-        return select(terms, self.column, np.log(ratios), usable * self.rewards**power + 1e-30)
+        weights = usable * (self.rewards / self.rewards.max()) ** power + 1e-30
+        return select(terms, self.column, np.log(ratios), weights)
 
     def distances(self) -> Iterator[Candidate]:
         """A sum with the length of two values, each in units of its own."""

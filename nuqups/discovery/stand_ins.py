@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
+from nuqups.discovery.regions import logistic, shifted
 from nuqups.discovery.sparse import Fit, Term
 from nuqups.discovery.steps import Steps, Table
 from nuqups.discovery.structure import waves
@@ -29,7 +28,7 @@ def _squared_distance(steps: Steps, names: Sequence[str], home: np.ndarray) -> s
     space, gaps = steps.space, []
     reach = np.abs(space.difference(steps.states, home)).max(0)
     for name, index in zip(names, map(space.index, names), strict=True):
-        gap = f"({symbol(name)} {'+' if home[index] < 0 else '-'} {abs(home[index]):.6g})"
+        gap = f"({shifted(symbol(name), home[index])})"
         if reach[index]:
             gaps.append(f"({'wrap' * space.is_angle[index]}{gap}/{reach[index]:.3g})**2")
     return " + ".join(gaps)
@@ -43,16 +42,7 @@ def arriving(steps: Steps, names: Sequence[str]) -> str:
     table = Table(space, steps.after, steps.actions)
     raw = np.column_stack([table(term.formula) for term in terms])
     spread = np.ptp(raw, axis=0) + 1e-300
-    design = np.column_stack([np.ones(len(raw)), (raw - raw.mean(0)) / spread])
-    signs = np.where(steps.final, 1.0, -1.0)
-    shares = np.where(steps.final, 1 / steps.final.sum(), 1 / max((~steps.final).sum(), 1))
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        margins, own = signs * (design @ weights), np.r_[0, weights[1:]]
-        slope = RIDGE * own - design.T @ (shares * signs * expit(-margins))
-        return shares @ np.logaddexp(0, -margins) + RIDGE * own @ own / 2, slope
-
-    weights = minimize(loss, np.zeros(design.shape[1]), jac=True).x[1:] / spread
+    weights = logistic((raw - raw.mean(0)) / spread, steps.final, ridge=RIDGE)[0][1:] / spread
     scores = raw @ weights
     level = np.median(scores[steps.final])
     factor = STEEPNESS / max(

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from nuqups.models.forecasts import HELD_OUT
 from nuqups.problem.episode import Episode
-from nuqups.problem.formula import evaluated, named
+from nuqups.problem.formula import evaluated
 from nuqups.problem.space import Space
 
 
@@ -26,6 +27,9 @@ class Steps:
         self.lasts = np.cumsum([len(path) - 1 for path in self.paths]) - 1  # rows
         self.final = np.zeros(len(self), dtype=bool)  # the step that terminated its episode
         self.final[self.lasts] = [episode.ending == "terminated" for episode in episodes]
+        lengths = np.diff(self.lasts, prepend=-1)
+        left = self.lasts.repeat(lengths) - np.arange(len(self))
+        self.held_out = left < HELD_OUT * lengths.repeat(lengths)  # as the models have them
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -50,7 +54,7 @@ class Table:
     """States and actions, on which formulas are evaluated."""
 
     def __init__(self, space: Space, states: np.ndarray, actions: np.ndarray) -> None:
-        self.values = named(space, *(torch.tensor(x, device="cpu") for x in (states, actions)))
+        self.values = space.named(*(torch.tensor(x, device="cpu") for x in (states, actions)))
 
     def __call__(self, formula: str) -> np.ndarray:
         return evaluated(formula, self.values).numpy()

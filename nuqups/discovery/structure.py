@@ -3,35 +3,30 @@
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from nuqups.discovery.circles import find_ellipses, find_turn
+from nuqups.discovery.links import find_links
 from nuqups.discovery.periods import find_periods
-from nuqups.discovery.sparse import Term, select
+from nuqups.discovery.sparse import EXACT, Fit, Term, select
 from nuqups.discovery.steps import Steps, Table, rounded, thinned
 from nuqups.problem.episode import Episode
-from nuqups.problem.formula import symbol
+from nuqups.problem.formula import names_in, symbol
 from nuqups.problem.space import Space
 
-UNEXPLAINED = 0.3  # of a position's motion, by its velocity
 FOLLOWS = 0.03  # of an observation's sd: how closely a formula of the others must give it
+EXACTLY, SHORT = 1e-4, 6.0  # the error and the price of a formula that no chance explains
+CLEARLY = 5.0  # times smaller: the error with a goal in each episode, beside that without
 LEAST_TO_FOLLOW, ROWS = 20, 600
 
 
-class Link(NamedTuple):
-    error: float
-    position: int
-    velocity: int
-    gain: float
-    zero: float  # what the velocity reads at rest
-
-
 class Structure:
-    """`settings` are for the task, and `derived` has a formula for each value that follows.
+    """`settings` are for the task, and `followers` has a formula for each value that follows.
 
     Args:
         declared: The task's own settings. None of them is looked for, and no observation that
@@ -48,7 +43,7 @@ class Structure:
     ) -> None:
         self.space, self.episodes, self.declared, self.fixed = space, episodes, declared, fixed
         self.settings: dict[str, Any] = {}
-        self.derived: dict[str, str] = {}
+        self.followers: dict[str, str] = {}
         self.velocities: dict[str, str] = dict(declared.get("velocities", {}))
         self.observed = np.concatenate([np.asarray(e.observations) for e in episodes])
         about_states = (
@@ -71,6 +66,7 @@ class Structure:
         if not {"velocities", "positions"} & declared.keys():
             self._find_velocities()
         if "angles" not in declared:
+            self._find_joints()
             self._find_periodic()
         if self._open("ignore"):
             self._ignore_followers()
@@ -103,7 +99,8 @@ class Structure:
         """The states that differ between episodes, and never change within one."""
         steps = Steps(self.space, self.episodes)
         fixed = ~steps.changes.any(0) & (np.ptp(steps.firsts, axis=0) > 0)
-        return list(itertools.compress(self.space.states, fixed))
+        named = {*self.declared.get("goals", ()), *self.settings.get("goals", ())}
+        return [n for n, own in zip(self.space.states, fixed, strict=True) if own or n in named]
 
     def _ignore_constants(self) -> None:
         still = [n for n in self._plain() if not np.ptp(self.observed[:, self._column(n)])]
@@ -113,12 +110,10 @@ class Structure:
     def _pair(self) -> None:
         changing = np.any([np.ptp(np.asarray(e.observations), axis=0) for e in self.episodes], 0)
         columns = [column for column in map(self._column, self._plain()) if changing[column]]
-        taken = {*self.space.observations, *self.space.actions}
-        fresh = (name for i in itertools.count() if (name := f"angle{i}") not in taken)
         for ellipse in find_ellipses(self.observed, columns):
             names = [self.space.observations[column] for column in ellipse.columns]
             if all(map(self._calibrate, names, ellipse.centres, ellipse.radii)):
-                self._set(sine_cosine={**self.space.sine_cosine, next(fresh): names})
+                self._set(sine_cosine={**self.space.sine_cosine, self._fresh("angle"): names})
 
     def _make_angle(self, name: str, turn: float | None) -> None:
         if turn is not None and self._calibrate(name, 0, rounded(turn / math.tau, 7)):
@@ -130,23 +125,47 @@ class Structure:
             if np.ptp(np.concatenate(paths)):
                 self._make_angle(name, find_turn(paths))
 
+    def _fresh(self, stem: str) -> str:
+        space = self.space
+        taken = {*space.observations, *space.actions, *space.states}
+        return next(name for i in itertools.count() if (name := f"{stem}{i}") not in taken)
+
+    def _derive(self, stem: str, formula: str, replaced: str) -> str:
+        """The name of a new state, which takes an observation's place."""
+        name, space = self._fresh(stem), self.space
+        self._set(derived={**space.derived, name: formula}, ignore=[*space.ignore, replaced])
+        return name
+
     def _find_velocities(self) -> None:
-        states, used = self.space.states, set[int]()
-        for link in sorted(_links(Steps(self.space, self.episodes))):
-            if used & {link.position, link.velocity}:
-                continue
-            used |= {link.position, link.velocity}
-            position, velocity = states[link.position], states[link.velocity]
-            if not self._calibrate(velocity, link.zero, 1):
-                continue
-            self.velocities[position] = velocity
+        mixable = self._plain() if self._open("derived") and self._open("ignore") else []
+        for link, own in find_links(Steps(self.space, self.episodes), mixable):
+            if len(link.weights) > 1:
+                self.velocities[link.position] = self._derive("rate", link.formula, own)
+            elif self._calibrate(own, link.zero, 1):
+                self.velocities[link.position] = own
             # Which of a pair is the sine shows only in the direction that the angle turns.
-            if link.gain < 0 and position in self.settings.get("sine_cosine", ()):
+            if link.gain < 0 and link.position in self.settings.get("sine_cosine", ()):
                 pairs = self.space.sine_cosine
-                self._set(sine_cosine={**pairs, position: list(pairs[position])[::-1]})
+                self._set(sine_cosine={**pairs, link.position: list(pairs[link.position])[::-1]})
         if self.velocities:
+            states = self.space.states
             self.velocities = {n: self.velocities[n] for n in states if n in self.velocities}
             self.settings["velocities"] = self.velocities
+
+    def _find_joints(self) -> None:
+        """Positions whose waves give another observation, as an arm's joints give its tip."""
+        steps, space = Steps(self.space, self.episodes), self.space
+        lengths = [n for n in self.velocities if n in space.observations and n not in space.angles]
+        if not lengths or len(steps) < LEAST_TO_FOLLOW:
+            return
+        steps = Steps(replace(space, angles=[*space.angles, *lengths]), self.episodes)
+        joints = set[str]()
+        for name in set(self._plain()) - set(self.goals):
+            fit, error = _following(steps, name, self.velocities, within=True)
+            if error < EXACTLY and fit.price <= SHORT:
+                joints |= names_in(fit.formula())
+        for name in lengths:
+            self._make_angle(name, math.tau if name in joints else None)
 
     def _find_periodic(self) -> None:
         space, steps = self.space, Steps(self.space, self.episodes)
@@ -163,31 +182,61 @@ class Structure:
         steps, goals = Steps(self.space, self.episodes), self.goals
         if len(steps) < LEAST_TO_FOLLOW:
             return
-        moving = {*self.velocities, *self.velocities.values()}
+        moving = [*self.velocities, *self.velocities.values()]
+        close = FOLLOWS if moving else EXACT  # without a mechanism, slow states pass for each other
         for name in reversed([n for n in self._plain() if n not in goals]):
+            others = [n for n in steps.space.states if n != name and n in self.space.states]
+            drivers = [n for n in moving or others if n not in {*goals, *self.space.derived}]
+            offset, left = _following(steps, name, drivers, within=True)
+            # Over a few episodes, any goal would pass for a multiple of another's offset.
+            fit, error = _following(steps, name, [*drivers, *goals] if left < close else others)
             values = steps.after[:, steps.space.index(name)]
-            rows = thinned(np.arange(len(steps)), values, ROWS)
-            others = [n for n in self.space.states if n != name]
-            terms = [
-                Term(symbol(n)) for n in others if not self.space.is_angle[self.space.index(n)]
-            ]
-            terms += waves(self.space, others)
-            fit = select(
-                terms, Table(steps.space, steps.after[rows], steps.actions[rows]), values[rows]
-            )
-            # Without a mechanism, slow states would pass for each other.
-            close = FOLLOWS if moving else 1e-5
-            if np.std(fit.values - values[rows]) < close * values[rows].std():
-                self.derived[name] = f"({fit.formula()})"
-                self._ignore(name, self.derived[name])
+            if left < close and error > max(EXACTLY, CLEARLY * left) and self._open("derived"):
+                self._add_goal(name, offset)
+            elif error < close:
+                self._ignore(name, f"({fit.formula()})", follows=True)
             elif moving and np.mean(values == np.median(values)) > 0.8:  # such as a contact's force
                 self._ignore(name, f"({np.median(values):.6g})")
 
-    def _ignore(self, name: str, formula: str) -> None:
-        """`formula` takes its place in those of the values that follow from it."""
+    def _add_goal(self, offset: str, fit: Fit) -> None:
+        """`offset` is this fit, plus a number that each episode has of its own."""
+        rest = replace(fit, weights=-fit.weights).formula(0.0)
+        goal = self._derive("goal", f"{symbol(offset)} + {rest}".replace("+ -", "- "), offset)
+        self.settings["goals"] = [*self.settings.get("goals", ()), goal]
+        self._substitute(offset, f"({goal} - ({rest}))", follows=True)
+
+    def _ignore(self, name: str, formula: str, follows: bool = False) -> None:
         self._set(ignore=[*self.space.ignore, name])
+        self._substitute(name, formula, follows)
+
+    def _substitute(self, name: str, formula: str, follows: bool) -> None:
+        """`formula` takes its place in those of the values that follow from it."""
         whole = re.compile(rf"(?<![\w'.]){re.escape(symbol(name))}(?![\w'])")
-        self.derived = {n: whole.sub(lambda _: formula, own) for n, own in self.derived.items()}
+        self.followers = {n: whole.sub(lambda _: formula, own) for n, own in self.followers.items()}
+        self.followers |= {name: formula} if follows else {}
+
+
+def _following(
+    steps: Steps, name: str, names: Collection[str], within: bool = False
+) -> tuple[Fit, float]:
+    """A formula of `names` for a state, and its held-out error as a share of the state's sd.
+
+    `within` leaves each episode a constant of its own.
+    """
+    rows = thinned(np.arange(len(steps)), steps.after[:, steps.space.index(name)], ROWS)
+    table = Table(steps.space, steps.after[rows], steps.actions[rows])
+    episodes, known = np.searchsorted(steps.lasts, rows) * within, ~steps.held_out[rows]
+
+    @cache
+    def column(formula: str) -> np.ndarray:
+        values = table(formula)
+        means = np.bincount(episodes, values * known) / np.bincount(episodes, known).clip(1)
+        return values - within * means[episodes]
+
+    lines = [Term(symbol(n)) for n in names if not steps.space.is_angle[steps.space.index(n)]]
+    values = column(symbol(name))
+    fit = select([*lines, *waves(steps.space, names)], column, values, known + 1e-12)
+    return fit, np.sqrt(np.mean((fit.values - values)[~known] ** 2)) / (values.std() + 1e-300)
 
 
 def waves(space: Space, names: Collection[str]) -> list[Term]:
@@ -198,31 +247,3 @@ def waves(space: Space, names: Collection[str]) -> list[Term]:
         for wave, sign in itertools.product(("cos", "sin"), "+-"):
             terms.append(Term(f"{wave}({first} {sign} {second})", 1.5))
     return terms
-
-
-def _links(steps: Steps) -> Iterator[Link]:
-    """Each pair where one state changes by a multiple of the other, before or after the step."""
-    span = min(max(len(steps) // 20, 1), 4)  # over several steps, sensor noise counts less
-
-    def summed(values: np.ndarray) -> np.ndarray:
-        return np.lib.stride_tricks.sliding_window_view(values, span, axis=0).sum(-1)
-
-    changes, before, after = map(summed, (steps.changes, steps.before, steps.after))
-    moving = np.flatnonzero(steps.changes.any(0))
-    for position, velocity in itertools.permutations(moving.tolist(), 2):
-        if steps.space.is_angle[velocity] or len(steps) < 3:
-            continue
-        moved, old, new = changes[:, position], before[:, velocity], after[:, velocity]
-        links = []
-        for share, offset in itertools.product((0.0, 0.5, 0.75, 1.0), (False, True)):
-            design = np.column_stack([old + share * (new - old), np.full(len(old), span * offset)])
-            gain, drift = np.linalg.lstsq(design, moved)[0]
-            size = moved.std() if offset else np.sqrt(np.mean(moved**2))
-            error = np.sqrt(np.mean((design @ [gain, drift] - moved) ** 2)) / (size + 1e-300)
-            if gain and (not offset or len(steps) >= 8):
-                zero = rounded(-drift / gain) if offset else 0.0
-                links.append(
-                    Link((error + 1e-4) * (4 if offset else 1), position, velocity, gain, zero)
-                )
-        if links and min(links).error < UNEXPLAINED:
-            yield min(links)

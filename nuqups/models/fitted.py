@@ -70,7 +70,7 @@ class FittedModel:
             given = _table("disturbances", disturbances, list(self.task.disturbances))
             require(len(given) == len(applied) - past, "disturbances need a row for each forecast")
         errors: list[Tensor] = []
-        shown = (observed(space, states) for states in self._paths(seen, applied, given, errors))
+        shown = (space.observed(states) for states in self._paths(seen, applied, given, errors))
         own, mean, sd = map(torch.stack, zip(*((x[0], *_moments(x)) for x in shown), strict=True))
         if self._calibration is None:
             return mean.numpy(), sd.numpy()
@@ -153,16 +153,6 @@ def _table(label: str, values: ArrayLike, names: list[str]) -> Tensor:
     require(valid, f"{label} need a row of {names} for each step, not shape {tuple(table.shape)}")
     require(table.isfinite().all(), f"the {label} hold a NaN or an infinity")
     return table
-
-
-def observed(space: Space, states: Tensor) -> Tensor:
-    columns = dict(zip(space.states, states.T, strict=True))
-    for angle, (sine, cosine) in space.sine_cosine.items():
-        columns[sine], columns[cosine] = columns[angle].sin(), columns[angle].cos()
-    unknown = torch.full_like(states[:, 0], torch.nan)
-    values = torch.stack([columns.get(name, unknown) for name in space.observations], -1)
-    zeros, units = values.new_tensor(space.zeros_and_units)
-    return zeros + units * values
 
 
 def _observed_sd(space: Space, sds: Tensor) -> Tensor:

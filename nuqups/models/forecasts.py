@@ -77,6 +77,7 @@ class Forecasts:
         self.disturbed = bool(task.disturbances)
         self.size = spread(space.difference(states, states[0]))
         self.moving = states.diff(dim=0)[left[:-1] > 0].any(0) & self.predicted
+        self.moving[list(map(space.index, task.goals))] = False
         shares = self.moving / (1 + times[:steps].to(states)) * self.counted.any(1)
         self.shares = shares / shares.sum().clamp_min(1e-100)  # (H, D)
         self.still = self._typical(space.difference(self.ahead(self.real), states[rows]))

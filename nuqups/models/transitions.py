@@ -57,8 +57,9 @@ class Transitions:
         return runs_of(self.lengths or (len(self),))
 
     def holding(self, task: Task) -> "Transitions":
-        """With no change in the task's disturbances: a model takes them, and predicts none."""
-        kept = self.changes.new_tensor([n not in task.disturbances for n in task.space.states])
+        """With no change in disturbances and goals: a model takes them, and predicts none."""
+        given = {*task.disturbances, *task.goals}
+        kept = self.changes.new_tensor([name not in given for name in task.space.states])
         return replace(self, changes=self.changes * kept)
 
     def select(self, rows: Tensor) -> "Transitions":

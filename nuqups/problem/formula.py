@@ -8,16 +8,15 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from nuqups.errors import InputError, require, require_choice
-from nuqups.problem.arrays import wrap
-from nuqups.problem.space import Space
+from nuqups.problem.arrays import Array, library, wrap
 
 MAX_LENGTH = 4000
 MAX_DEPTH = 400  # of operations, well inside Python's own limit on recursion
-Values = Mapping[str, Tensor]
+Values = Mapping[str, Array]
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -27,26 +26,13 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "abs": torch.abs,
-    "cos": torch.cos,
-    "exp": torch.exp,
-    "sin": torch.sin,
-    "sqrt": torch.sqrt,
-    "tanh": torch.tanh,
-    "wrap": wrap,
-}
+FUNCTIONS = "abs", "cos", "exp", "sin", "sqrt", "tanh", "wrap"
 
 
 def symbol(name: str) -> str:
     """A name as a formula has it: in quotes, unless it is one plain word."""
     plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
     return name if plain else repr(name)
-
-
-def named(space: Space, state: Tensor, action: Tensor) -> dict[str, Tensor]:
-    columns = (*state.unbind(-1), *action.unbind(-1))
-    return dict(zip((*space.states, *space.actions), columns, strict=True))
 
 
 @lru_cache(maxsize=1024)
@@ -63,44 +49,61 @@ def parsed(formula: str) -> ast.expr:
     return tree
 
 
-def evaluated(formula: str | ast.expr, values: Values) -> Tensor:
+def evaluated(formula: str | ast.expr, values: Values) -> Array:
     """Of the shape that the values broadcast to, even if it reads none of them."""
     node = parsed(formula) if isinstance(formula, str) else formula
+    like = next(iter(values.values()))
+    if library(like) is np:
+        return _value(node, values, like) + np.zeros(like.shape)
     shape = torch.broadcast_shapes(*{value.shape for value in values.values()})
-    return _value(node, values, next(iter(values.values()))).expand(shape)
+    return _value(node, values, like).expand(shape)
 
 
-def _value(node: ast.expr, values: Values, like: Tensor) -> Tensor:
+def names_in(formula: str) -> set[str]:
+    """With those of its functions."""
+    texts = (getattr(node, "id", getattr(node, "value", 0)) for node in ast.walk(parsed(formula)))
+    return {text for text in texts if isinstance(text, str)}
+
+
+def _number(value: float, like: Array) -> Array:
+    return np.float64(value) if library(like) is np else like.new_full((), value)
+
+
+def _value(node: ast.expr, values: Values, like: Array) -> Array:
     match node:
         case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
-            return like.new_full((), float(number))
+            return _number(float(number), like)
         case ast.Name(id=name) | ast.Constant(value=str() as name):
             if name == "pi" and name not in values:
-                return like.new_full((), math.pi)
+                return _number(math.pi, like)
             require_choice("name in the formula", name, values)
             return values[name]
         case ast.BinOp(left=base, op=ast.Pow(), right=ast.Constant(value=2)):
-            return _value(base, values, like).square()  # whose second derivative at 0 is finite
+            return library(like).square(_value(base, values, like))  # its curvature at 0 is finite
         case ast.BinOp(left=left, op=op, right=right) if type(op) in OPERATORS:
             return OPERATORS[type(op)](_value(left, values, like), _value(right, values, like))
         case ast.UnaryOp(op=op, operand=operand) if type(op) in OPERATORS:
             return OPERATORS[type(op)](_value(operand, values, like))
         case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]):
             require_choice("function in the formula", name, FUNCTIONS)
-            return FUNCTIONS[name](_value(argument, values, like))
+            function = wrap if name == "wrap" else getattr(library(like), name)
+            return function(_value(argument, values, like))
     raise InputError(
         f"a formula cannot hold {ast.unparse(node)!r:.80}: it has numbers, names, + - * / ** "
         f"and {', '.join(FUNCTIONS)}"
     )
 
 
-def exponent_of(formula: str) -> ast.expr | None:
-    """B, if the formula is exp(B) or a positive number times that."""
-    node = parsed(formula)
+def exponent_of(formula: str) -> tuple[ast.expr | None, float]:
+    """B and a, if the formula is a exp(B) with a above 0, or a number plus that."""
+    node, factor = parsed(formula), 1.0
     match node:
-        case ast.BinOp(left=ast.Constant(value=int() | float() as size), op=ast.Mult()) if size > 0:
+        case ast.BinOp(left=ast.Constant() | ast.UnaryOp(operand=ast.Constant()), op=ast.Add()):
             node = node.right
     match node:
+        case ast.BinOp(left=ast.Constant(value=int() | float() as size), op=ast.Mult()) if size > 0:
+            node, factor = node.right, size
+    match node:
         case ast.Call(func=ast.Name(id="exp"), args=[exponent]):
-            return exponent
-    return None
+            return exponent, factor
+    return None, 0.0

@@ -9,12 +9,14 @@ from torch import Tensor
 from nuqups.errors import InputError, require
 from nuqups.problem.arrays import constant
 from nuqups.problem.cubature import sigma_points
-from nuqups.problem.formula import evaluated, exponent_of, named
+from nuqups.problem.formula import evaluated, exponent_of
 from nuqups.problem.space import Space
 
 
 class Reward:
     """States are (..., D), actions (..., F) and rewards (...)."""
+
+    height = 0.0  # of its peak, where its form tells: no data may have come near that
 
     def __call__(self, state: Tensor, action: Tensor) -> Tensor:
         raise NotImplementedError
@@ -150,20 +152,21 @@ class FormulaReward(Reward):
     """Arithmetic on the names of states and actions, such as `-wrap(theta)**2 - 0.1*u**2`."""
 
     def __init__(self, space: Space, target: Mapping[str, float], formula: str) -> None:
-        self.space, self.formula, self.exponent = space, formula, exponent_of(formula)
+        self.space, self.formula = space, formula
+        self.exponent, self.height = exponent_of(formula)
         try:
             self(torch.zeros(len(space.states)), torch.zeros(len(space.actions)))
         except RecursionError:
             raise InputError("the reward's formula has too many terms") from None
 
     def __call__(self, state: Tensor, action: Tensor) -> Tensor:
-        return evaluated(self.formula, named(self.space, state, action))
+        return evaluated(self.formula, self.space.named(state, action))
 
     def cost(self, state: Tensor, action: Tensor) -> Tensor:
         if self.exponent is None:
             return -self(state, action)
         # Like 1 - exp near the top, but never flat.
-        return -evaluated(self.exponent, named(self.space, state, action)).asinh()
+        return -evaluated(self.exponent, self.space.named(state, action)).asinh()
 
 
 REWARDS: dict[str, Callable[..., Reward]] = {

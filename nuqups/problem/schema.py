@@ -121,6 +121,8 @@ class TaskSettings(Section):
     angles: list[Name] | None = setting("a list of names", "[theta]")
     sine_cosine: dict[Name, list[Name]] | None = setting("pairs by angle", "{theta: [sin, cos]}")
     ignore: list[Name] | None = setting("a list of names", "[clock]")
+    derived: dict[Name, Name] | None = setting("formulas by name", "{goal: x + offset}")
+    goals: list[Name] | None = setting("a list of names", "[goal]")
     disturbances: list[Name] | None = setting("a list of names", "[outdoor]")
     calibration: dict[Name, NumberPair] | None = setting(
         "[zero, unit] by observation", "{theta: [0, 57.29578]}"

@@ -5,8 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from nuqups.errors import require, require_choice
 from nuqups.problem.arrays import Array, constant, library, spread, wrap
+from nuqups.problem.formula import evaluated, names_in
 
 NO_LIMIT = 3.4e38  # environments write float32's largest number where they mean none
 
@@ -17,7 +22,8 @@ class Space:
 
     The *state* is the observation without its ignored entries, and with each sine and cosine
     pair replaced by its angle, which comes last. A calibrated observation enters as
-    (value - zero) / unit.
+    (value - zero) / unit. Each derived value is a formula of the observations and those angles,
+    and stands before the angles.
     """
 
     observations: Sequence[str]
@@ -29,12 +35,13 @@ class Space:
     ignore: Sequence[str] = ()
     discrete: bool = False  # one action, a whole number from low to high
     calibration: Mapping[str, Sequence[float]] = field(default_factory=dict)  # name: [zero, unit]
+    derived: Mapping[str, str] = field(default_factory=dict)  # name: formula
 
     def __post_init__(self) -> None:
         for side in ("low", "high"):
             limits = [x if abs(x) < NO_LIMIT else x * math.inf for x in getattr(self, side)]
             object.__setattr__(self, side, limits)
-        names = [*self.observations, *self.actions, *self.sine_cosine]
+        names = [*self.observations, *self.actions, *self.sine_cosine, *self.derived]
         require(self.observations and self.actions, "a task needs observations and actions")
         require(len(set(names)) == len(names), f"names must be distinct: {names}")
         require(
@@ -49,6 +56,8 @@ class Space:
             require(unit != 0, f"calibration.{name} is [zero, unit], and a unit cannot be 0")
         for name in (*self.angles, *self.ignore, *self._paired, *self.calibration):
             require_choice("observation", name, self.observations)
+        if self.derived:
+            self.state(torch.zeros(len(self.observations)))  # a formula says what is wrong with it
 
     @cached_property
     def _paired(self) -> list[str]:
@@ -61,7 +70,7 @@ class Space:
 
     @cached_property
     def observes_state(self) -> bool:
-        return len(self._kept) == len(self.observations) and not self.calibration
+        return len(self._kept) == len(self.observations) and not (self.calibration or self.derived)
 
     @cached_property
     def zeros_and_units(self) -> tuple[tuple[float, ...], ...]:
@@ -70,7 +79,7 @@ class Space:
 
     @cached_property
     def states(self) -> list[str]:
-        return [*(self.observations[i] for i in self._kept), *self.sine_cosine]
+        return [*(self.observations[i] for i in self._kept), *self.derived, *self.sine_cosine]
 
     @cached_property
     def is_angle(self) -> tuple[bool, ...]:
@@ -108,7 +117,46 @@ class Space:
             observation = (observation - zeros) / units
         pairs = observation[..., [self.observations.index(name) for name in self._paired]]
         angles = xp.atan2(pairs[..., 0::2], pairs[..., 1::2])
-        return xp.concatenate([observation[..., self._kept], angles], -1)
+        derived = self._derived(observation, angles) if self.derived else []
+        return xp.concatenate([observation[..., self._kept], *derived, angles], -1)
+
+    def _derived(self, calibrated: Array, angles: Array) -> list[Array]:
+        values = {name: calibrated[..., [i]] for i, name in enumerate(self.observations)}
+        values |= {name: angles[..., [i]] for i, name in enumerate(self.sine_cosine)}
+        return [evaluated(formula, values) for formula in self.derived.values()]
+
+    def observed(self, states: Tensor) -> Tensor:
+        """The inverse of `state`, with NaN for what that loses."""
+        columns = dict(zip(self.states, states.unbind(-1), strict=True))
+        for angle, (sine, cosine) in self.sine_cosine.items():
+            columns[sine], columns[cosine] = columns[angle].sin(), columns[angle].cos()
+        if self.derived:
+            columns |= self._replaced(columns)
+        unknown = torch.full_like(states[..., 0], torch.nan)
+        values = torch.stack([columns.get(name, unknown) for name in self.observations], -1)
+        zeros, units = values.new_tensor(self.zeros_and_units)
+        return zeros + units * values
+
+    def _replaced(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The ignored observations that derived values read, if those are linear in them."""
+        read = set().union(*map(names_in, self.derived.values()))
+        names, like = [name for name in self.ignore if name in read], columns[self.states[0]]
+        wanted = torch.stack([columns[name] for name in self.derived], -1)
+
+        def gaps(values: Sequence[float]) -> Tensor:
+            own = columns | dict(zip(names, like.new_tensor(values), strict=True))
+            return wanted - torch.stack([evaluated(f, own) for f in self.derived.values()], -1)
+
+        if not names:
+            return {}
+        left = gaps([0.0] * len(names))
+        slopes = torch.stack([left - gaps(unit) for unit in np.eye(len(names)).tolist()], -1)
+        solved = torch.linalg.pinv(slopes.nan_to_num(0.0, 0.0, 0.0)) @ left.unsqueeze(-1)
+        return dict(zip(names, solved.squeeze(-1).unbind(-1), strict=True))
+
+    def named(self, state: Tensor, action: Tensor) -> dict[str, Tensor]:
+        columns = (*state.unbind(-1), *action.unbind(-1))
+        return dict(zip((*self.states, *self.actions), columns, strict=True))
 
     def difference(self, state: Array, other: Array) -> Array:
         """`state - other`, the short way round for angles."""

@@ -61,6 +61,7 @@ class Task:
     preview: int = 0  # how many coming set-points the policy may be told
     reference: tuple[tuple[float, ...], ...] = ()  # (T, S): an example of what will be commanded
     disturbances: Sequence[str] = ()  # states that no action affects
+    goals: Sequence[str] = ()  # states that are fixed within an episode, but for errors of reading
     max_change: Mapping[str, float] = field(default_factory=dict)  # action: the most in a step
     controller: Working = None  # the user's own; if false, none is sought in logs either
     parameters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # its gains
@@ -76,6 +77,7 @@ class Task:
             *self.velocities.values(),
             *self.limits,
             *self.stops,
+            *self.goals,
             *(self.target or ()),
         ):
             self.space.index(name)

@@ -64,7 +64,7 @@ class Window:
             *(f"{n} setpoint change[{k}]" for k in self.command_steps for n in self.setpoints),
         ]
         angles = [name for name, angle in zip(system.states, system.is_angle, strict=True) if angle]
-        whole = replace(system, sine_cosine={}, ignore=(), calibration={})
+        whole = replace(system, sine_cosine={}, ignore=(), calibration={}, derived={})
         return replace(whole, observations=names, angles=angles)
 
     @cached_property

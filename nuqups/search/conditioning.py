@@ -24,6 +24,9 @@ class Rescaled(Reward):
     def expected(self, mean: Tensor, variance: Tensor, action: Tensor) -> Tensor:
         return (self.reward.expected(mean, variance, action) - self.floor) / self.unit
 
+    def cost(self, state: Tensor, action: Tensor) -> Tensor:
+        return self.reward.cost(state, action) if self.reward.height else -self(state, action)
+
 
 def conditioned(loop: ClosedLoop, seen: Tensor) -> ClosedLoop:
     task, states = unwindowed(loop.task), [seen[:, loop.window.parts[0]]]
@@ -39,7 +42,7 @@ def conditioned(loop: ClosedLoop, seen: Tensor) -> ClosedLoop:
     rewards = reward(places, idle).nan_to_num(0.0, 0.0, 0.0)
     # An ended episode earns 0, which must not beat going on.
     floor = min(rewards.min().item(), 0.0) if task.limits else 0.0
-    size = (rewards[0].max() - rewards[0].min()).item()
+    size = max((rewards[0].max() - rewards[0].min()).item(), reward.height)
     unit = size / min(max(size, MODERATE[0]), MODERATE[1]) if size else 1.0
     if (floor, unit) == (0.0, 1.0):
         return loop

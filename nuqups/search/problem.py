@@ -107,7 +107,8 @@ class Problem:
         states = torch.cat(places)
         rewards = loop.reward(states, self._idle(states)).nan_to_num(0.0, 0.0, 0.0)
         ended = 0.0 if task.limits else math.inf  # what a step earns after the end
-        return min(rewards.min().item(), ended), rewards.max().item()
+        least, most = rewards.min().item(), rewards.max().item()
+        return min(least, ended), max(most, least + self.loop.reward.height)
 
     @property
     def reward_range(self) -> float:

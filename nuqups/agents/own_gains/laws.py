@@ -13,7 +13,6 @@ from nuqups.agents.imitation import imitate_controller
 from nuqups.agents.probing import caller, checked_actions
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import InputError, require
-from nuqups.models.fitted import observed
 from nuqups.policies.controller import Controller, Gains
 from nuqups.policies.linear import Linear
 from nuqups.problem.schema import Parameter
@@ -82,7 +81,7 @@ class OwnLaw(Law):
 
         def law(seen: Tensor, step: int) -> Tensor:
             rows = seen.flatten(0, 1).cpu().nan_to_num().clamp(-1e9, 1e9)
-            readings = observed(space, rows[:, parts[0]]).nan_to_num().numpy()
+            readings = space.observed(rows[:, parts[0]]).nan_to_num().numpy()
             commands = (dict(zip(names, row, strict=True)) for row in rows[:, parts[3]].tolist())
             answers = [
                 call(one, told) for call, one, told in zip(calls, readings, commands, strict=True)
@@ -94,7 +93,7 @@ class OwnLaw(Law):
     def check(self, values: Values) -> None:
         """Its faults must show before any trial."""
         task, space = self.task, self.task.space
-        start = observed(space, torch.tensor([task.objective()[0].mean])).nan_to_num().numpy()[0]
+        start = space.observed(torch.tensor([task.objective()[0].mean])).nan_to_num().numpy()[0]
         checked_actions(
             space, [caller(self._built(values).controller, task)(start, task.commands.command)]
         )
