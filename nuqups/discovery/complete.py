@@ -99,7 +99,7 @@ def discover(
         remembers = task.needs_memory or task.max_change or task.setpoints
         mechanism = bool(structure.velocities) and not remembers
         own_rate = own_code or task.controller or "action_repeat" in declared
-        timing = _timing(task, steps, positions, mechanism and not own_rate)
+        timing = _timing(task, steps, structure, positions, mechanism and not own_rate)
         settings |= timing
         stride = f" of {timing['action_repeat']} steps each" if "action_repeat" in timing else ""
         notes.append(f"it looks {timing['lookahead']} decisions{stride} ahead")
@@ -198,12 +198,15 @@ def _slopes(steps: Steps, formula: str) -> bool:
     return bool(np.ptp(table(formula)) > 0)
 
 
-def _timing(task: Task, steps: Steps, positions: Sequence[str], may_stride: bool) -> dict[str, int]:
+def _timing(
+    task: Task, steps: Steps, structure: Structure, positions: Sequence[str], may_stride: bool
+) -> dict[str, int]:
     """A system that is slow against its step is modelled at every few steps."""
     wanted = min(ends.find_lookahead(steps, positions), task.horizon)
     stride = min(math.ceil(wanted / (1.3 * ends.MOST_LOOKAHEAD)), ends.MOST_STRIDE)
+    span = min(max(wanted, ends.find_pumping(steps, structure.velocities)), task.horizon)
     if stride == 1 or not may_stride:
-        return {"lookahead": min(wanted, 2 * ends.MOST_LOOKAHEAD)}
+        return {"lookahead": min(span, 2 * ends.MOST_LOOKAHEAD)}
     stride = min(math.ceil(wanted / (0.7 * ends.MOST_LOOKAHEAD)), ends.MOST_STRIDE)
-    lookahead = min(math.ceil(wanted / stride), 2 * ends.MOST_LOOKAHEAD)
+    lookahead = min(math.ceil(span / stride), 2 * ends.MOST_LOOKAHEAD)
     return {"lookahead": lookahead, "action_repeat": stride, "horizon": task.horizon // stride}

@@ -10,7 +10,9 @@ from nuqups.discovery.steps import Steps, rounded
 from nuqups.problem.task import Ranges
 
 RESTLESS = 12.0  # a start with speeds of 1/12 of the usual may be anywhere that the system went
+WHOLE_TURN = 0.7  # radians: an angle that starts further to either side may start anywhere
 SWINGS = 12  # times the steps that the fastest position needs for half its range
+PUMPING = 3.0  # times the steps in which a full action would reach the top speed
 LEAST_LOOKAHEAD, MOST_LOOKAHEAD, MOST_STRIDE = 50, 100, 10
 
 
@@ -30,7 +32,7 @@ def find_start(
     # The guess counts as one episode, and fades.
     variance = (guess**2 / count + (offsets**2).sum(0)) / max(count - 1, 1)
     reach = np.maximum(np.sqrt(3 * variance * (1 + 0.5 / count)), np.abs(offsets).max(0))
-    reach = np.where(np.array(space.is_angle) & (reach > 1), math.pi, reach)
+    reach = np.where(np.array(space.is_angle) & (reach > WHOLE_TURN), math.pi, reach)
     # A mean that the episodes cannot tell from 0 is 0.
     middle = np.where(np.abs(steps.home) < reach * min(1.2 / math.sqrt(count), 1), 0.0, steps.home)
     middle[rates] *= count > 1
@@ -78,3 +80,15 @@ def find_lookahead(steps: Steps, positions: Sequence[str]) -> int:
     fastest = np.abs(steps.changes).max(0)[columns]
     times = spans[fastest > 0] / (2 * fastest[fastest > 0])
     return max(LEAST_LOOKAHEAD, round(SWINGS * times.min())) if len(times) else LEAST_LOOKAHEAD
+
+
+def find_pumping(steps: Steps, velocities: Mapping[str, str]) -> int:
+    """The steps in which a weak actuator builds up the speeds that were seen."""
+    space, rates = steps.space, [steps.space.index(name) for name in velocities.values()]
+    if not rates or len(steps) < LEAST_LOOKAHEAD:
+        return 0
+    # Between neighbouring steps, little but the action changes.
+    jumps, pushes = (np.diff(x, axis=0) for x in (steps.changes, space.unit_action(steps.actions)))
+    kept = np.delete(np.arange(len(jumps)), steps.lasts[:-1])
+    gains = np.abs(np.linalg.lstsq(pushes[kept], jumps[kept][:, rates])[0]).sum(0)
+    return round(PUMPING / (gains / (np.abs(steps.states[:, rates]).max(0) + 1e-300) + 1e-9).max())

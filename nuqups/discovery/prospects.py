@@ -61,7 +61,7 @@ def prospect(task: Task, steps: Steps, offsets: Sequence[str]) -> tuple[str, dic
 
 @torch.no_grad()
 def _hopes(seen: Tensor, places: Tensor, rewards: np.ndarray) -> np.ndarray:
-    """An upper confidence bound of a GP. Flat rewards cannot tell its lengthscale, so that is set."""
+    """A GP's upper confidence bound. Flat rewards cannot tell its lengthscale, which is set."""
     known = np.flatnonzero(np.isfinite(rewards))
     seen, gains = seen[known], rewards[known] - np.median(rewards[known])
     gains = gains / (np.abs(gains).max() + 1e-300)

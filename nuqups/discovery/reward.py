@@ -54,7 +54,7 @@ def fit_reward(
     """
     rewards = steps.rewards
     fitter = partial(_Fitter, steps, followers, goals)
-    tiny = 0 <= rewards[rows].min() and rewards[rows].max() < TINY
+    tiny = rewards[rows].min() >= 0 and rewards[rows].max() < TINY
     if not tiny and is_sparse(rewards[rows]):
         return _region(steps, rows[:: math.ceil(len(rows) / REGION_ROWS)], fitter)
     rows = rows[rewards[rows] > SMALLEST] if tiny else rows
@@ -167,7 +167,7 @@ class _Fitter:
         return f"{self.top}*" * (self.top != 1) + f"exp({exponent.formula(constant)})"
 
     def peaking(self, exponent: Fit, exactly: bool) -> str:
-        """With a peak of at most `top`. Far from it, the logarithms tell its place but no height."""
+        """With a peak of at most `top`. From afar, logarithms tell its place but not its height."""
         space, first = self.space, self.points[self.rewards.argmax()]
         units, formula = np.ptp(self.points, axis=0) + 1e-300, exponent.formula()
 

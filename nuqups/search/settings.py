@@ -23,6 +23,7 @@ class Settings:
     steps: int = 10
     promise: float = 0.05
     enough: float = 0.01
+    table_nodes: int = 1_200_000
 
     def __post_init__(self) -> None:
         for name in (entry.name for entry in fields(Settings)):

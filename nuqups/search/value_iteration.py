@@ -19,7 +19,7 @@ from nuqups.search.linearisation import drive_action
 
 CPU_BLOCK, GPU_BLOCK = 2**12, 2**18  # predictions at a time: a CPU wants them in its cache
 MIN_COUNT = 7  # nodes along an axis
-PILOTS, PILOT_SHARE = 2, 0.1  # coarse solutions that find the box, and their share of the nodes
+PILOT_SHARE = 0.1  # of the nodes, for the two coarse solutions that find the box
 REACH = 3.0  # of the first pilot's box, in the states' scales
 OUTLIERS, MARGIN = 0.005, 0.15  # a box leaves out this share of the visits, and adds this of itself
 LEAST_BOX = 0.1  # of each scale, on either side of the goal
@@ -42,7 +42,8 @@ class DecisionProcess:
 
     Spreading over nodes blurs each step, so on the lattice a hard goal seems out of reach and a
     comfortable place to rest wins. The shaping draws paths to where the regulator can take over,
-    and an action that is held for `repeat` steps is blurred only once.
+    and an action that is held for `repeat` steps is blurred only once. Without shaping, the cost is
+    just minus the reward: that is best where the goal cannot be held, but passing near it pays.
     """
 
     loop: ClosedLoop
@@ -53,23 +54,25 @@ class DecisionProcess:
     shaping: float
     repeat: int
 
-    def solve(self, nodes: int) -> Solution:
+    def solve(self, nodes: float) -> Solution:
         """On about so many nodes. Coarser solutions show where paths go, and what needs detail."""
         gaps, (least, most) = self._gaps(self.starts), self._limits
         low = gaps.amin(0).minimum(-REACH * self.scale).maximum(least)
         high = gaps.amax(0).maximum(REACH * self.scale).minimum(most)
-        proportions, periodic = torch.ones_like(low), whole_turns(self.loop.task)
-        for _ in range(PILOTS):
-            counts = apportion(proportions.tolist(), PILOT_SHARE * nodes)
-            pilot = self.iterate(WholeSpace.over(low, high, counts, periodic))
-            visits = self._visits(pilot)
-            low = visits.quantile(OUTLIERS, dim=0).minimum(-LEAST_BOX * self.scale)
-            high = visits.quantile(1 - OUTLIERS, dim=0).maximum(LEAST_BOX * self.scale)
-            margin = MARGIN * (high - low)
-            low, high = (low - margin).maximum(least), (high + margin).minimum(most)
-            widths = torch.where(low.new_tensor(periodic) > 0, math.tau, high - low)
-            # Interpolation errs by spacing² times curvature; this makes all axes err alike.
-            proportions = widths / pilot.lattice.spacing * _bends(pilot, visits).sqrt()
+        counts = apportion([1.0] * len(low), PILOT_SHARE * nodes)
+        pilot = self.iterate(WholeSpace.over(low, high, counts, whole_turns(self.loop.task)))
+        return self.refined(self.refined(pilot, PILOT_SHARE * nodes), nodes)
+
+    def refined(self, pilot: Solution, nodes: float) -> Solution:
+        """On a lattice that suits the paths and the values of an earlier solution."""
+        visits, (least, most), periodic = self._visits(pilot), self._limits, pilot.lattice.periodic
+        low = visits.quantile(OUTLIERS, dim=0).minimum(-LEAST_BOX * self.scale)
+        high = visits.quantile(1 - OUTLIERS, dim=0).maximum(LEAST_BOX * self.scale)
+        margin = MARGIN * (high - low)
+        low, high = (low - margin).maximum(least), (high + margin).minimum(most)
+        widths = torch.where(low.new_tensor(periodic) > 0, math.tau, high - low)
+        # Interpolation errs by spacing² times curvature; this makes all axes err alike.
+        proportions = widths / pilot.lattice.spacing * _bends(pilot, visits).sqrt()
         counts = apportion(proportions.tolist(), nodes)
         return self.iterate(WholeSpace.over(low, high, counts, periodic))
 
@@ -109,10 +112,14 @@ class DecisionProcess:
         entries = itertools.product((0, -1, 1), repeat=len(self.goal.drive))
         return self.scale.new_tensor(list(entries))
 
+    def _cost(self, states: Tensor, actions: Tensor) -> Tensor:
+        reward = self.loop.reward
+        return reward.cost(states, actions) if self.shaping else -reward(states, actions)
+
     @cached_property
     def _cost_scale(self) -> tuple[Tensor, Tensor]:
         """The task's cost at the goal, and how much more it typically is at a start."""
-        held, cost = drive_action(self.loop, self.goal.drive), self.loop.reward.cost
+        held, cost = drive_action(self.loop, self.goal.drive), self._cost
         least = cost(self.goal.state, held)
         excess = cost(self.starts, held.expand(len(self.starts), -1)) - least
         return least, excess.nan_to_num(0.0, 0.0, 0.0).abs().mean().clamp_min(1e-9)
@@ -126,11 +133,12 @@ class DecisionProcess:
         cost, alive = self.repeat * EFFORT * choices.abs().sum(-1), gaps.new_ones(())
         for _ in range(self.repeat):
             states = loop.mean_step(lambda _: actions, states)
-            gaps = self._gaps(states)
-            cost = cost + (loop.reward.cost(states, actions) - least) / unit
-            cost = cost + self.shaping * (gaps @ self.ellipsoid).square().sum(-1).log1p()
+            cost = cost + (self._cost(states, actions) - least) / unit
+            if self.shaping:
+                remaining = (self._gaps(states) @ self.ellipsoid).square().sum(-1)
+                cost = cost + self.shaping * remaining.log1p()
             alive = alive.minimum(loop.task.survival(states).nan_to_num(0.0))
-        return gaps, cost, alive
+        return self._gaps(states), cost, alive
 
     def _visits(self, solution: Solution) -> Tensor:
         """The gaps along greedy paths from the starts."""

@@ -1,6 +1,7 @@
 """From value iteration to a policy: one for every start, or recovery for one manoeuvre."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,17 +14,20 @@ from nuqups.search.designers.riccati import best_regulators, held, regulator_suf
 from nuqups.search.linearisation import drive_action, spectral_radius
 from nuqups.search.objective import ScenarioObjective
 from nuqups.search.problem import Problem
-from nuqups.search.selection import FINAL, Selection, screen
+from nuqups.search.selection import FINAL, Selection, screen, succeeds
 from nuqups.search.value_iteration import DecisionProcess, Solution, whole_turns
 
 MAX_STATES, MAX_ACTIONS = 5, 2  # beyond, the table has too few nodes along an axis
-FLOATS = 14_000  # of the whole policy, which leaves its export under 64 KB
+FLOATS = 14_000  # of the whole policy at first, which leaves its export under 64 KB
 LEAST_WORDS = 3_500  # that the table gets, however large the local laws are
 MAX_COUNT = 100  # nodes along an axis, on average
 STARTS = 96  # whose paths the lattice must cover
 # Each step blurs on a lattice. A coarse one needs more shaping, and actions that are held longer.
 REMEDIES = (0.05, 1), (1.0, 2), (1.0, 3)  # tried in turn, until a table is good enough
+DECISIONS = 70  # in the horizon, for a table without shaping
+GROWTH = 8  # the factor on the nodes of a table that is not good enough
 GOOD_ENOUGH = 0.9  # the share of the scenarios in which it succeeds
+NEAR = 0.1  # of the usual motions, in which a regulator may also show that it is stable
 LEVELS = 1.0, 2.0, 4.0  # sizes of the hand-over ellipsoid: the regulator's largest drive on it
 # For recovery:
 TUBES = 2.0, 6.0  # sizes of the manoeuvre's own region, in the remoteness that its paths reach
@@ -45,20 +49,84 @@ class ValueIteration(Designer):
 
     @torch.no_grad()
     def propose(self, problem: Problem) -> Proposal:
-        selection, tables = problem.once(Selection), []
-        starts = ScenarioObjective.drawn(problem, STARTS).scenarios.starts
-        gates = [
+        tables = _Tabulation(problem)
+        small = tables.best_remedy()
+        best = small if tables.suffices(small) else tables.grown(small)
+        final = tables.suffices(best) or best is not small  # no plan does what needs so many nodes
+        return Proposal(best.table.parameters[None], final, best.table.policy)
+
+
+class _Attempt(NamedTuple):
+    table: Candidate
+    process: DecisionProcess
+    solution: Solution
+
+
+class _Tabulation:
+    """Tables for every start of one problem."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.selection = problem, problem.once(Selection)
+        self.starts = ScenarioObjective.drawn(problem, STARTS).scenarios.starts
+        self.gates = [
             (local, ellipsoid / level, 0.0)
             for local, ellipsoid in zip(*problem.once(_basins), strict=True)
             for level in LEVELS
         ]
-        for remedy in REMEDIES[: problem.settings.scaled(len(REMEDIES))]:
-            variants = _tables(problem, _solve(problem, starts, remedy), gates)
-            tables.append(screen(problem, variants, keep=2))
-            best = selection.ranked(tables)[0]
-            if final := selection.successes(best) >= GOOD_ENOUGH:
+
+    def best_remedy(self) -> _Attempt:
+        """Of small tables: with ever more shaping while that helps, and then with none."""
+        best = self._attempt(REMEDIES[0])
+        for remedy in REMEDIES[1 : self.problem.settings.scaled(len(REMEDIES))]:
+            if self.suffices(best):
                 break
-        return Proposal(best.parameters[None], final, best.policy)
+            best = max(best, last := self._attempt(remedy), key=self._value)
+            if self.selection.beats(best.table, last.table):
+                break
+        if self.suffices(best):
+            return best
+        repeat = max(round(self.problem.loop.task.steps / DECISIONS), 1)
+        return max(best, self._attempt((0.0, repeat)), key=self._value)
+
+    def grown(self, best: _Attempt) -> _Attempt:
+        """With more nodes, for as long as the last growth has paid."""
+        coarser = None
+        while not self._suffices_on_a_right_model(best):
+            nodes = len(best.solution.lattice)
+            if (more := min(GROWTH * nodes, _most_nodes(self.problem))) < 2 * nodes:
+                break
+            coarser = coarser or self._resized(best, nodes / GROWTH)
+            if not self.selection.beats(best.table, coarser.table):
+                break
+            coarser, best = best, self._resized(best, more)
+            if not self.selection.beats(best.table, coarser.table):
+                return coarser
+        return best
+
+    def suffices(self, attempt: _Attempt) -> bool:
+        return self.selection.successes(attempt.table) >= GOOD_ENOUGH
+
+    def _suffices_on_a_right_model(self, attempt: _Attempt) -> bool:
+        """If so, it lacks data and not nodes."""
+        problem, table = self.problem, attempt.table
+        scenarios = ScenarioObjective.optimistic(problem, FINAL).scenarios
+        scenarios = replace(scenarios, loop=scenarios.loop.with_controller(table))
+        steady = ScenarioObjective(scenarios).outcome(table.parameters).steady_state
+        return bool(succeeds(problem, steady, steady).double().mean() >= GOOD_ENOUGH)
+
+    def _value(self, attempt: _Attempt) -> float:
+        return self.selection.outcome(attempt.table).value.mean().item()
+
+    def _attempt(self, remedy: tuple[float, int]) -> _Attempt:
+        process = _process(self.problem, self.starts, remedy)
+        return self._tabulated(process, process.solve(_first_nodes(self.problem)))
+
+    def _resized(self, attempt: _Attempt, nodes: float) -> _Attempt:
+        return self._tabulated(attempt.process, attempt.process.refined(attempt.solution, nodes))
+
+    def _tabulated(self, process: DecisionProcess, solution: Solution) -> _Attempt:
+        variants = screen(self.problem, _tables(self.problem, solution, self.gates), keep=2)
+        return _Attempt(self.selection.ranked([variants])[0], process, solution)
 
 
 @torch.no_grad()
@@ -71,7 +139,8 @@ def with_recovery(problem: Problem, manoeuvre: Candidate) -> Candidate:
     usual = ScenarioObjective.drawn(problem, FINAL).scenarios
     paths, ellipsoid = usual.paths(local).states, problem.once(_basins)[1][0]
     disturbed = replace(usual, starts=_disturbed(problem, paths.flatten(0, 1)))
-    solution = _solve(problem, disturbed.starts[:STARTS], REMEDIES[1], RECOVERY_NODES)
+    process = _process(problem, disturbed.starts[:STARTS], REMEDIES[1])
+    solution = process.solve(_first_nodes(problem, RECOVERY_NODES))
     policy, (plain,), _ = _tables(problem, solution, [(local, ellipsoid, 0.0)])
     assert isinstance(policy, Table)
     remoteness = policy.remoteness(policy.unpack(plain), paths).amax(0).nanquantile(USUAL).item()
@@ -105,7 +174,10 @@ def _basins(problem: Problem) -> tuple[Tensor, Tensor]:
     drives = torch.linalg.solve_triangular(roots, found.gains.mT, upper=False).norm(dim=-2)
     ellipsoids = roots * drives.amax(-1)[:, None, None]
     sound = (faults == 0) & ellipsoids.flatten(1).isfinite().all(-1)
-    sound &= spectral_radius(problem.loop, laws, problem.goal.state, problem.scale) < 1 - 1e-6
+    # Dry friction shows only in the larger motions, and a weak actuator saturates in them.
+    scales = problem.scale, NEAR * problem.scale
+    radii = [spectral_radius(problem.loop, laws, problem.goal.state, one) for one in scales]
+    sound &= torch.minimum(*radii) < 1 - 1e-6
     return laws[sound], ellipsoids[sound]
 
 
@@ -119,15 +191,22 @@ def _disturbed(problem: Problem, usual: Tensor) -> Tensor:
     return goal + reach * reach.new_tensor(problem.rng.uniform(-1, 1, (FINAL, len(reach))))
 
 
-def _solve(
-    problem: Problem, starts: Tensor, remedy: tuple[float, int], share: float = 1.0
-) -> Solution:
+def _process(problem: Problem, starts: Tensor, remedy: tuple[float, int]) -> DecisionProcess:
     assert problem.goal is not None
-    loop, ellipsoid = problem.loop, problem.once(_basins)[1][0]
-    words = max(FLOATS - loop.policy.length, LEAST_WORDS)
-    nodes = min(words * DIGITS // loop.policy.outputs, MAX_COUNT**loop.size)
-    process = DecisionProcess(loop, problem.goal, problem.scale, starts, ellipsoid, *remedy)
-    return process.solve(round(min(share * problem.settings.effort, 1.0) * nodes))
+    ellipsoid = problem.once(_basins)[1][0]
+    return DecisionProcess(problem.loop, problem.goal, problem.scale, starts, ellipsoid, *remedy)
+
+
+def _most_nodes(problem: Problem) -> float:
+    settings = problem.settings
+    return min(settings.effort, 1.0) * min(settings.table_nodes, MAX_COUNT**problem.loop.size)
+
+
+def _first_nodes(problem: Problem, share: float = 1.0) -> float:
+    policy = problem.loop.policy
+    nodes = max(FLOATS - policy.length, LEAST_WORDS) * DIGITS // policy.outputs
+    nodes = min(nodes, MAX_COUNT**problem.loop.size, problem.settings.table_nodes)
+    return round(min(share * problem.settings.effort, 1.0) * nodes)
 
 
 def _tables(
