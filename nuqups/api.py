@@ -37,7 +37,11 @@ class Result:
 
 
 def train(
-    *overrides: str, run_dir: Folder | None = None, quiet: bool = False, **settings: Any
+    *overrides: str,
+    run_dir: Folder | None = None,
+    quiet: bool = False,
+    callback: training.Callback = None,
+    **settings: Any,
 ) -> Result:
     """Learn in simulation, in a new run folder.
 
@@ -45,6 +49,7 @@ def train(
         overrides: Settings as on the command line, such as `"rule.nodes=5000"`.
         run_dir: A new or empty folder; by default `runs/DATE_TIME`.
         quiet: Print no progress.
+        callback: Gets each episode's metrics, once that is saved. Returning True stops the run.
         settings: Any setting of a run, as a value. `task` is a name, a file, an environment's id
             or a dict. `agent`, `policy`, `rule` and `model` are names or objects. `env` is an
             instance, which stays open, or a class. `reward` is a torch function
@@ -59,15 +64,18 @@ def train(
         >>> action = result.policy([-0.5, 0.0])
     """
     composed = compose_keywords(overrides, {**settings, "run_dir": run_dir})
-    return _result(training.train(composed, quiet=quiet))
+    return _result(training.train(composed, quiet=quiet, callback=callback))
 
 
-def resume(run_dir: Folder, *, quiet: bool = False, **settings: Any) -> Result:
+def resume(
+    run_dir: Folder, *, quiet: bool = False, callback: training.Callback = None, **settings: Any
+) -> Result:
     """Go on with a run, to `episodes` in all.
 
     Args:
         run_dir: The run folder.
         quiet: Print no progress.
+        callback: As for `train`.
         settings: The run's objects again, if it was given any; `episodes`, `eval_episodes`,
             `eval_every`, `device` and `threads`.
 
@@ -77,7 +85,7 @@ def resume(run_dir: Folder, *, quiet: bool = False, **settings: Any) -> Result:
     Example:
         >>> nuqups.resume("runs/car", episodes=8)
     """
-    return _result(training.resume(Path(run_dir), dotted(settings), quiet=quiet))
+    return _result(training.resume(Path(run_dir), dotted(settings), quiet=quiet, callback=callback))
 
 
 def evaluate(run_dir: Folder, *, trust: bool = False, **settings: Any) -> dict[str, Any]:

@@ -16,6 +16,10 @@ class InputError(ValueError):
     """
 
 
+class Unsuited(InputError):
+    """The system is not for this agent, so to resume would fail again."""
+
+
 def require(condition: Any, message: str) -> None:
     if not condition:
         raise InputError(message)

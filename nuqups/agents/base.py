@@ -36,6 +36,9 @@ class Trial:
     """What to run next. Without `commands`, it holds the controller's default set-points.
 
     Once the guard has stopped it, it has no excitation, and its command goes back to the first.
+
+    Example:
+        >>> nuqups.Trial(controller, excitation=rng.normal(size=(task.horizon, 1)))
     """
 
     controller: Controller
@@ -187,6 +190,9 @@ class Agent(ABC):
 
     The state is saved after each `tell` and never between `ask` and `tell`. So an agent that is
     rebuilt from its `state_dict` must ask for the same trial and learn the same from it.
+
+    Example:
+        >>> nuqups.train(task="mountain_car", agent=HillClimber, policy="linear", episodes=50)
     """
 
     # Without trajectories the run stores, and tells, only `Episode.summarised()`.

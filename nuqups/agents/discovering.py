@@ -20,6 +20,7 @@ FIRST_LOOKAHEAD = 60  # steps, which set the length of the first episode's pushe
 GENTLE_STEPS, GENTLEST = 25, 0.25  # the first pushes grow from this share: the system may fall
 NEARLY_WHOLE = 0.9
 INTERVAL = ("predicted_return_low", "predicted_return_high")
+PREDICTIONS = ("predicted_return", "sampled_return", "expected_return", *INTERVAL)
 KEPT = ("observations", "actions", "rewards", "ending", "failure")  # of each episode
 
 
@@ -112,11 +113,19 @@ class DiscoveringAgent(Agent):
         metrics = take(trial, strided(episode, self.stride))
         self.forecast = self.planner.forecast
         # The interval takes every episode to last, and one that arrives does not.
-        return {k: v for k, v in metrics.items() if self.task.hold or k not in INTERVAL}
+        unknown = PREDICTIONS if self.found.seeking else () if self.task.hold else INTERVAL
+        # A formula may fall without bound where a model runs off, but the environment does not.
+        paid = [episode.rewards for episode, _ in self.told if episode.rewards is not None]
+        gains_only = self.declared.reward is None and not any((own < 0).any() for own in paid)
+        return {
+            name: max(value, 0.0) if gains_only and name in PREDICTIONS else value
+            for name, value in metrics.items()
+            if name not in unknown
+        }
 
     def findings(self) -> dict[str, str]:
-        found = {"found": "; ".join(self.found.notes)} if self.found.notes else {}
-        return self.planner.findings() | found
+        found = {"found": "; ".join(self.found.notes), "advice": self.found.advice}
+        return self.planner.findings() | (found if self.found.notes else {})
 
     def recommend(self) -> Controller:
         return self.planner.recommend()

@@ -100,6 +100,8 @@ def compare(arguments: argparse.Namespace) -> None:
         thresholds=arguments.threshold,
         names=dict(arguments.rename),
         table_files=arguments.table,
+        random=arguments.random,
+        trust=arguments.trust,
     )
     say(text)
 

@@ -71,6 +71,8 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--metric", help="default: eval_return if all runs have it, else return")
     compare.add_argument("--axis", default="episodes", help="episodes (the default) or steps")
     compare.add_argument("--statistic", default="mean", help="mean (the default) or iqm")
+    compare.add_argument("--random", action="store_true", help="also run random actions")
+    compare.add_argument("--trust", action="store_true", help="for --random: as for eval")
     repeated = partial(compare.add_argument, action="append", default=[])
     repeated("--threshold", metavar="[TASK=]X", help="show how long runs took to reach it")
     repeated("--rename", nargs=2, metavar=("OLD", "NEW"), help="a task or a curve")

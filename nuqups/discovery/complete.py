@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nuqups.discovery import ends
-from nuqups.discovery.contacts import find_stops
+from nuqups.discovery.contacts import find_stops, has_contacts
 from nuqups.discovery.prospects import prospect
 from nuqups.discovery.reward import fit_reward
 from nuqups.discovery.stand_ins import arriving, leaving, staying
 from nuqups.discovery.steps import Steps, Table
 from nuqups.discovery.structure import Structure
-from nuqups.errors import require
+from nuqups.errors import Unsuited, require
 from nuqups.problem.episode import Episode
 from nuqups.problem.formula import names_in
 from nuqups.problem.task import Task, make_task
 
 LEAST_STEPS = 6
 MANY_STATES, NONLINEAR = 10, 0.1  # the second is the share of the changes' sd that is left over
-USELESS = 1.0  # a fitted reward whose held-out error is larger, as a share of the sd, is dropped
+CONTACTS = "it seems to have contacts, which suit agent=gibo better than a model"
 LEVEL = 0.8  # a reward that stays above this share of its best is paid for staying alive
 
 
@@ -32,6 +32,21 @@ class Found:
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     seeking: bool = False  # the reward has not shown itself, so the task's only explores
+
+    @property
+    def advice(self) -> str:
+        """Why a run may have learned nothing, and what to try."""
+        if CONTACTS in self.notes:
+            return "The system seems to have contacts, which a model cannot learn: try agent=gibo."
+        if self.seeking:
+            return (
+                "No episode has shown where the reward is higher. Run more episodes, or say where "
+                "with task.target and task.widths, or with task.reward."
+            )
+        return (
+            "The model or the fitted reward may be wrong. Run more episodes, correct the task "
+            "file, or try agent=gibo."
+        )
 
 
 class Aim(NamedTuple):
@@ -57,9 +72,10 @@ def discover(
         return Found()
     fixed = own_code or task.start is not None or task.reward is not None
     structure = Structure(task.space, episodes, declared, fixed)
-    steps = Steps(structure.space, episodes)
-    if not _can_be_modelled(steps):
+    if not _can_be_modelled(Steps(structure.space, episodes)):
         return Found()
+    structure.complete()
+    steps = Steps(structure.space, episodes)
     settings, notes = dict(structure.settings), _structure_notes(structure)
     moving = [n for n, moves in zip(steps.space.states, steps.changes.any(0), strict=True) if moves]
     if not moving:
@@ -83,6 +99,10 @@ def discover(
     if "stops" not in declared and (stops := find_stops(steps, structure.velocities)):
         settings["stops"] = stops
         notes.append(f"{' and '.join(stops)} ran into a stop")
+    if has_contacts(Steps(steps.space, episodes[:1]), structure.velocities):
+        notes.append(CONTACTS)
+    if own_code and not {"sine_cosine", "ignore"} <= declared.keys():
+        notes.append("the observations stay as they are, since your own code reads them")
     seeking = False
     if task.reward is None:
         aim = _reward(steps, structure, positions, home, ending)
@@ -123,12 +143,13 @@ def _can_be_modelled(steps: Steps) -> bool:
     design = design / (np.abs(design).max(0) + 1e-300)
     missed = design @ np.linalg.lstsq(design, steps.changes)[0] - steps.changes
     share = np.mean(missed.std(0) / (steps.changes.std(0) + 1e-300))
-    require(
-        share < NONLINEAR,
-        f"this system has {count} states and is far from linear, as with contacts (a linear model "
-        f"misses {share:.0%} of their changes), so a model will not learn it from a few episodes. "
-        "Use agent=gibo; or, to try a model anyway, declare task.start and task.reward",
-    )
+    if share >= NONLINEAR:
+        raise Unsuited(
+            f"this system has {count} states and is far from linear, as with contacts (a linear "
+            f"model misses {share:.0%} of their changes), so a model will not learn it from a few "
+            "episodes. Use agent=gibo; or, to try a model anyway, declare task.start and "
+            "task.reward"
+        )
     return True
 
 
@@ -170,7 +191,7 @@ def _reward(
         return central
     if np.ptp(usual) > 1e-9 * np.abs(usual).max():
         fit = fit_reward(steps, rows, structure.followers, structure.goals)
-        if fit and fit.error < USELESS and _slopes(steps, fit.formula):
+        if fit and _slopes(steps, fit.formula):
             return Aim(
                 fit.formula, f"the reward is {fit.formula}, within {fit.error:.1%}{fit.measure}"
             )

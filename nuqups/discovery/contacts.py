@@ -23,6 +23,20 @@ NEAR_STOP = 0.12  # of a position's range
 FAR = 3.0  # ranges beyond the data, for the side on which no stop was met
 MOST_ROWS, LEAST_RUN = 600, 30  # for a fit of mechanics
 KNOCK = 4.0  # times the largest error of mechanics in free motion
+JOLT, JOLTING = 3.0, 0.03  # times the mean acceleration, in this share of the steps: contacts
+
+
+def has_contacts(steps: Steps, velocities: Mapping[str, str]) -> bool:
+    """Whether one episode's accelerations often jump, with no jump of the action to explain it."""
+    changes = steps.changes[:, [steps.space.index(name) for name in velocities.values()]]
+    if not velocities or len(steps) < 3 / JOLTING:
+        return False
+    design, jumps = (
+        np.c_[np.diff(steps.actions, axis=0), steps.changes[:-1]],
+        np.diff(changes, axis=0),
+    )
+    missed = np.abs(jumps - design @ np.linalg.lstsq(design, jumps)[0])
+    return bool((missed > JOLT * np.abs(changes).mean(0)).any(1).mean() > JOLTING)
 
 
 def with_found_stops(task: Task, episodes: Sequence[Path], asked: Sequence[bool]) -> Task:

@@ -23,6 +23,7 @@ TINY = (
     1e-4  # rewards that all stay below this are a peak's far skirt, and judged by their logarithm
 )
 SMALLEST = 1e-300  # a smaller one has lost its digits
+USELESS = 1.0  # a formula with so large a held-out error, as a share of the sd, is dropped
 FAR = 30.0  # times the data's range: how far away a peak is sought
 QUARTERS = ("", " - pi/2", " + pi/2", " - pi")  # a found pair may have its zero at any of these
 ROUNDS = 3  # of fitting a product's two factors in turn
@@ -41,14 +42,15 @@ class Candidate(NamedTuple):
 class FittedReward(NamedTuple):
     formula: str
     error: float  # on held-out steps, as a share of the sd
-    measure: str = ""  # what that error is of, if not of the rewards
+    measure: str  # what that error is of, if not of the rewards
 
 
 def fit_reward(
     steps: Steps, rows: np.ndarray, followers: Mapping[str, str], goals: Sequence[str]
 ) -> FittedReward | None:
-    """From these rows. Its error is that of the same form, fitted without the held-out ones.
+    """From these rows, unless it predicts nothing.
 
+    Its error is that of the same form, fitted without the held-out rows.
     An environment may pay for the state before a step, or the one after it. The planner takes
     either as paid on arrival, which shifts the sum by one step.
     """
@@ -76,6 +78,8 @@ def fit_reward(
     if later.any() and not later.all() and np.ptp(rewards[rows[~later]]):
         for blind in sorted(form(fitter(states, rows[~later], measured)), key=lambda c: c[:2])[:1]:
             error = np.sqrt(np.mean(whole.errors(blind.formula)[later] ** 2)) / whole.targets.std()
+    if error >= USELESS:
+        return None
     formula = best.formula if best.exponent is None else whole.peaking(best.exponent, tiny)
     return FittedReward(formula, float(error), " of its logarithm" * bool(tiny))
 
@@ -94,9 +98,12 @@ def _region(
 
     if (distance := fitted(later | ~later)) is None:
         return None
-    # Where only the held-out steps paid, nothing could have predicted them.
-    inside = fitter(steps.after, rows).column(fitted(~later) or distance) < 1
-    error = np.sqrt(np.mean((inside != paid)[later])) / paid.std() if later.any() else math.inf
+    column = fitter(steps.after, rows).column
+    if np.mean((column(distance) < 1) != paid) >= paid.var():
+        return None
+    # A new edge may show in the held-out steps alone, so their error is no reason to drop it.
+    missed = (column(fitted(~later) or "1") < 1) != paid
+    error = np.sqrt(np.mean(missed[later])) / paid.std()
     floor, level = np.median(rewards[~paid]), np.median(rewards[paid])
     floor = floor * (abs(floor) > LEVEL * (level - floor))
     formula = f"{level - floor:.3g}*exp(-{math.log(2):.3g}*({distance}))"

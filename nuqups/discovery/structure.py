@@ -61,6 +61,10 @@ class Structure:
             self._ignore_constants()
         if self._open("sine_cosine"):
             self._pair()
+
+    def complete(self) -> None:
+        """Find all but the constants and pairs. It takes time that a hopeless system is spared."""
+        declared = self.declared
         if "angles" not in declared:
             self._find_wrapping()
         if not {"velocities", "positions"} & declared.keys():

@@ -13,8 +13,9 @@ from matplotlib.ticker import MaxNLocator
 
 from nuqups.errors import InputError, require, require_choice
 from nuqups.plots import tables
+from nuqups.plots.aggregate import aggregate_rows, random_groups
 from nuqups.plots.statistics import AXES, STATISTICS, Curve, columns, curve, estimate, first_reached
-from nuqups.plots.sweep import Group, load_groups
+from nuqups.plots.sweep import Group, load_groups, unfinished
 from nuqups.runs.folder import write_atomically
 from nuqups.runs.forecast_figure import encoded
 
@@ -238,6 +239,8 @@ def compare(
     thresholds: Sequence[str] = (),
     names: Mapping[str, str] | None = None,
     table_files: Sequence[Path] = (),
+    random: bool = False,
+    trust: bool = False,
 ) -> str:
     """Write the curves to `out`, by default in the first folder, and give the table."""
     require_choice("--axis", axis, AXES)
@@ -249,6 +252,7 @@ def compare(
         require(valid, f"--table must end in one of {', '.join(TABLE_FORMATS)}, not {path}")
         require(path.resolve() != out.resolve(), f"--out and --table cannot both be {path}")
     groups = load_groups(folders)
+    groups += random_groups(groups, trust) if random else []
     levels = parse_thresholds(thresholds, list(dict.fromkeys(group.task for group in groups)))
     levels = {names.get(task, task): level for task, level in levels.items()}
     groups, view = (
@@ -266,4 +270,9 @@ def compare(
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
     written = "".join(f"\nTable: {path}" for path in table_files)
-    return f"{table(groups, view)}\n\nCurves: {out}{written}"
+    parts = [table(groups, view)]
+    if rows := aggregate_rows(groups, view.metric, statistic, levels):
+        parts.append(tables.markdown(rows))
+    if stopped := unfinished(folders):
+        parts.append("\n  ".join(["Runs that failed, or are not finished:", *stopped]))
+    return "\n\n".join([*parts, f"Curves: {out}{written}"])

@@ -45,6 +45,7 @@ class Group:
     label: str  # the settings that set it apart
     runs: list[History]
     name: str = ""  # the same, for a reader
+    folder: Path | None = None  # of one of its runs
 
 
 @dataclass
@@ -52,6 +53,7 @@ class _Variant:
     choices: dict[str, Any]
     settings: dict[str, Any]  # by dotted name
     runs: dict[Any, History]  # by seed
+    folder: Path
 
 
 def find_runs(folders: Sequence[Path]) -> list[Path]:
@@ -74,7 +76,9 @@ def load_groups(folders: Sequence[Path]) -> list[Group]:
             continue
         settings = flatten({k: v for k, v in config.items() if k not in INCIDENTAL})
         key = json.dumps(settings, sort_keys=True, default=str)
-        variant = variants.setdefault(key, _Variant(config.get("choices") or {}, settings, {}))
+        variant = variants.setdefault(
+            key, _Variant(config.get("choices") or {}, settings, {}, folder)
+        )
         seed = config.get("seed")
         if seed in variant.runs:  # counted twice, it would narrow the intervals falsely
             log.warning("%s repeats another run's settings and seed; the longer counts.", folder)
@@ -89,8 +93,15 @@ def load_groups(folders: Sequence[Path]) -> list[Group]:
         task = str(variant.choices.get("task") or variant.settings.get("task.env"))
         apart = _apart(variant, peers)
         label = " ".join(f"{key}={value}" for key, value in apart)
-        groups.append(Group(task, label, list(variant.runs.values()), _name(apart)))
+        groups.append(Group(task, label, list(variant.runs.values()), _name(apart), variant.folder))
     return sorted(groups, key=lambda group: (group.task, group.label))
+
+
+def unfinished(folders: Sequence[Path]) -> list[str]:
+    """A line for each run that stopped before its last episode, or has not got there yet."""
+    journals = map(Journal, find_runs(folders))
+    counts = ((own.folder, len(own.metrics()), own.config.get("episodes") or 1) for own in journals)
+    return [f"{run}: {done} of {asked} episodes" for run, done, asked in counts if done < asked]
 
 
 def _name(settings: list[tuple[str, Any]]) -> str:

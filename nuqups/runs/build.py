@@ -113,20 +113,35 @@ def build_agent(settings: Mapping[str, Any], task: Task) -> Agent:
     """The named agent, inside one that makes up for what it cannot take."""
     if task.parameters or _is_pid(settings):
         return _gain_tuner(settings, task)
-    make = partial(build_agent, settings)
     try:
         return _named_agent(settings, task)
     except NeedsContinuous:
         from nuqups.agents.choices import ChoosingAgent
 
-        return ChoosingAgent(task, make, settings["seed"])
+        return ChoosingAgent(task, partial(build_agent, settings), settings["seed"])
     except Incomplete:
-        from nuqups.agents.discovering import DiscoveringAgent
+        return _discovering_agent(settings, task)
 
-        policy, model = settings["policy"], settings.get("model") or {}
-        named = isinstance(policy, Mapping) and isinstance(model, Mapping)
-        own_code = not named or holds_code(model)
-        return DiscoveringAgent(task, given(settings["task"]), make, own_code)
+
+def _discovering_agent(settings: Mapping[str, Any], task: Task) -> Agent:
+    """A user's policy, prior or kernel reads the state, which must then stay as it is."""
+    from nuqups.agents.discovering import DiscoveringAgent
+    from nuqups.models.auto import AutoModel
+    from nuqups.models.gp import GPModel
+    from nuqups.models.mechanics.model import MechanicsModel
+    from nuqups.models.on_states import OnStates
+
+    declared, model = given(settings["task"]), settings.get("model") or {}
+    own_code = not isinstance(settings["policy"], Mapping)
+    if isinstance(model, Mapping):
+        own_code |= holds_code(model)
+    elif isinstance(model, GPModel):
+        own_code = True
+    else:
+        if not isinstance(model, AutoModel | MechanicsModel):
+            settings = {**settings, "model": OnStates(_checked("model", model))}
+        declared["action_repeat"] = task.action_repeat  # it may know the length of a step
+    return DiscoveringAgent(task, declared, partial(build_agent, settings), own_code)
 
 
 def _is_pid(settings: Mapping[str, Any]) -> bool:

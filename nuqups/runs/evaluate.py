@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 
-from nuqups.agents.base import Metrics
-from nuqups.errors import require_count, with_defaults
-from nuqups.problem.arrays import stream
+from nuqups.agents.base import Metrics, Trial
+from nuqups.errors import require, require_count, with_defaults
+from nuqups.policies.controller import Controller, make_policy
+from nuqups.problem.arrays import draw_seed, stream
 from nuqups.problem.task import Task
 from nuqups.runs.build import process_settings, stored_task
 from nuqups.runs.environment import TaskPays, describe, open_environment
 from nuqups.runs.journal import Journal
 from nuqups.runs.objects import ENVIRONMENT, changed, require_objects
-from nuqups.runs.rollout import evaluate
+from nuqups.runs.rollout import evaluate, rollout
 from nuqups.runs.settings import GROUPS, Settings, given
 from nuqups.runs.stored import load_policy
 
@@ -53,3 +55,20 @@ def evaluate_run(folder: Path, overrides: Mapping[str, Any], *, trust: bool = Fa
     with stored_environment(settings, trust) as (env, task):
         rng = stream(options["seed"], 0, "evaluation")
         return evaluate(env, task, controller, options["eval_episodes"], rng)
+
+
+def random_returns(folder: Path, episodes: int, *, trust: bool = False) -> list[float]:
+    """On a run's environment, under actions that are uniform between their limits."""
+    rng, returns = stream(0, 0, "random actions"), []
+    with stored_environment(Journal(folder).config, trust) as (env, task):
+        space = task.space
+        require(space.bounded, f"random actions need finite limits, which {folder} lacks")
+        policy = make_policy(space, "linear", squash="clip")
+        idle = Controller.for_task(task, policy, policy.resting(np.array(space.low)))
+        widths = np.subtract(space.high, space.low) + space.discrete
+        for _ in range(episodes):
+            pushes = widths * rng.uniform(size=(task.horizon, len(widths)))
+            trial = Trial(idle, np.floor(pushes) if space.discrete else pushes)
+            episode = rollout(env, task, trial, draw_seed(rng))
+            returns.append(episode.charged(task.horizon * (episode.ending == "limit")))
+    return returns

@@ -1,5 +1,6 @@
 """`nuqups export`."""
 
+import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from nuqups.errors import InputError
 from nuqups.exports.c_header import c_header
 from nuqups.logs.timing import rate
 from nuqups.policies.controller import Controller
+from nuqups.policies.table import Table
 from nuqups.problem.tuning import is_tuning
 from nuqups.runs.evidence import Evidence
 from nuqups.runs.folder import subfolder, write_atomically
@@ -45,6 +47,12 @@ def export_run(
     else:
         paths = _export_policy(controller, out, name)
     facts = operating_facts(evidence, controller, number) | ({"FORCED": reason} if reason else {})
+    facts["Size"] = ", ".join(f"{path.name} {path.stat().st_size / 1e3:,.0f} KB" for path in paths)
+    if isinstance(controller.policy, Table):
+        nodes, floats = math.prod(controller.policy.counts), controller.policy.length
+        facts["Table"] = (
+            f"{nodes:,} nodes, in {4 * floats / 1e3:,.0f} KB of float; search.table_nodes caps it"
+        )
     say("\n".join(f"{topic}: {text}" for topic, text in facts.items()))
     return paths
 

@@ -11,12 +11,14 @@ from nuqups.errors import InputError, require
 from nuqups.imports import trusting
 from nuqups.models.base import Dynamics, Model, Trajectory
 from nuqups.models.gp import GPModel
+from nuqups.models.on_states import OnStates
 from nuqups.models.traced import from_trace
 from nuqups.problem.task import Task
-from nuqups.runs.build import construct
+from nuqups.runs.build import construct, stored_task
 from nuqups.runs.checkpoints import TRACE, Damaged, holds_code, read_checkpoint
 from nuqups.runs.found import found_settings, run_task
 from nuqups.runs.journal import Journal
+from nuqups.runs.settings import given as without_nulls
 
 LEAST_STEPS = 6  # that a model is fitted to
 
@@ -103,7 +105,8 @@ def own_model(config: Mapping[str, Any], task: Task, given: Model | None, why: s
     """The `Model` that a run's settings name, unless that would take the user's code."""
     if given is not None:
         require(isinstance(given, Model), f"model must be a nuqups.Model, not {given!r:.80}")
-        return given
+        found = task.space != stored_task(without_nulls(config["task"])).space
+        return OnStates(given) if found and not isinstance(given, GPModel) else given
     section = config.get("model")
     if holds_code(section):
         raise NeedsModel(

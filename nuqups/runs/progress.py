@@ -27,6 +27,8 @@ SHOWN = {
     "cpu_seconds": "{:.1f} CPU s",
 }
 FINAL_TESTS = ("eval_return", "eval_failures", "eval_limits")
+GAIN, NEGLIGIBLE = 0.05, 1e-3  # a return has gained if by this share of itself, plus this much
+ADVICE = "Run more episodes, or see in `nuqups report` whether the model predicts."
 LINE_PAUSE, FIGURE_PAUSE = 1.0, 15.0  # seconds; drawing a figure takes about as long as a search
 
 
@@ -43,6 +45,16 @@ def news(history: Sequence[Mapping[str, Any]]) -> list[str]:
     *earlier, last = (line.get("found", "").split("; ") for line in ({}, *history))
     known: list[str] = next((notes for notes in reversed(earlier) if any(notes)), [])
     return [f"  found: {note}" for note in last if note and note not in known]
+
+
+def learned_nothing(history: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether the last test, or without one each later episode, is no better than blind pushes."""
+    first, final = history[0], history[-1]
+    if first.get("return") is None or "model" not in final or "policy" in final or "gains" in final:
+        return False
+    later = [final["eval_return"]] if "eval_return" in final else [m["return"] for m in history[1:]]
+    least = first["return"] + GAIN * abs(first["return"]) + NEGLIGIBLE
+    return bool(later) and all(value is None or value < least for value in later)
 
 
 def draw_forecast(run: Run) -> None:
@@ -92,12 +104,16 @@ class Progress:
         limited = sum("limit" in line for line in self.run.history)
         mishaps = f", {failures} failed" if failures else ""
         mishaps += f", {limited} ended at a limit" if limited else ""
+        stuck = learned_nothing(self.run.history)
+        verb = "Learned nothing yet" if stuck else "Already learned" if self.idle else "Learned"
         self.say(
-            f"{'Already learned' if self.idle else 'Learned'} from {final['episode']} "
+            f"{verb} from {final['episode']} "
             f"episode{'s' * (final['episode'] != 1)} "
             f"({final['env_steps']} steps{mishaps}) "
             f"in {final['cpu_seconds']:.1f} CPU s.{tested}"
         )
+        if stuck:
+            self.say(f"  It does no better than its first episode. {final.get('advice', ADVICE)}")
         if "found" in final:
             self.say(f"  task:     {folder / TASK_FILE}")
         if not self.label:

@@ -1,11 +1,12 @@
 """Training in simulation, from a new folder or an existing one."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from nuqups.errors import InputError, require, require_choice
+from nuqups.errors import InputError, Unsuited, require, require_choice
 from nuqups.problem.tuning import is_tuning
 from nuqups.runs.build import build_learner, one_pool, process_settings
 from nuqups.runs.dashboard import flatten
@@ -19,7 +20,7 @@ from nuqups.runs.environment import (
 from nuqups.runs.folder import command, holds_run, require_vacant
 from nuqups.runs.journal import Journal
 from nuqups.runs.loop import Schedule, open_run
-from nuqups.runs.objects import changed, require_objects, storable
+from nuqups.runs.objects import changed, is_missing, require_objects, storable
 from nuqups.runs.progress import Progress
 from nuqups.runs.settings import (
     FROM_ENVIRONMENT,
@@ -31,6 +32,9 @@ from nuqups.runs.settings import (
 )
 from nuqups.runs.study import build_study
 
+BLACK_BOX_EPISODES = 500  # that are suggested where a model is of no use
+Callback = Callable[[dict[str, Any]], object] | None
+
 
 def new_settings(settings: Mapping[str, Any]) -> tuple[Path, Settings]:
     """The folder, and the settings to store in it."""
@@ -41,25 +45,33 @@ def new_settings(settings: Mapping[str, Any]) -> tuple[Path, Settings]:
     return folder, stored
 
 
-def train(settings: Mapping[str, Any], *, quiet: bool = False, again: bool = False) -> Journal:
+def train(
+    settings: Mapping[str, Any],
+    *,
+    quiet: bool = False,
+    again: bool = False,
+    callback: Callback = None,
+) -> Journal:
     """With `again`, as in a sweep, a folder that holds this very run is continued."""
     study = settings.get("study")
     folder, settings = new_settings({k: v for k, v in settings.items() if k != "study"})
     if again and holds_run(folder):
         with Journal(folder).writing() as journal:
-            return _run(folder, settings, journal, quiet, again, study)
+            return _run(folder, settings, journal, quiet, again, study, callback)
     require_vacant(folder)
-    return _run(folder, settings, None, quiet, again, study)
+    return _run(folder, settings, None, quiet, again, study, callback)
 
 
-def resume(folder: Path, changes: Mapping[str, Any], *, quiet: bool = False) -> Journal:
+def resume(
+    folder: Path, changes: Mapping[str, Any], *, quiet: bool = False, callback: Callback = None
+) -> Journal:
     # The lock comes first: a second command must not open the rig a second time.
     with Journal(folder).writing() as journal:
         settings, done = changed(journal.config, changes, RESUMABLE_KEYS), journal.recorded
         if "episodes" in changes:
             wanted = Schedule(changes["episodes"]).episodes
             require(wanted >= done, f"{folder} already has {done} episodes; episodes= is the total")
-        return _run(journal.folder, settings, journal, quiet, again=False)
+        return _run(journal.folder, settings, journal, quiet, again=False, callback=callback)
 
 
 def _run(
@@ -69,8 +81,10 @@ def _run(
     quiet: bool,
     again: bool,
     study: Any = None,
+    callback: Callback = None,
 ) -> Journal:
     Schedule(*(settings[key] for key in SCHEDULE_KEYS))  # check these before the rig is opened
+    require(callback is None or callable(callback), "callback must be a function of the metrics")
     driven = "a task of `parameters` has no simulator: use init, ask and tell, or gibo.maximize"
     require(not is_tuning(settings["task"]), driven)
     own_gains = settings["task"].get("parameters") and settings["task"].get("controller")
@@ -102,6 +116,11 @@ def _run(
         try:
             for metrics in run.simulate(env, Schedule(*(settings[key] for key in SCHEDULE_KEYS))):
                 progress.show(metrics)
+                if callback is not None and callback(dict(metrics)) is True:
+                    break
+        except Unsuited as error:
+            error.add_note(f"Start a new run with: {_black_box(journal)}")
+            raise
         except BaseException as error:
             error.add_note(f"Finished episodes are saved; go on with: {_resumption(journal)}")
             raise
@@ -117,6 +136,12 @@ def _resumption(journal: Journal) -> str:
     except InputError:
         return f"nuqups.resume({str(journal.folder)!r}, ...), given the same objects"
     return command("resume", journal.folder)
+
+
+def _black_box(journal: Journal) -> str:
+    if not isinstance(env := journal.config["task"].get("env"), str) or is_missing(env):
+        return f"nuqups.train(env=..., agent='gibo', episodes={BLACK_BOX_EPISODES})"
+    return f"nuqups train {shlex.quote(f'task={env}')} agent=gibo episodes={BLACK_BOX_EPISODES}"
 
 
 def _require_same(journal: Journal, settings: Settings) -> None:

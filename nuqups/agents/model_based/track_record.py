@@ -18,6 +18,7 @@ TAILS = 0.02  # of their returns, on each side
 # What no model knows of its own errors, as shares of the return: for any policy, and below the
 # returns of one that has not yet worked on the real system.
 SLACK, UNPROVEN = 0.01, 0.1
+BEYOND = 5.0  # sds of the rewards so far: further up, the environment may pay as the task does
 NEW = 0.15  # a return that is further above any real one is a promise with nothing behind it
 
 
@@ -53,6 +54,12 @@ class TrackRecord:
         offset, multiple = fitted if errors[0] < 0.5 * errors[1] else same
         return offset, multiple
 
+    def _is_beyond(self, reward: float) -> bool:
+        """Whether the task's rewards so far were too far below this for their line to tell."""
+        (count, total, _), (_, squares, _), _ = self.moments
+        mean = total / max(count, 1)
+        return reward > mean + BEYOND * math.sqrt(max(squares / max(count, 1) - mean**2, 0.0))
+
     def interval(
         self, loop: ClosedLoop, policy: Candidate, seen: Tensor, proven: bool, seed: int
     ) -> dict[str, float]:
@@ -60,6 +67,9 @@ class TrackRecord:
         returns, steps = _returns(loop.with_controller(policy), policy.parameters, seen, seed)
         paid = multiple * returns + offset * steps
         low, high = paid.quantile(paid.new_tensor([TAILS, 1 - TAILS])).tolist()
+        if self._is_beyond((returns / steps.clamp_min(1)).median().item()):
+            own = (loop.task.action_repeat * returns).quantile(paid.new_tensor([TAILS, 1 - TAILS]))
+            low, high = min(low, own[0].item()), max(high, own[1].item())
         size = max(abs(low), abs(high))
         lower = low - (SLACK + UNPROVEN * (not proven)) * size
         if not proven and max(self.extremes, default=-math.inf) < paid.median() - NEW * size:
