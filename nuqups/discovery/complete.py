@@ -222,12 +222,18 @@ def _slopes(steps: Steps, formula: str) -> bool:
 def _timing(
     task: Task, steps: Steps, structure: Structure, positions: Sequence[str], may_stride: bool
 ) -> dict[str, int]:
-    """A system that is slow against its step is modelled at every few steps."""
-    wanted = min(ends.find_lookahead(steps, positions), task.horizon)
-    stride = min(math.ceil(wanted / (1.3 * ends.MOST_LOOKAHEAD)), ends.MOST_STRIDE)
-    span = min(max(wanted, ends.find_pumping(steps, structure.velocities)), task.horizon)
-    if stride == 1 or not may_stride:
-        return {"lookahead": min(span, 2 * ends.MOST_LOOKAHEAD)}
-    stride = min(math.ceil(wanted / (0.7 * ends.MOST_LOOKAHEAD)), ends.MOST_STRIDE)
-    lookahead = min(math.ceil(span / stride), 2 * ends.MOST_LOOKAHEAD)
-    return {"lookahead": lookahead, "action_repeat": stride, "horizon": task.horizon // stride}
+    """A system that is slow against its step is modelled at every few steps.
+
+    Another stride means another model and policy, so it changes only when it is far off.
+    """
+    stride, wanted = 0, 0
+    for count in range(1, len(steps.episodes) + 1):
+        known = Steps(steps.space, steps.episodes[:count])
+        pumping = ends.find_pumping(known, structure.velocities)
+        wanted = min(max(ends.find_lookahead(known, positions), pumping), task.horizon)
+        slow = may_stride and wanted > 1.3 * ends.MOST_LOOKAHEAD
+        best = min(math.ceil(wanted / (0.7 * ends.MOST_LOOKAHEAD)), ends.MOST_STRIDE) if slow else 1
+        stride = stride if stride / 2 < best <= 2 * stride else best
+    lookahead = {"lookahead": min(math.ceil(wanted / stride), 2 * ends.MOST_LOOKAHEAD)}
+    strides = {"action_repeat": stride, "horizon": task.horizon // stride}
+    return lookahead | (strides if stride > 1 else {})

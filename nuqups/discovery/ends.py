@@ -7,10 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from nuqups.discovery.steps import Steps, rounded
+from nuqups.problem.arrays import wrap
 from nuqups.problem.task import Ranges
 
 RESTLESS = 12.0  # a start with speeds of 1/12 of the usual may be anywhere that the system went
 WHOLE_TURN = 0.7  # radians: an angle that starts further to either side may start anywhere
+ROUND_ANGLE = 0.15  # radians from a multiple of a quarter turn
 SWINGS = 12  # times the steps that the fastest position needs for half its range
 PUMPING = 3.0  # times the steps in which a full action would reach the top speed
 LEAST_LOOKAHEAD, MOST_LOOKAHEAD, MOST_STRIDE = 50, 100, 10
@@ -32,7 +34,10 @@ def find_start(
     # The guess counts as one episode, and fades.
     variance = (guess**2 / count + (offsets**2).sum(0)) / max(count - 1, 1)
     reach = np.maximum(np.sqrt(3 * variance * (1 + 0.5 / count)), np.abs(offsets).max(0))
-    reach = np.where(np.array(space.is_angle) & (reach > WHOLE_TURN), math.pi, reach)
+    # A designer's fixed start is hanging, upright or level: any other was probably drawn.
+    odd = np.abs(wrap(4 * steps.home)) / 4 > ROUND_ANGLE
+    anywhere = (reach > WHOLE_TURN) | (odd & (count == 1) & (not falls))
+    reach = np.where(np.array(space.is_angle) & anywhere, math.pi, reach)
     # A mean that the episodes cannot tell from 0 is 0.
     middle = np.where(np.abs(steps.home) < reach * min(1.2 / math.sqrt(count), 1), 0.0, steps.home)
     middle[rates] *= count > 1

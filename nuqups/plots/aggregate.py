@@ -35,7 +35,7 @@ def aggregate_rows(
     for group in groups:
         lines = [own[-1] for run in group.runs if (own := measured(run, metric))]
         lasts[group.label] |= {group.task: np.array([m[metric] for m in lines])} if lines else {}
-    zeros = {task: 0.0 for task in tasks} | {t: own.mean() for t, own in lasts[RANDOM].items()}
+    zeros = dict.fromkeys(tasks, 0.0) | {t: own.mean() for t, own in lasts[RANDOM].items()}
     scaled, rows = all(thresholds.get(task, -np.inf) > zeros[task] for task in tasks), []
     for label, values in lasts.items():
         if len(values) == len(tasks) > 1:

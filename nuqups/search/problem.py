@@ -38,6 +38,7 @@ class Problem:
         propagator: The agent's.
         settings: How much work to do.
         rng: For all that is random.
+        incumbent: The whole policy that was recommended last, where it may be of another family.
 
     Example:
         >>> guesses = problem.loop.policy.random(problem.seen, 200, problem.rng)
@@ -51,10 +52,11 @@ class Problem:
         propagator: Propagator,
         settings: Settings,
         rng: np.random.Generator,
+        incumbent: Candidate | None = None,
     ) -> None:
         self.given_loop = loop  # with the task's own reward, and all its set-points
         self.loop = conditioned(with_known_setpoints(loop, seen), seen)
-        self.previous, self.seen = previous, seen
+        self.previous, self.seen, self.incumbent = previous, seen, incumbent
         self.propagator, self.settings, self.rng = propagator, settings, rng
         self._facts: dict[Callable[..., Any], Any] = {}
 

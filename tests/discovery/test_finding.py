@@ -124,9 +124,10 @@ def test_a_value_may_follow_from_one_that_follows_itself():
     space = Space(["a", "b", "both", "twice"], ["u"], [-1], [1])
     episode = Episode(0.0, 60, np.c_[a, b, a + b, 2 * (a + b)], rng.uniform(-1, 1, (60, 1)))
     structure = Structure(space, [episode], {}, fixed=False)
+    structure.complete()
     assert structure.space.states == ["a", "b"]
     table = Table(structure.space, np.c_[a, b], np.zeros((61, 1)))
-    assert table(structure.derived["twice"]) == pytest.approx(2 * (a + b), abs=1e-3)
+    assert table(structure.followers["twice"]) == pytest.approx(2 * (a + b), abs=1e-3)
 
 
 def test_a_stop_is_found_and_left_out_of_the_data():

@@ -197,7 +197,10 @@ class ModelBasedAgent(Agent):
         previous = self.parameters[: loop.policy.length]  # less any table
         if self.best.inherited or self.best.controller.window != loop.window:
             previous = seen.new_tensor(loop.policy.resting(self.rest))
-        return Problem(loop, previous, seen, self.propagator, self.search, rng)
+        incumbent = Candidate(
+            self.best.controller.policy, self.parameters, self.best.controller.window
+        )
+        return Problem(loop, previous, seen, self.propagator, self.search, rng, incumbent)
 
     def improve(self, problem: Problem) -> tuple[Candidate, Candidate]:
         """Lines 9 to 12: the policy to recommend, and the one to try next."""

@@ -1,5 +1,6 @@
 """From value iteration to a policy: one for every start, or recovery for one manoeuvre."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -51,9 +52,11 @@ class ValueIteration(Designer):
     def propose(self, problem: Problem) -> Proposal:
         tables = _Tabulation(problem)
         small = tables.best_remedy()
-        best = small if tables.suffices(small) else tables.grown(small)
-        final = tables.suffices(best) or best is not small  # no plan does what needs so many nodes
-        return Proposal(best.table.parameters[None], final, best.table.policy)
+        if tables.suffices(small):
+            return Proposal(small.table.parameters[None], True, small.table.policy)
+        best = tables.kept(small) or tables.grown(small).table
+        # No imitation of plans does what needs so many nodes.
+        return Proposal(best.parameters[None], best is not small.table, best.policy)
 
 
 class _Attempt(NamedTuple):
@@ -87,6 +90,14 @@ class _Tabulation:
             return best
         repeat = max(round(self.problem.loop.task.steps / DECISIONS), 1)
         return max(best, self._attempt((0.0, repeat)), key=self._value)
+
+    def kept(self, small: _Attempt) -> Candidate | None:
+        """The last table, if it had grown and still shows that on this model."""
+        last, window = self.problem.incumbent, self.problem.loop.window
+        if last is None or not isinstance(last.policy, Table) or last.window != window:
+            return None
+        large = 2 * len(small.solution.lattice) < math.prod(last.policy.counts)
+        return last if large and self.selection.beats(last, small.table) else None
 
     def grown(self, best: _Attempt) -> _Attempt:
         """With more nodes, for as long as the last growth has paid."""

@@ -1,5 +1,8 @@
 """Policies that imitate plans from many starts."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,6 +17,7 @@ HORIZON_SHARES = (0.3, 0.3, 0.4, 0.6, 1.0)  # a short plan is easy, and seeds a 
 KNOTS = 5  # of the random drives that a plan starts from
 SMOOTHER_FIT = 0.03, 1e-3  # scatter and ridge for plans that contradict each other
 STIFFNESSES = (1.0, 10.0)  # a stiff law holds the target better against a model's bias
+MANY, SHORT = 5, 0.4  # factors on the number of plans and on their horizon, where goals differ
 FADING = 0.15  # the share of a plan at its end, where the gains fade, that is not imitated
 
 
@@ -25,14 +29,19 @@ def imitated_plans(
     iterations: int,
     rng: np.random.Generator,
 ) -> Tensor:
-    """Each plan alone, and all together."""
+    """Each plan alone, and all together. Without one `target`, each start has a goal of its own."""
+    if target is None:  # no plan stands for another, so it takes many, and they must be short
+        task = replace(loop.task, lookahead=math.ceil(SHORT * loop.task.steps))
+        loop, count = replace(loop, task=task), MANY * count
     starts = loop.start.quantile(sobol(count, loop.size, draw_seed(rng), loop.device))
     scale = spread(loop.task.space.difference(seen, starts[0]))
     cost = PlanCost.varied(loop, scale, target, count, rng)
     plans = growing_plans(cost, starts, iterations, rng)
     # Undamped gains, for which effort is `stiffness` times cheaper.
     gains = [improvement(cost, plans, 2 * cost.effort * (1 / k - 1))[1] for k in STIFFNESSES]
-    fits = [(slice(index, index + 1), SCATTER, RIDGE) for index in range(count)]
+    fits = [
+        (slice(index, index + 1), SCATTER, RIDGE) for index in range(count * (target is not None))
+    ]
     fits += [(slice(None), SCATTER, RIDGE), (slice(None), *SMOOTHER_FIT)]
     return torch.cat([_imitate(loop, plans, gains, *fit, rng) for fit in fits])
 
