@@ -47,8 +47,8 @@ def prospect(task: Task, steps: Steps, offsets: Sequence[str]) -> tuple[str, dic
     seen, places = viewed(steps.after), viewed(rests)
     places = np.vstack([0 * places[:1], places]) if offsets else places
     units = np.where(angles, 1.0, np.abs(seen - seen[0]).max(0) + 1e-300)
-    inputs = (embed(torch.tensor(x / units, device="cpu"), angles) for x in (seen, places))
-    hopes = _hopes(*inputs, steps.rewards)
+    known, new = (embed(torch.tensor(x / units, device="cpu"), angles) for x in (seen, places))
+    hopes = _hopes(known, new, steps.rewards)
     place = places[np.argmax(hopes >= NEARLY * hopes.max())]
     widths = np.where(angles, 1.0, np.maximum(units, np.abs(place - seen[0])))
     place = np.round(np.where(angles, wrap(place), place) / widths, 2) * widths
