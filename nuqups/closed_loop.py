@@ -11,6 +11,7 @@ from torch import Tensor
 from nuqups.models.base import Dynamics
 from nuqups.policies.base import Policy
 from nuqups.policies.controller import Controller
+from nuqups.problem.arrays import columns
 from nuqups.problem.cubature import simplex
 from nuqups.problem.rewards import Reward
 from nuqups.problem.space import Space
@@ -136,7 +137,7 @@ class ClosedLoop:
     def _part(self, state: Tensor, space: Space) -> Tensor:
         if len(space.states) == self.size:
             return state
-        return state[..., list(map(self.task.space.index, space.states))]
+        return columns(state, list(map(self.task.space.index, space.states)))
 
     def noise(self, normal: Tensor) -> tuple[Tensor, Tensor]:
         """Sensor errors and standard process noise for each step, from (2, T, ..., D) normals.

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nuqups.errors import require
 from nuqups.policies.base import Policy
-from nuqups.problem.arrays import Array, constant, library, softmax, spread
+from nuqups.problem.arrays import Array, columns, constant, library, softmax, spread
 from nuqups.problem.window import Window
 
 LEAP = 2.0  # ranges of an action: no plant that the gains suit surprises them by as much
@@ -190,13 +190,13 @@ class Scheduled(Policy):
 
         def position(values: Array, lines: list[int], circles: list[int]) -> Array:
             if not circles:
-                return values[..., lines]
-            angles = values[..., circles]
-            return xp.concatenate([values[..., lines], xp.sin(angles), xp.cos(angles)], -1)
+                return columns(values, lines)
+            angles = columns(values, circles)
+            return xp.concatenate([columns(values, lines), xp.sin(angles), xp.cos(angles)], -1)
 
         centres = position(parts["centres"], lines, circles)
         middle = centres.mean(-2)[..., None, :]  # so that large offsets cancel first
-        pulls = (centres - middle) * parts["axis_weights"][..., lines + 2 * circles] ** 2
+        pulls = (centres - middle) * columns(parts["axis_weights"], lines + 2 * circles) ** 2
         own = 0.5 * ((centres - middle) * pulls).sum(-1)[..., None, :]
         middle, own = (middle, own) if parameters.ndim > 1 else (middle[0], own[0])
         return lambda seen: softmax((position(seen, straight, turning) - middle) @ pulls.mT - own)

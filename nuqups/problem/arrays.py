@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -40,6 +41,13 @@ def _tensor(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -
     return torch.tensor(values, dtype=dtype, device=device)
 
 
+def columns(array: Array, indices: Sequence[int]) -> Array:
+    """`array[..., indices]`, without sending the indices to the device each time."""
+    if isinstance(array, torch.Tensor):
+        return array.index_select(-1, _tensor(tuple(indices), torch.long, array.device))
+    return array[..., list(indices)]
+
+
 def lookup(table: Array, index: Array) -> Array:
     """The entries of a vector at an array of whole numbers."""
     if isinstance(index, torch.Tensor):
@@ -58,8 +66,8 @@ def all_of(*flags: Array) -> Array:
     return joined[..., :1] if surely(joined) else joined.all(-1, keepdims=True)
 
 
-def eye(size: int, like: torch.Tensor, columns: int | None = None) -> torch.Tensor:
-    return torch.eye(size, columns or size, dtype=like.dtype, device=like.device)
+def eye(size: int, like: torch.Tensor, width: int | None = None) -> torch.Tensor:
+    return torch.eye(size, width or size, dtype=like.dtype, device=like.device)
 
 
 def wrap(angle: Array) -> Array:

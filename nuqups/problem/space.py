@@ -108,6 +108,11 @@ class Space:
         given = {self.index(name): float(value) for name, value in values.items()}
         return tuple(given.get(i, default) for i in range(len(self.states)))
 
+    def rows(self, states: Sequence[str], like: Array) -> Array:
+        """(len(states), D): the identity's rows for these states."""
+        rows = tuple(self.vector({name: 1.0}, 0.0) for name in states)
+        return constant(rows, like).reshape(len(states), len(self.states))
+
     def state(self, observation: Array) -> Array:
         if self.observes_state:
             return observation

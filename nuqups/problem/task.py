@@ -14,7 +14,6 @@ from nuqups.imports import imported, trusting
 from nuqups.problem.arrays import wrap
 from nuqups.problem.columns import parse_columns
 from nuqups.problem.rewards import REWARDS, FunctionReward, GaussianReward, Reward
-from nuqups.problem.schema import parse_task, plain
 from nuqups.problem.setpoints import ROUNDING, Setpoints
 from nuqups.problem.space import Space
 from nuqups.problem.starts import GaussianStart, Start, UniformStart
@@ -215,6 +214,8 @@ def make_task(**settings: Any) -> Task:
 
 def build_task(settings: Mapping[str, Any]) -> Task:
     """`make_task` for settings from a file, whose names are imported only under trust."""
+    from nuqups.problem.schema import parse_task  # the numerical core runs without pydantic
+
     values = parse_task(settings).model_dump(
         exclude_none=True, exclude={"env", "env_options", "reward", "controller"}
     )
@@ -340,6 +341,8 @@ def _make_reward(
         return None if widths is None else GaussianReward(space, target, widths)
     require(widths is None, "give task.widths or task.reward, not both")
     if isinstance(reward, Mapping):
+        from nuqups.problem.schema import plain
+
         options = plain(reward)
         return REWARDS[options.pop("kind")](space, target, **options)
     if isinstance(reward, str):

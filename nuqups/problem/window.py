@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nuqups.problem.arrays import Array, constant, library, wrap
+from nuqups.problem.arrays import Array, columns, constant, library, wrap
 from nuqups.problem.space import Space
 
 
@@ -101,9 +101,9 @@ class Window:
     @cached_property
     def summands(self) -> tuple[tuple[tuple[float, ...], ...], tuple[float, ...]]:
         """The matrix and the offset that give a window's errors, for its sums."""
-        columns = [self.system.index(name) for name, _ in self.sums]
+        summed = [self.system.index(name) for name, _ in self.sums]
         targets = tuple(0.0 if name in self.setpoints else value for name, value in self.sums)
-        return tuple(map(tuple, (-self.in_errors()[:, columns]).tolist())), targets
+        return tuple(map(tuple, (-self.in_errors()[:, summed]).tolist())), targets
 
     def columns(self, inner: "Window") -> list[int]:
         """Where a smaller window's entries stand in this one."""
@@ -163,7 +163,7 @@ class Window:
         """With each circular set-point within half a turn of its state."""
         if not self.circular:
             return setpoint
-        gap = setpoint - state[..., list(map(self.system.index, self.setpoints))]
+        gap = setpoint - columns(state, list(map(self.system.index, self.setpoints)))
         return setpoint + (self._short(gap) - gap)
 
     def _short(self, gap: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from nuqups.problem.arrays import constant, eye
+from nuqups.problem.arrays import constant
 from nuqups.problem.rest import rest_action
 from nuqups.problem.rewards import Reward
 from nuqups.problem.starts import Start, UniformStart
@@ -59,8 +59,7 @@ class WindowReward(Reward):
         state, _, _, setpoints = (window[..., part] for part in self.window.parts)
         if not self.target:
             return state
-        system = self.window.system
-        rows = eye(len(system.states), state)[list(map(system.index, self.window.setpoints))]
+        rows = self.window.system.rows(self.window.setpoints, state)
         return state - (setpoints - constant(self.target, state)) @ rows
 
     def __call__(self, state: Tensor, action: Tensor) -> Tensor:

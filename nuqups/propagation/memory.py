@@ -1,6 +1,5 @@
 """Refusing work that cannot fit, before any of it is done."""
 
-import psutil
 import torch
 
 from nuqups.errors import require
@@ -11,6 +10,8 @@ def require_memory(what: str, needed: float, device: torch.device) -> None:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         present, state = torch.cuda.mem_get_info(device)[0] + cached, " free"
     else:
+        import psutil  # a GPU's machine may lack it
+
         present, state = psutil.virtual_memory().total, ""
     require(
         needed <= 0.8 * present,

@@ -106,7 +106,9 @@ class Scenarios:
 
     def scored(self, states: Tensor, actions: Tensor) -> Paths:
         task = self.loop.task
-        alive = task.survival(states).cumprod(0) if task.limits else task.survival(states)
+        alive = task.survival(states)
+        if task.limits:  # the gradient of `cumprod` would wait for the device
+            alive = (alive + 1e-300).log().cumsum(0).exp()
         return Paths(states, actions, alive, self.loop.reward(states[1:], actions) * alive[:-1])
 
     def _commanded(self, states: Tensor, step: int) -> Tensor:
@@ -120,7 +122,8 @@ class Scenarios:
         model, system = self.loop.dynamics, self.loop.window.system
         task, window, steps = self.loop.task, model.window or Window(system), count()
         rest = constant(tuple(task.rest.get(name, 0.0) for name in system.actions), self.starts)
-        columns = [system.index(name) for name in task.disturbances]
+        places = system.rows(task.disturbances, rest)
+        others = 1 - places.sum(0)
         reached: list[Tensor] = []  # what the actuator has put out, newest first
         before = self.starts[..., self.loop.window.parts[2]].split(len(rest), -1)
         before = [*before[: self.loop.window.actions], *[rest] * (window.actions + 1)]
@@ -142,8 +145,7 @@ class Scenarios:
             else:
                 mean, variance = model(state, action)
             if self.disturbances is not None:
-                mean = mean.clone()
-                mean[..., columns] = self.disturbances[step]
+                mean = mean * others + self.disturbances[step] @ places
             return mean, variance
 
         return predict

@@ -1,12 +1,14 @@
 """Gradient ascent on the first `size` parameters; the rest are the policy's normalisation."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from nuqups.problem.lbfgs import minimise
 from nuqups.propagation.base import Objective
+from nuqups.propagation.graphs import Graphed
 
 PATIENCE, IDLE = 3, 0.002  # Adam ends where so many first steps move the value under this share
 FALL = 0.05  # of the value: a step that loses more is undone, and the rate halved
@@ -55,9 +57,9 @@ def adam(
     best, best_value = parameters, torch.full_like(parameters[..., :1], -torch.inf)
     first = second = torch.zeros_like(parameters[..., :size])
     rates = torch.full_like(best_value, rate)
-    start_value = best_value
+    start_value, slope = best_value, Graphed(partial(value_and_gradient, objective, size=size))
     for step in range(1, steps):
-        value, gradient = value_and_gradient(objective, parameters, size)
+        value, gradient = slope(parameters)
         value = value.unsqueeze(-1)
         best = torch.where(value > best_value, parameters, best)
         best_value = torch.maximum(value, best_value)

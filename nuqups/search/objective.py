@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -12,9 +13,10 @@ from nuqups.problem.arrays import constant, draw_seed
 from nuqups.problem.rewards import SaturatingReward
 from nuqups.problem.task import Task
 from nuqups.problem.windowed import unwindowed
+from nuqups.propagation.graphs import Graphed
 from nuqups.propagation.scenarios import Paths, Scenarios
 from nuqups.search.problem import Problem
-from nuqups.search.scenarios import draw
+from nuqups.search.scenarios import draw, width
 
 BATCH = 4096  # paths at a time, to bound the memory
 NEGLIGIBLE = 5e-4  # of the best reward: a loss so small is no steady-state error
@@ -125,5 +127,10 @@ class ScenarioObjective:
     @torch.no_grad()
     def scores(self, candidates: Tensor) -> Tensor:
         """For any number of candidates, without gradients."""
-        batches = candidates.split(max(1, BATCH // len(self.scenarios)))
-        return torch.cat([self(batch) for batch in batches]).nan_to_num(-torch.inf)
+        paths = BATCH * width(self.scenarios.loop) ** 2
+        batches = candidates.split(max(1, paths // len(self.scenarios)))
+        return torch.cat(list(map(self._graphed, batches))).nan_to_num(-torch.inf)
+
+    @cached_property
+    def _graphed(self) -> Graphed[Tensor]:
+        return Graphed(replace(self))  # on a copy, or the cycle would keep its memory

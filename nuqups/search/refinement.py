@@ -9,6 +9,7 @@ from nuqups.propagation.pieces import Pieces
 from nuqups.search.ascent import adam, ascend
 from nuqups.search.objective import ScenarioObjective
 from nuqups.search.problem import Problem
+from nuqups.search.scenarios import width
 from nuqups.search.selection import Selection
 
 LEADERS, SCENARIOS = 3, 32  # candidates that ascend side by side, and what they ascend on
@@ -21,11 +22,12 @@ def refine(problem: Problem, ranked: list[Candidate]) -> Candidate:
     """The best of the candidates, given best first, and of what they lead to."""
     loop, settings, selection = problem.loop, problem.settings, problem.once(Selection)
     leaders = torch.stack([one.parameters for one in ranked if one.policy == loop.policy][:LEADERS])
+    count = SCENARIOS * width(loop)
     if loop.task.setpoints:  # an actuator's errors ask for robustness, with less noise
-        leaders, whole = leaders[:1], ScenarioObjective.optimistic(problem, SCENARIOS).scenarios
+        leaders, whole = leaders[:1], ScenarioObjective.optimistic(problem, count).scenarios
         scenarios = ScenarioObjective(Pieces.cut(whole, leaders, PIECES))
     else:
-        scenarios = ScenarioObjective.drawn(problem, SCENARIOS)
+        scenarios = ScenarioObjective.drawn(problem, count)
     size = loop.policy.size
     raised = adam(scenarios, leaders, size, settings.scaled(settings.robust_steps), RATE)
     start = selection.ranked([problem.candidate(raised)])[0]

@@ -12,6 +12,7 @@ from nuqups.problem.windowed import unwindowed
 from nuqups.propagation.scenarios import Actuator, Scenarios
 
 PERSISTENCE = 0.9  # the correlation of a model's errors from step to step
+CUDA_WIDTH = 4
 OVERTIME = 0.3  # horizons that scenarios go on for: a policy that is about to fall must lose
 # What is commanded, in turn: without a reference, and with one.
 MOVES = "step", "steps", "steps", "ramp"
@@ -25,6 +26,11 @@ GAIN_ERROR = 1.15  # the factor by which an action's effect may be off, either w
 LOAD = 0.1  # the largest, as a share of the action's radius; every other scenario has one
 # One in every so many scenarios asks for each margin: twice the gain, half of it, a step of delay.
 GAIN_MARGIN, MARGIN_PERIOD, MARGIN_TURNS = 2.0, 15, (2, 4, 6)
+
+
+def width(loop: ClosedLoop) -> int:
+    """The factor on a count of scenarios. On a GPU a step takes as long for few as for many."""
+    return CUDA_WIDTH if loop.device.type == "cuda" else 1
 
 
 def with_overtime(steps: int) -> int:

@@ -9,7 +9,7 @@ from nuqups.closed_loop import Candidate
 from nuqups.problem.arrays import draw_seed, standard_error
 from nuqups.search.objective import Outcome, ScenarioObjective, steady_state, terms_for
 from nuqups.search.problem import Problem
-from nuqups.search.scenarios import draw
+from nuqups.search.scenarios import draw, width
 
 FINALISTS = 8  # candidates that pass the screening
 SCREENING, FINAL = 16, 128  # scenarios
@@ -32,7 +32,7 @@ def screen(problem: Problem, candidates: Candidate, keep: int = FINALISTS) -> Ca
     loop, parameters = problem.loop.with_controller(candidates), candidates.parameters
     rounds = [(SCREENING // CUT, len(parameters) // CUT)] if len(parameters) > CROWD else []
     for count, kept in [*rounds, (SCREENING, keep)] if len(parameters) > keep else []:
-        scores = ScenarioObjective.drawn(problem, count, loop).scores(parameters)
+        scores = ScenarioObjective.drawn(problem, count * width(loop), loop).scores(parameters)
         parameters = parameters[scores.argsort(descending=True, stable=True)[:kept]]
     return candidates._replace(parameters=parameters)
 
@@ -60,9 +60,8 @@ class Selection:
         for batch in batches:
             rows = torch.atleast_2d(batch.parameters)
             if new := [row for row in rows if _key(row) not in self._outcomes]:
-                scenarios = draw(
-                    self.problem.loop.with_controller(batch), self.problem.seen, FINAL, self.seed
-                )
+                loop = self.problem.loop.with_controller(batch)
+                scenarios = draw(loop, self.problem.seen, FINAL * width(loop), self.seed)
                 found = ScenarioObjective(scenarios).outcome(torch.stack(new))
                 self._outcomes |= {_key(r): Outcome(*o) for r, *o in zip(new, *found, strict=True)}
             singles += [batch._replace(parameters=row) for row in rows]

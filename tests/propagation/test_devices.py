@@ -1,21 +1,30 @@
-"""Needs only torch and GPyTorch. The CUDA tests skip without a GPU."""
+"""What a GPU asks of the code, checked without one."""
+
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from nuqups.agents.model_based import nuqups
 from nuqups.closed_loop import ClosedLoop
+from nuqups.models.auto import AutoModel
 from nuqups.models.fit import fit_dynamics
 from nuqups.models.learned import LearnedDynamics
-from nuqups.models.transitions import Transitions
 from nuqups.policies.controller import make_policy
+from nuqups.problem.window import Window
 from nuqups.propagation.particles import Particles
 from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.search.ascent import value_and_gradient
+from nuqups.search.designers.scheduling import scheduled_policy
+from nuqups.search.objective import ScenarioObjective
+from nuqups.search.scenarios import draw
+from scripts.benchmarks import gpu
 from tests.systems import run, task_of, tensor, transitions
 
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 CASES = [(2, "linear", 10), (3, "local_linear", 10), (2, "mlp", 320)]
 
 
@@ -61,35 +70,64 @@ def test_cuda_gets_a_larger_budget():
         assert gpu == 16 * cpu
 
 
-@cuda
-@pytest.mark.parametrize("case", CASES)
-def test_an_agent_learns_as_well_on_cuda(case):
-    returns = [learn(*case, device)["predicted_return"] for device in ("cpu", "cuda")]
-    assert returns[1] == pytest.approx(returns[0], rel=0.03)
+class HostTraffic(TorchDispatchMode):
+    """Notes the operations that read a value on the host, or bring one from there."""
+
+    NAMES = ("_local_scalar_dense", "lift_fresh", "nonzero", "masked_select", "equal", "is_nonzero")
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation.__name__.partition(".")[0] in self.NAMES:
+            self.found.append(operation.__name__)
+        return operation(*args, **kwargs or {})
+
+    @classmethod
+    def of_second_call(cls, work):
+        work()
+        with cls() as mode:
+            mode.found = []
+            work()
+        return mode.found
 
 
-@cuda
 @pytest.mark.parametrize(
-    ("propagator", "size", "tolerance"),
-    [(Lattice(10_000), 2, 1e-6), (Lattice(4096), 4, 2e-2), (Particles(256), 4, 1e-6)],
+    "settings",
+    [
+        {"velocities": {"x0": "x1"}},
+        {"setpoints": {"x0": [-1, 1]}, "preview": 2, "disturbances": ["x2"], "memory": 1},
+    ],
 )
-def test_values_and_gradients_agree_on_cuda(propagator, size, tolerance):
-    task, results = task_of(size), []
-    fitted = fit_dynamics(task, transitions(lambda x, u: 0.2 * (u - x.sin()), 60, size))
-    for device in ("cpu", "cuda"):
-        dynamics = LearnedDynamics.from_state_dict(task.space, fitted.state_dict(), device)
-        loop = ClosedLoop(task, dynamics, make_policy(task.space, "linear"))
-        parameters = loop.policy.pack(tensor([0.2] * (size + 1))).to(device)
-        found = value_and_gradient(propagator.objective(loop, parameters, 0), parameters, size + 1)
-        assert all(part.device.type == device for part in found)
-        results.append([part.cpu() for part in found])
-    for ours, reference in zip(results[1], results[0], strict=True):
-        assert (ours - reference).norm() <= tolerance * reference.norm()
+def test_a_rollout_and_its_gradient_have_no_traffic_with_the_host(settings):
+    task = task_of(3, horizon=3, angles=["x0"], limits={"x1": [-9, 9]}, delay=0, **settings)
+    actions, states = tensor(np.random.default_rng(0).uniform(-1, 1, (40, 1))), [tensor([0, 0, 0])]
+    for u in actions:
+        x = states[-1]
+        states.append(x + 0.1 * torch.stack([x[1], u[0] - x[0].sin(), 0 * u[0]]))
+    dynamics = AutoModel().fit(task, [(torch.stack(states), actions)]).pruned()
+    policy = make_policy(task.space, "local_linear")
+    window = dynamics.window or Window(task.space)
+    if task.setpoints:
+        window = (policy := scheduled_policy(task, window)).window
+    loop = ClosedLoop(task, dynamics, policy, window=window)
+    seen = tensor(np.random.default_rng(0).normal(size=(9, loop.size)))
+    objective = ScenarioObjective(draw(loop, seen, 4, 0))
+    parameters = policy.random(seen, 2, np.random.default_rng(0))
+    assert HostTraffic.of_second_call(lambda: parameters.sum().item())
+    assert not HostTraffic.of_second_call(
+        lambda: value_and_gradient(objective, parameters, policy.size)
+    )
 
 
-@cuda
-def test_the_fit_agrees_on_cuda():
-    data = transitions(lambda x, u: 0.2 * (u - x.sin()), 60, 2)
-    moved = Transitions(data.states.cuda(), data.actions.cuda(), data.changes.cuda())
-    means = [fit_dynamics(task_of(2), d).mean(d.states, d.actions).cpu() for d in (data, moved)]
-    torch.testing.assert_close(*means, atol=1e-3, rtol=0)
+def test_value_iteration_reads_nothing_on_the_host():
+    assert set(HostTraffic.of_second_call(gpu.value_iteration(100, "cpu"))) <= {
+        "lift_fresh.default"
+    }
+
+
+def test_the_gpu_benchmark_runs_without_the_other_compiled_packages():
+    absent = "mujoco", "pydantic", "psutil", "matplotlib", "onnx", "yaml", "PIL"
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent})); "
+    program += "from scripts.benchmarks.gpu import main; main()"
+    command = [sys.executable, "-c", program, "--small"]
+    table = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    rows = [line.split("|") for line in table.splitlines()[-5:]]
+    assert all(float(row[2]) > 0 for row in rows) and "Value iteration" in rows[-1][1]

@@ -27,6 +27,7 @@ from nuqups.search.lqr import solve_lqr
 from nuqups.search.objective import ScenarioObjective
 from nuqups.search.population import cross_entropy
 from nuqups.search.problem import Problem
+from nuqups.search.scenarios import width
 from nuqups.search.selection import SCREENING
 
 UNITS = 12  # gain matrices that a policy blends
@@ -74,7 +75,7 @@ class GainScheduling(Designer):
     @torch.no_grad()
     def propose(self, problem: Problem) -> Proposal:
         loop, settings, seen = problem.loop, problem.settings, problem.seen
-        objective = ScenarioObjective.optimistic(problem, SCREENING)
+        objective = ScenarioObjective.optimistic(problem, SCREENING * width(loop))
         assert isinstance(loop.policy, Scheduled)
         own = loop.policy.groups["errors"].stop + len(loop.window.system.states)
         mean, sd = seen.new_tensor([*POWERS.values(), *[(0.0, OWN_POWER)] * own]).T.unsqueeze(1)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nuqups.propagation.graphs import Graphed
 from nuqups.propagation.scenarios import Scenarios
 from nuqups.search.linearisation import drive_action
 from nuqups.search.objective import step_cost
@@ -43,7 +44,8 @@ def sampled_plans(
         return states, drives, _costs(cost, states, drives).masked_fill(~allowed, torch.inf)
 
     mean = start.new_zeros(count, KNOTS * len(loop.task.space.actions))
-    best = cross_entropy(lambda x: -simulated(x)[2].amin(0), mean, mean + 1, samples, rounds, rng)
+    score = Graphed(lambda knots: -simulated(knots)[2].amin(0))
+    best = cross_entropy(score, mean, mean + 1, samples, rounds, rng)
     states, drives, costs = (values[:, 0] for values in simulated(best))
     ends = costs.argmin(0) + 1
     cost, steps = replace(cost, ends=ends), int(ends.max())
