@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 DEVICES = "cpu", "cuda"
 
 
-@pytest.mark.parametrize(("name", "least"), zip(TASKS, (48, 80, 60), strict=True))
+@pytest.mark.parametrize(("name", "least"), [*zip(TASKS, (48, 80, 60), strict=True)])
 def test_an_agent_learns(name, least):
     trial, env = Trial(learned(name, "cuda", 2).recommend()), gymnasium.make(name)
     assert sum(rollout(env, TASKS[name], trial, seed).total_reward for seed in range(5)) > 5 * least
