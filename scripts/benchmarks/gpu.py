@@ -68,8 +68,8 @@ def jobs(small: bool) -> Iterator[tuple[str, Callable[[str], Work], bool]]:
         yield f"Value iteration, {nodes:,} nodes", partial(value_iteration, nodes), nodes <= 10**6
 
 
-def seconds(work: Work) -> float:
-    for _ in range(3):
+def seconds(work: Work, runs: int) -> float:
+    for _ in range(runs):
         began = time.perf_counter()
         work()
         if torch.cuda.is_available():
@@ -84,12 +84,13 @@ def main() -> None:
     parser.add_argument("--small", action="store_true")
     options, cuda = parser.parse_args(), torch.cuda.is_available()
     torch.set_num_threads(1)
+    runs = 1 if options.small else 3
     failed = pytest.main(["-q", str(TESTS)]) if cuda else 0
     print(f"| Job | CPU s | {torch.cuda.get_device_name() if cuda else 'No GPU'} | Speed-up |")
     print("|---|---|---|---|")
     for name, prepared, on_host in jobs(options.small):
-        host = seconds(prepared("cpu")) if on_host else None
-        device = seconds(prepared("cuda")) if cuda else None
+        host = seconds(prepared("cpu"), runs) if on_host else None
+        device = seconds(prepared("cuda"), runs) if cuda else None
         cells = host, device, host and device and host / device
         print(f"| {name} |", *(f"{cell:.3g} |" if cell else "|" for cell in cells), flush=True)
     raise SystemExit(failed)

@@ -111,16 +111,15 @@ def test_a_rollout_and_its_gradient_have_no_traffic_with_the_host(settings):
     seen = tensor(np.random.default_rng(0).normal(size=(9, loop.size)))
     objective = ScenarioObjective(draw(loop, seen, 4, 0))
     parameters = policy.random(seen, 2, np.random.default_rng(0))
-    assert HostTraffic.of_second_call(lambda: parameters.sum().item())
+    assert len(HostTraffic.of_second_call(lambda: parameters[:, [0]].sum().item())) == 2
     assert not HostTraffic.of_second_call(
         lambda: value_and_gradient(objective, parameters, policy.size)
     )
 
 
 def test_value_iteration_reads_nothing_on_the_host():
-    assert set(HostTraffic.of_second_call(gpu.value_iteration(100, "cpu"))) <= {
-        "lift_fresh.default"
-    }
+    found = HostTraffic.of_second_call(gpu.value_iteration(100, "cpu"))
+    assert set(found) <= {"lift_fresh.default"}  # it sends a few constants
 
 
 def test_the_gpu_benchmark_runs_without_the_other_compiled_packages():
