@@ -16,6 +16,7 @@ def test_the_examples_run_and_each_part_takes_effect(tmp_path, monkeypatch):
 
     def quickly(**settings):
         quick = {"search": nuqups.Search(0.1), "rule": nuqups.Particles(16), "eval_episodes": 0}
+        quick = {"eval_episodes": 0} if "agent" in settings else quick
         runs.append(train(**quick | settings | {"episodes": 1, "quiet": True}))
         return runs[-1]
 
@@ -25,6 +26,8 @@ def test_the_examples_run_and_each_part_takes_effect(tmp_path, monkeypatch):
     names = {}
     for block in re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL):
         exec(block, names)
+    own = runs.pop().metrics[0]
+    assert own["best_return"] == own["return"]
     assert len(runs) == 8 and all(run.metrics[0]["predicted_return"] > 0 for run in runs)
     assert names["model"].dynamics.prior.parameters["mass"] != 1.5
     drive = names["network"](torch.tensor([-0.5, 0.0])).item()

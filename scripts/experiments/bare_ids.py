@@ -29,9 +29,13 @@ def run(options: argparse.Namespace, seed: int, folder: Path) -> float:
     env = disguised(env, seed) if options.disguise else env
     settings = {"env": env, "eval_episodes": options.tests, "quiet": not options.verbose}
     with closing(env):
-        lines = nuqups.train(run_dir=folder, seed=seed, episodes=1, **settings).metrics
-        while lines[-1]["eval_return"] < options.threshold and len(lines) < options.episodes:
-            lines = nuqups.resume(folder, episodes=len(lines) + 1, **settings).metrics
+        lines = nuqups.train(
+            run_dir=folder,
+            seed=seed,
+            episodes=options.episodes,
+            callback=lambda line: line["eval_return"] >= options.threshold,
+            **settings,
+        ).metrics
     last, returns = lines[-1], " ".join(f"{line['eval_return']:.4g}" for line in lines)
     print(f"seed {seed}: {returns}; {last['env_steps']} steps, {last['cpu_seconds']:.0f} CPU s")
     return len(lines) if last["eval_return"] >= options.threshold else np.inf

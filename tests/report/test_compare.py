@@ -138,3 +138,20 @@ def test_tables_for_a_paper(tmp_path, capsys):
     assert len(files[2].read_text().splitlines()) == 1 + 1 + 3
     with pytest.raises(InputError, match="Did you mean 'a_car'"):
         compare([tmp_path], thresholds=["a_cat=1"])
+
+
+def test_scores_are_pooled_over_tasks_and_unfinished_runs_are_named(tmp_path):
+    for seed, (car, pole) in enumerate([(0, 100), (100, 300)]):
+        write_run(tmp_path / f"car{seed}", seed, [car])
+        write_run(tmp_path / f"pole{seed}", seed, [pole], task="pole", effort=1)
+    write_run(tmp_path / "crashed", 2, [])
+    text = compare([tmp_path], tmp_path / "curves.csv", thresholds=["car=200", "pole=400"])
+    assert rows(text)[-1] == ["agent=nuqups", "2", "4", "0.75 (0.5, 1)"]
+    assert f"{tmp_path / 'crashed'}: 0 of 1 episodes" in text
+
+
+def test_random_actions_are_a_baseline(tmp_path, capsys):
+    command(["train", "task=cartpole_v1", "agent=ars", "episodes=1", f"run_dir={tmp_path}"])
+    command(["compare", str(tmp_path), "--random", "--out", str(tmp_path / "curves.csv")])
+    *_, baseline = rows(capsys.readouterr().out)
+    assert baseline[1] == "random actions" and 15 < float(baseline[4].split()[0]) < 35
