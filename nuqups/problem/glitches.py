@@ -70,7 +70,7 @@ def find_glitches(
     return Glitches(cells, np.any(jumps, 0))
 
 
-def mended_episodes(
+def without_glitches(
     task: Task, episodes: Sequence[Pair], asked: Sequence[bool]
 ) -> tuple[list[Pair], list[bool]]:
     """(observations, actions) pairs without the steps to and from their glitches.

@@ -13,7 +13,7 @@ import numpy as np
 from nuqups.config.choices import packaged
 from nuqups.config.compose import compose
 from nuqups.imports import trusting
-from nuqups.problem.glitches import find_glitches, mended_episodes
+from nuqups.problem.glitches import find_glitches, without_glitches
 from nuqups.problem.real_starts import with_real_start
 from nuqups.problem.task import Task
 from nuqups.runs.build import build_task
@@ -54,10 +54,10 @@ def stored(folder: str) -> tuple[Task, list[Pair]]:
 
 
 def touched(task: Task, episodes: list[Pair]) -> bool:
-    mended, asked = mended_episodes(task, episodes, [True] * len(episodes))
-    before, after = (np.concatenate([seen for seen, _ in pairs]) for pairs in (episodes, mended))
-    moved = task.start and with_real_start(task, [seen for seen, _ in mended], asked) is not task
-    return bool(moved) or len(mended) != len(episodes) or not np.array_equal(before, after)
+    sound, asked = without_glitches(task, episodes, [True] * len(episodes))
+    before, after = (np.concatenate([seen for seen, _ in pairs]) for pairs in (episodes, sound))
+    moved = task.start and with_real_start(task, [seen for seen, _ in sound], asked) is not task
+    return bool(moved) or len(sound) != len(episodes) or not np.array_equal(before, after)
 
 
 def found(task: Task, episodes: list[Pair], size: float) -> Iterator[bool]:

@@ -4,7 +4,7 @@ import pytest
 
 import nuqups_envs  # noqa: F401
 from nuqups.problem.arrays import wrap
-from nuqups.problem.glitches import bridged, find_glitches, mended_episodes
+from nuqups.problem.glitches import bridged, find_glitches, without_glitches
 from nuqups.problem.task import make_task
 from tests.rigs import read, stage, swing
 
@@ -75,7 +75,7 @@ def test_a_long_outage_is_cut_out(value, first, end, kept):
     seen, power = heater()
     seen[first:end] = value
     task = make_task(observations=["y"], actions=["u"], low=[0], high=[100], horizon=10)
-    pieces, asked = mended_episodes(task, [(seen[:, None], power[:-1, None])], [True])
+    pieces, asked = without_glitches(task, [(seen[:, None], power[:-1, None])], [True])
     assert [len(observations) for observations, _ in pieces] == kept
     assert asked == [True, False][: len(kept)]
     assert np.array_equal(pieces[0][1][:, 0], power[: first - 1])
@@ -184,5 +184,5 @@ def test_a_real_pulse_in_a_measured_input_is_kept(declared):
 def test_a_last_row_that_blew_up_is_left_out():
     log = swing()
     log[-1, 1:3] = -2e110, 5e112
-    [(seen, _)], _ = mended_episodes(stage(), [(log[:, 1:3], log[:-1, 3:])], [True])
+    [(seen, _)], _ = without_glitches(stage(), [(log[:, 1:3], log[:-1, 3:])], [True])
     assert np.array_equal(seen, log[:-1, 1:3])

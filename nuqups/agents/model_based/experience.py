@@ -13,7 +13,7 @@ from nuqups.discovery.contacts import with_found_stops
 from nuqups.models.base import Dynamics, Model, Trajectory
 from nuqups.models.change import has_changed
 from nuqups.models.transitions import Transitions
-from nuqups.problem.glitches import mended_episodes
+from nuqups.problem.glitches import without_glitches
 from nuqups.problem.real_starts import with_real_start
 from nuqups.problem.stops import clear_of_stops
 from nuqups.problem.task import Task
@@ -44,10 +44,10 @@ class Experience:
         """The task with its real start, and the episodes without their glitches and contacts."""
         part = part or slice(self.since, None)
         raw = [(x.cpu().numpy(), u.cpu().numpy()) for x, u in self.episodes[part]]
-        mended, asked = mended_episodes(task, raw, self.asked[part])
-        task = with_real_start(task, [x for x, _ in mended], asked)
-        task, mended = clear_of_stops(with_found_stops(task, mended, asked), mended)
-        return task, [(self.tensor(x), self.tensor(u)) for x, u in mended]
+        sound, asked = without_glitches(task, raw, self.asked[part])
+        task = with_real_start(task, [x for x, _ in sound], asked)
+        task, sound = clear_of_stops(with_found_stops(task, sound, asked), sound)
+        return task, [(self.tensor(x), self.tensor(u)) for x, u in sound]
 
     def drop_outdated(self, task: Task, model: Model, previous: Dynamics | None) -> bool:
         """Leave out the earlier episodes if the plant has changed since `previous` was learned."""
