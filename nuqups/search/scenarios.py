@@ -53,9 +53,9 @@ def draw(
     scenarios = Scenarios.sample(loop, count, seed, persistence, with_overtime(loop.task.steps))
     scenarios, generator = disturbed(scenarios, seen, seed), torch.Generator().manual_seed(seed)
     if not loop.window.setpoints:
-        return replace(scenarios, actuator=_actuator(scenarios, generator)) if loaded else scenarios
-    commands, actuator = _commands(scenarios, generator), _actuator(scenarios, generator)
-    return replace(scenarios.commanding(commands), actuator=actuator)
+        return replace(scenarios, actuator=actuator(scenarios, generator)) if loaded else scenarios
+    commands = _commands(scenarios, generator)
+    return replace(scenarios.commanding(commands), actuator=actuator(scenarios, generator))
 
 
 def episodes(loop: ClosedLoop, seen: Tensor, count: int, seed: int, steps: int) -> Scenarios:
@@ -103,7 +103,8 @@ def _commands(scenarios: Scenarios, generator: torch.Generator) -> Tensor:
     return torch.stack(columns, 1).clamp(low, high)
 
 
-def _actuator(scenarios: Scenarios, generator: torch.Generator) -> Actuator:
+def actuator(scenarios: Scenarios, generator: torch.Generator) -> Actuator:
+    """Loads and errors of gain, and in a few scenarios the margins that a policy should bear."""
     starts, space = scenarios.starts, scenarios.loop.task.space
     errors, loads = 2 * _uniform(generator, starts, 2, len(starts), len(space.actions)) - 1
     rows = torch.arange(len(starts), device=starts.device).unsqueeze(-1)

@@ -279,7 +279,8 @@ class ModelBasedAgent(Agent):
             Experience.loaded(state, self.device),
             state.get("setbacks", 0),
         )
-        self.track_record = TrackRecord(**state.get("track_record", {}))
+        if "track_record" in state:
+            self.track_record = TrackRecord(state["track_record"]["moments"])
         if "recommended" in state:
             controller = Controller.from_dict(state["recommended"])
             self.best = Incumbent(controller, state["proven"], state["inherited"])

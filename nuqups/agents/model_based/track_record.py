@@ -1,7 +1,7 @@
 """The interval that is printed for a policy's return, from the model and from past episodes."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from nuqups.closed_loop import Candidate, ClosedLoop
 from nuqups.problem.episode import Episode
 from nuqups.problem.task import Task
 from nuqups.problem.windowed import commanded_rewards
-from nuqups.search.scenarios import episodes, with_overtime
+from nuqups.search.scenarios import actuator, episodes, with_overtime
 
 SCENARIOS = 192
 TAILS = 0.02  # of their returns, on each side
@@ -19,7 +19,6 @@ TAILS = 0.02  # of their returns, on each side
 # returns of one that has not yet worked on the real system.
 SLACK, UNPROVEN = 0.01, 0.1
 BEYOND = 5.0  # sds of the rewards so far: further up, the environment may pay as the task does
-NEW = 0.15  # a return that is further above any real one is a promise with nothing behind it
 
 
 @dataclass
@@ -28,8 +27,6 @@ class TrackRecord:
 
     # The sums of squares and products of (1, the task's reward, the environment's).
     moments: list[list[float]] = field(default_factory=lambda: np.zeros((3, 3)).tolist())
-    # The lowest and the highest return so far of an episode that lasted, as if over the horizon.
-    extremes: list[float] = field(default_factory=list)
 
     def add_rewards(self, task: Task, episode: Episode) -> None:
         assert episode.observations is not None and episode.actions is not None
@@ -40,9 +37,6 @@ class TrackRecord:
         rows = np.column_stack([np.ones_like(own), own, episode.rewards])
         rows = rows[np.isfinite(rows).all(1)]
         self.moments = (self.moments + rows.T @ rows).tolist()
-        if len(rows) >= task.steps:
-            returns = [*self.extremes, float(rows[:, 2].mean()) * task.horizon]
-            self.extremes = [min(returns), max(returns)]
 
     def _payment(self, repeat: int) -> tuple[float, float]:
         """The environment's reward for a decision, as an offset and a multiple of the task's."""
@@ -63,33 +57,31 @@ class TrackRecord:
     def interval(
         self, loop: ClosedLoop, policy: Candidate, seen: Tensor, proven: bool, seed: int
     ) -> dict[str, float]:
-        offset, multiple = self._payment(loop.task.action_repeat)
-        returns, steps = _returns(loop.with_controller(policy), policy.parameters, seen, seed)
-        paid = multiple * returns + offset * steps
-        low, high = paid.quantile(paid.new_tensor([TAILS, 1 - TAILS])).tolist()
-        if self._is_beyond((returns / steps.clamp_min(1)).median().item()):
-            own = (loop.task.action_repeat * returns).quantile(paid.new_tensor([TAILS, 1 - TAILS]))
-            low, high = min(low, own[0].item()), max(high, own[1].item())
+        """A policy that has not yet worked is also tried with an actuator's loads and errors.
+
+        One that needs its model to be right then fails, and one that does not loses little.
+        """
+        loop, horizon = loop.with_controller(policy), loop.task.horizon
+        steps, repeat = min(horizon, with_overtime(loop.task.steps)), loop.task.action_repeat
+        scenarios = episodes(loop, seen, SCENARIOS, seed, steps)
+        errors = actuator(scenarios, torch.Generator().manual_seed(seed))
+        with torch.no_grad():
+            paths = replace(scenarios, actuator=None if proven else errors).paths(policy.parameters)
+        rewards, alive = (x.nan_to_num(0.0, 0.0, 0.0) for x in (paths.rewards, paths.alive[:-1]))
+        payments = [self._payment(repeat)]
+        if self._is_beyond((rewards.sum(0) / alive.sum(0).clamp_min(1)).median().item()):
+            payments.append((0.0, repeat))
+        paid = torch.stack([offset * alive + multiple * rewards for offset, multiple in payments])
+        # Beyond the steps that are simulated, an episode goes on as it stood at their end.
+        returns = paid.sum(1) + (horizon - steps) * paid[:, -3:].mean(1)
+        low = returns.quantile(TAILS, -1).min().item()
+        high = returns[:, ~errors.extreme | proven].quantile(1 - TAILS, -1).max().item()
         size = max(abs(low), abs(high))
         lower = low - (SLACK + UNPROVEN * (not proven)) * size
-        if not proven and max(self.extremes, default=-math.inf) < paid.median() - NEW * size:
-            lower = min(lower, 0.0, *self.extremes)  # nothing like it was ever seen, so it may fail
         upper = high + (SLACK + UNPROVEN / 2 * (not proven)) * size
-        lower = max(lower, 0.0) if low >= 0 else lower
-        return {"predicted_return_low": lower, "predicted_return_high": upper}
-
-
-@torch.no_grad()
-def _returns(
-    loop: ClosedLoop, parameters: Tensor, seen: Tensor, seed: int
-) -> tuple[Tensor, Tensor]:
-    """Each scenario's return, and the steps that it lasts.
-
-    Beyond the steps that are simulated, an episode goes on as it stood at their end.
-    """
-    horizon = loop.task.horizon
-    steps = min(horizon, with_overtime(loop.task.steps))
-    paths = episodes(loop, seen, SCENARIOS, seed, steps).paths(parameters)
-    each = torch.stack([paths.rewards, paths.alive[:-1]], 1).nan_to_num(0.0, 0.0, 0.0)
-    returns, lasted = each.sum(0) + (horizon - steps) * each[-3:].mean(0)
-    return returns, lasted
+        # No episode pays more than its best step throughout.
+        most = max(horizon * paid.max().item(), high)
+        return {
+            "predicted_return_low": max(lower, 0.0) if low >= 0 else lower,
+            "predicted_return_high": min(upper, most),
+        }
