@@ -31,14 +31,22 @@ class Calibration:
     variances: Tensor  # (H, D): of the errors of forecasts, 1 to H steps ahead
     optimism: float  # how much larger they are on held-out steps, which `variances` includes
     usual_lead: Tensor  # (D,): the variance of `Rollout.leads`
+    sensor_sd: (
+        Tensor  # (D,): as the forecasts show it. A policy may read more, which a memory averages
+    )
 
     @classmethod
     def of(
-        cls, forecasts: Forecasts, start: Filter, rollout: Rollout, optimism: float
+        cls,
+        forecasts: Forecasts,
+        start: Filter,
+        rollout: Rollout,
+        optimism: float,
+        sensor_sd: Tensor,
     ) -> "Calibration":
         variances, leads = forecasts.mean_squares(rollout.errors), rollout.leads.square().mean(0)
         leads = leads.maximum(variances[0])  # which white errors give, and a fit may undercut
-        return cls(start, optimism**2 * variances, optimism, optimism**2 * leads)
+        return cls(start, optimism**2 * variances, optimism, optimism**2 * leads, sensor_sd)
 
     def doubt(self, errors: Tensor) -> Tensor:
         """The multiple of `variances` to add after a lead with these (T, D) errors.
@@ -52,12 +60,12 @@ class Calibration:
     def state_dict(self) -> dict[str, Any]:
         own = self.filter
         parts = [own.slopes, own.process, own.sensor, self.variances, self.usual_lead]
-        return {"parts": parts, "optimism": self.optimism}
+        return {"parts": [*parts, self.sensor_sd], "optimism": self.optimism}
 
     @classmethod
     def load(cls, window: Window, state: dict[str, Any], device: Any) -> "Calibration":
-        *parts, variances, usual_lead = (part.to(device) for part in state["parts"])
-        return cls(Filter(window, *parts), variances, state["optimism"], usual_lead)
+        *parts, variances, usual_lead, sensor_sd = (part.to(device) for part in state["parts"])
+        return cls(Filter(window, *parts), variances, state["optimism"], usual_lead, sensor_sd)
 
     def applied(
         self, dynamics: "LearnedDynamics", forecasts: Forecasts, rollout: Rollout

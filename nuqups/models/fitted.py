@@ -19,7 +19,7 @@ from nuqups.problem.space import Space
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
-PARTICLES = 1024
+PARTICLES = 256
 TAIL = 0.05  # of the paths: none counts as further beyond the rest than those are wide
 
 
@@ -101,7 +101,8 @@ class FittedModel:
 
         lead = max(min(LEAD, len(seen) - 1 - window.depth), 0) if calibration else 0
         recent = space.state(seen[-1 - lead - window.depth :]).unsqueeze(1)
-        recent = recent + torch.stack([noise(dynamics.sensor_sd) for _ in recent])
+        sensor_sd = calibration.sensor_sd if calibration else dynamics.sensor_sd
+        recent = recent + torch.stack([noise(sensor_sd) for _ in recent])
         pushes = applied[len(seen) - len(recent) :].unsqueeze(1).expand(-1, PARTICLES, -1)
         first = len(recent) - 1 - lead
         state = window.along(recent[: first + 1], pushes[: first + 1])[-1]
@@ -120,7 +121,7 @@ class FittedModel:
             else:
                 if given is not None:
                     following[:, measured] = given[step - lead]
-                yield following + noise(dynamics.sensor_sd)
+                yield following + noise(sensor_sd)
             state = window.advance(state, action, following) + correction
 
     @property

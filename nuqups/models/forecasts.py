@@ -86,7 +86,7 @@ class Forecasts:
         """(H, S, ...) of (T, S, ...) values: those from each start on."""
         return values[self._ahead]
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def run(self, step: Callable[[Tensor, Tensor], Tensor], gains: Tensor) -> Rollout:
         """For a `Dynamics.mean`, and a `Filter`'s gains with any batch shape."""
         window, batch = self.window, gains.shape[1:-2]

@@ -19,12 +19,17 @@ from nuqups.models.forecasts import Forecasts, Rollout
 from nuqups.models.learned import LearnedDynamics, PriorDynamics
 from nuqups.models.mechanics.coordinates import coordinate_names
 from nuqups.models.mechanics.dictionary import PLANAR
-from nuqups.models.mechanics.fit import fit_mechanism
+from nuqups.models.mechanics.fit import Fitted, fit_mechanism
 from nuqups.models.mechanics.mean import Mechanism
 from nuqups.models.noise import tamed
 from nuqups.models.polynomial.mean import Polynomial
 from nuqups.models.polynomial.multistep import refined
-from nuqups.models.polynomial.selection import PRICE, fit_polynomial, with_unseen_directions
+from nuqups.models.polynomial.selection import (
+    PRICE,
+    fit_polynomial,
+    linear_evidence,
+    with_unseen_directions,
+)
 from nuqups.models.transitions import Transitions
 from nuqups.problem.excitation import is_one_sine
 from nuqups.problem.task import Task
@@ -72,7 +77,8 @@ class Fits:
 
     def __init__(self, task: Task, episodes: Sequence[Trajectory]) -> None:
         self.task, self.episodes = task, episodes
-        self._all, self._mean = lru_cache(2)(self._transitions), cache(self._fitted_mean)
+        self._all = lru_cache(2)(self._transitions)
+        self._mechanism, self._polynomial = cache(self._fit_mechanism), cache(self._fit_polynomial)
         self.forecasts = cache(lambda window: Forecasts(task, episodes, window, 1.0))
         self.dynamics, self.filtered = cache(self._dynamics), cache(self._filtered)
 
@@ -101,25 +107,29 @@ class Fits:
         both = rows & self._sample
         return self._all(window).kept(both if both.sum() >= LEAST_ROWS else rows)
 
-    def _fitted_mean(self, structure: Structure) -> tuple[BayesianPrior, float]:
-        task, window, delay = self.task, structure.window, structure.delay
-        if structure.kind == Mechanism.kind:
-            return fit_mechanism(task, self._data(window), window, delay, structure.family)[:2]
+    def _fit_mechanism(self, structure: Structure) -> Fitted:
+        window = structure.window
+        return fit_mechanism(
+            self.task, self._data(window), window, structure.delay, structure.family
+        )
+
+    def _fit_polynomial(self, structure: Structure) -> Polynomial:
+        window, most = structure.window, structure.products
         if not structure.multistep:
-            most, data = structure.products, self._sampled(window, window.depth)
-            return fit_polynomial(task, data, window, delay, most, structure.midway)
+            data = self._sampled(window, window.depth)
+            return fit_polynomial(self.task, data, window, structure.delay, most, structure.midway)
         one_step = replace(structure, multistep=False)
-        mean, evidence = self._mean(one_step)
-        assert isinstance(mean, Polynomial)
-        start = self.filtered(replace(one_step, with_gp=False))[0]
-        return refined(mean, self.forecasts(window), start), evidence
+        start = self.filtered(one_step)[0]
+        return refined(self._polynomial(one_step), self.forecasts(window), start)
 
     def mean(self, structure: Structure) -> BayesianPrior:
-        return self._mean(replace(structure, with_gp=True))[0]
+        if structure.kind == Mechanism.kind:
+            return self._mechanism(replace(structure, with_gp=True)).mechanism
+        return self._polynomial(replace(structure, with_gp=False))
 
-    def evidence(self, structure: Structure) -> float:
+    def evidence(self, mechanism: Structure) -> float:
         """Minus its log, for each value."""
-        return self._mean(structure)[1]
+        return self._mechanism(mechanism).surprise
 
     def likeliest(self, choices: Iterable[tuple[Window, int]]) -> tuple[Window, int]:
         """Of these windows with their delays, under a linear model on the same rows."""
@@ -129,7 +139,7 @@ class Fits:
         def cost(choice: tuple[Window, int]) -> float:
             (window, delay), data = choice, self._sampled(choice[0], depth)
             price = PRICE / 2 * (window.actions - delay + bool(delay)) / len(data)
-            return fit_polynomial(self.task, data, window, delay)[1] + price
+            return linear_evidence(self.task, data, window, delay) + price
 
         return min(choices, key=cost) if len(choices) > 1 else choices[0]
 
@@ -174,8 +184,9 @@ class Fits:
         """With a filter, and with variances from its forecasts' errors times `optimism`."""
         dynamics, forecasts = self.dynamics(structure), self.forecasts(structure.window)
         start, rollout = self.filtered(structure)
-        calibration = Calibration.of(forecasts, start, rollout, optimism)
+        calibration = Calibration.of(forecasts, start, rollout, optimism, dynamics.sensor_sd)
         dynamics = calibration.applied(dynamics, forecasts, rollout)
+        calibration = replace(calibration, sensor_sd=dynamics.sensor_sd)
         if isinstance(mean := dynamics.prior, Polynomial):
             least = (
                 self._sensor_floor(calibration.variances[0] / optimism**2).sqrt() * forecasts.moving

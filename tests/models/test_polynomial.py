@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sympy
 import torch
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter
 
 from nuqups.agents.model_based.experience import Experience
 from nuqups.models.auto import AutoModel
@@ -15,6 +15,7 @@ from nuqups.models.filtering import Filter
 from nuqups.models.fitted import FittedModel
 from nuqups.models.mechanics.model import MechanicsModel
 from nuqups.models.polynomial.selection import fit_polynomial
+from nuqups.models.structures import Fits, Structure
 from nuqups.models.transitions import Transitions
 from nuqups.problem.window import Window
 from nuqups_envs.cart_pole import CartPole
@@ -86,7 +87,7 @@ def test_the_midpoint_step_is_exact_for_a_stiff_linear_system():
     episode = tensor(lfilter([0, 0.9], [1, -0.05], [*pushes, 0]))[:, None], tensor(pushes)[:, None]
     task = task_of(1)
     data = Transitions.of(task.space, [episode])
-    mean = fit_polynomial(task, data, Window(task.space), 0, 3, midway=True)[0]
+    mean = fit_polynomial(task, data, Window(task.space), 0, 3, midway=True)
     assert mean.following(tensor([0.5]), tensor([1.0])).item() == pytest.approx(0.925, abs=1e-4)
 
 
@@ -190,3 +191,15 @@ def test_an_actuators_curve_does_not_turn_round_beyond_the_data():
     states = tensor([[2.0] + [0.0] * (len(found.window.space.states) - 1)] * 2)
     shut, least = found.pruned().mean(states, tensor([[-1.0], [0.2]]))[:, 0]
     assert shut < least
+
+
+def test_the_bands_of_a_finely_sampled_plant_are_near_its_errors():
+    rng = np.random.default_rng(0)
+    u = lfilter(*butter(6, 0.2), rng.normal(0, 1, 500))
+    y = lfilter(*butter(6, 0.12), [0, *u[:-1]]) + rng.normal(0, 1e-7, 500)
+    task = task_of(1, limit=2.0)
+    fits = Fits(task, [(tensor(y[:301, None]), tensor(u[:300, None]))])
+    dynamics = fits.calibrated(Structure("polynomial", Window(task.space, 8, 8), with_gp=False))
+    model, starts = FittedModel(task, dynamics), range(340, 500, 10)
+    mean, sd = np.hstack([model.forecast(y[s - 40 : s], u[s - 40 : s]) for s in starts])[..., 0]
+    assert sd.mean() < 2.5 * (mean - y[starts]).std()

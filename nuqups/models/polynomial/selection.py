@@ -25,8 +25,8 @@ LEFT_OUT = 0.1  # the prior sd of a term that was not chosen, as a share of a ch
 
 def fit_polynomial(
     task: Task, data: Transitions, window: Window, delay: int, most: int = 0, midway: bool = False
-) -> tuple[Polynomial, float]:
-    """The posterior, and minus the log of the data's evidence for each value.
+) -> Polynomial:
+    """The terms, and the posterior of their weights.
 
     Args:
         most: The products that each output may have. With 0 it has all linear terms.
@@ -36,21 +36,22 @@ def fit_polynomial(
     if midway:
         points[:, : data.changes.shape[1]] += data.changes / 2
     fit = _Regression(Atoms.of(task, data, window, delay), points, data)
-    # What is missing passes for noise, which hides its worth. So the first terms come cheaply.
-    for _ in range(min(most, ON_TRIAL)):
-        if fit.grow(most, PRICE / 4):
-            fit.settle()
-    for _ in range(3 * most):
-        if not (fit.grow(most) or fit.prune()):
-            break
-        fit.settle()
-    evidence, mean = fit.evidence(), replace(fit.result(), products=most)
-    return (_implicit(mean, points) if midway else mean), evidence
+    fit.select(most)
+    mean = replace(fit.result(), products=most)
+    return _implicit(mean, points) if midway else mean
+
+
+@torch.inference_mode()
+def linear_evidence(task: Task, data: Transitions, window: Window, delay: int) -> float:
+    """Minus the log of the data's evidence under a linear model, for each value."""
+    points = torch.cat([data.states, data.actions], -1)
+    return _Regression(Atoms.of(task, data, window, delay), points, data).evidence()
 
 
 class _Regression:
     """All outputs at once, by frequency. `chosen` (D, K) says which terms each one has."""
 
+    @torch.inference_mode()
     def __init__(self, atoms: Atoms, points: Tensor, data: Transitions) -> None:
         self.atoms, self.values = atoms, atoms(points.T)
         self.spectrum = Spectrum(data.runs, 2 if atoms.window.changes else 1, points.device)
@@ -126,6 +127,18 @@ class _Regression:
         for output, term in picks:
             self.chosen[output, self.terms.index(term)] = True
 
+    @torch.inference_mode()
+    def select(self, most: int) -> None:
+        """Add and drop terms in turn, with at most so many products for each output."""
+        # What is missing passes for noise, which hides its worth. So the first terms come cheaply.
+        for _ in range(min(most, ON_TRIAL)):
+            if self.grow(most, PRICE / 4):
+                self.settle()
+        for _ in range(3 * most):
+            if not (self.grow(most) or self.prune()):
+                break
+            self.settle()
+
     def grow(self, most: int, price: float = PRICE) -> bool:
         """Give each output the best term that is worth its price: a known one, times an atom."""
         recent, linear = self.atoms.recent, self.atoms.linear
@@ -176,7 +189,8 @@ class _Regression:
 
         Those terms are the linear ones, and each chosen term times one of its own factors.
         """
-        weights, chosen, recent = self.weights, self.chosen.clone(), set(self.atoms.recent)
+        weights, chosen, recent = self.weights, self.chosen, set(self.atoms.recent)
+        self.chosen = chosen.clone()
         sources = [(k, atom) for k, term in enumerate(self.terms) for atom in set(term) & recent]
         higher = [tuple(sorted((*self.terms[k], atom))) for k, atom in sources]
         self._include(higher, chosen[:, [k for k, _ in sources]])
