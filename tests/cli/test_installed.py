@@ -71,11 +71,9 @@ def test_installed_it_trains_beside_the_users_own_envs_and_configs(way, source, 
     ("page", "result"),
     [
         ("simulator", '"eval_success": 1.0'),
-        ("rig", "The last trial ended"),
-        ("encoder", "The pendulum stands"),
-        ("pid", "The mean error"),
+        ("rig", "The pendulum stands"),
+        ("setpoints", " cm, and was "),
         ("gains", "The tuned loop"),
-        ("path", "The mean error"),
     ],
 )
 def test_the_tutorials_work_as_written(page, result, tmp_path):
