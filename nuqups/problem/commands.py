@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nuqups.problem.task import Task
 
-FADE = 0.15  # the share of the horizon over which a path fades in, and over which it slows down
+FADE = 0.25  # the share of the horizon over which a path fades in, and over which it slows down
 STOP = 0.85  # the share by which it has come to rest, so that a steady state shows
 BEYOND = 0.2  # of a range: set-points are drawn from so far past each end, and moved onto it
 LEAST_STEP = 0.25  # of a range: a step beyond the data is as long as they span, or else this
