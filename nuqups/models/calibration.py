@@ -78,7 +78,8 @@ class Calibration:
         if not isinstance(mean, Polynomial):
             return dynamics
 
-        start = torch.stack([self.filter.sensor, *[dynamics.process_variance + 1e-200] * 2])
+        white = dynamics.process_variance + 1e-200  # the offset starts as large over a forecast
+        start = torch.stack([self.filter.sensor, white, white / len(self.variances)])
         responses = self._responses(forecasts.lead)
         sensor, process, drift = self._noises(forecasts, responses, start) * forecasts.moving
         weights = self._spread_of_draws(dynamics.pruned(), forecasts, rollout)
