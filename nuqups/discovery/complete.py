@@ -229,8 +229,7 @@ def _timing(
     stride, wanted = 0, 0
     for count in range(1, len(steps.episodes) + 1):
         known = Steps(steps.space, steps.episodes[:count])
-        pumping = ends.find_pumping(known, structure.velocities)
-        wanted = min(max(ends.find_lookahead(known, positions), pumping), task.horizon)
+        wanted = min(ends.find_lookahead(known, positions, structure.velocities), task.horizon)
         slow = may_stride and wanted > 1.3 * ends.MOST_LOOKAHEAD
         best = min(math.ceil(wanted / (0.7 * ends.MOST_LOOKAHEAD)), ends.MOST_STRIDE) if slow else 1
         stride = stride if stride / 2 < best <= 2 * stride else best

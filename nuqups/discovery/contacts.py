@@ -22,6 +22,9 @@ from nuqups.problem.window import Window
 NEAR_STOP = 0.12  # of a position's range
 FAR = 3.0  # ranges beyond the data, for the side on which no stop was met
 MOST_ROWS, LEAST_RUN = 600, 30  # for a fit of mechanics
+NEARLY_A_TURN = 6.0  # radians: an angle that has covered more has no stop
+# Shares of the action's radius, of the longest move and of the range, for resting against a stop.
+STRONG, STILL, PRESSED = 0.2, 0.01, 0.02
 KNOCK = 4.0  # times the largest error of mechanics in free motion
 JOLT, JOLTING = 3.0, 0.03  # times the mean acceleration, in this share of the steps: contacts
 
@@ -50,8 +53,8 @@ def with_found_stops(task: Task, episodes: Sequence[Path], asked: Sequence[bool]
 
 
 def find_stops(steps: Steps, velocities: Mapping[str, str]) -> dict[str, list[float]]:
-    """Those of `possible_stops` that mechanics cannot explain either."""
-    stops = possible_stops(steps, velocities)
+    """Where a position is thrown back or stays, and mechanics cannot explain that."""
+    stops = possible_stops(steps, velocities) | _resting_ends(steps, velocities)
     mechanism = free_mechanism(steps, steps.space, velocities, stops)[0] if stops else None
     if mechanism is None:
         return {}
@@ -63,10 +66,35 @@ def find_stops(steps: Steps, velocities: Mapping[str, str]) -> dict[str, list[fl
         touching[name] = ((places <= low) | (places >= high)).any(0)
     free = ~np.any(list(touching.values()), 0)
     for name, rows in touching.items():
-        own = missed[:, steps.space.index(velocities[name])]
-        if not free.any() or own[rows].max(initial=0.0) < KNOCK * np.quantile(own[free], 0.99):
+        rate = steps.space.index(velocities[name])
+        own, usual = missed[:, rate], steps.changes[:, rate].std()
+        least = max(KNOCK * np.quantile(own[free], 0.99), usual) if free.any() else math.inf
+        if own[rows].max(initial=0.0) < least:
             del stops[name]
     return stops
+
+
+def _resting_ends(steps: Steps, velocities: Mapping[str, str]) -> dict[str, list[float]]:
+    """The ends of its range at which a position has long stood still under a strong action."""
+    pushing, ends = (np.abs(steps.space.unit_action(steps.actions)) > STRONG).any(1), {}
+    for name in (name for name in velocities if not _turns(steps, name)):
+        index = steps.space.index(name)
+        places, moves = steps.after[:, index], np.abs(steps.changes[:, index])
+        low, span = places.min(), np.ptp(places) + 1e-300
+        shares = (places[pushing & (moves < STILL * moves.max())] - low) / span
+        sides = [shares[shares < PRESSED], 1 - shares[shares > 1 - PRESSED]]
+        gaps = [own.max() + PRESSED if len(own) >= LEAST_RUN else -FAR for own in sides]
+        if max(gaps) > 0:
+            ends[name] = [rounded(low + span * share) for share in (gaps[0], 1 - gaps[1])]
+    return ends
+
+
+def _turns(steps: Steps, name: str) -> bool:
+    """Whether it is an angle that may go all the way round."""
+    space, index = steps.space, steps.space.index(name)
+    return space.is_angle[index] and (
+        name not in space.angles or np.ptp(steps.states[:, index]) > NEARLY_A_TURN
+    )
 
 
 def free_mechanism(
@@ -110,7 +138,7 @@ def possible_stops(steps: Steps, velocities: Mapping[str, str]) -> dict[str, lis
         edges = np.minimum(old, new), np.maximum(old, new)
         inner = (edges[0] > NEAR_STOP) & (edges[1] < 1 - NEAR_STOP)
         design = np.column_stack([inputs, old**0, old**2, old**3])
-        if space.is_angle[index] or inner.sum() < 4 * design.shape[1]:
+        if _turns(steps, name) or inner.sum() < 4 * design.shape[1]:
             continue
         design, pushed = design / (np.abs(design).max(0) + 1e-300), steps.changes[:, rate]
         missed = pushed - design @ np.linalg.lstsq(design[inner], pushed[inner])[0]

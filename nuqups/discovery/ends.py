@@ -13,8 +13,8 @@ from nuqups.problem.task import Ranges
 RESTLESS = 12.0  # a start with speeds of 1/12 of the usual may be anywhere that the system went
 WHOLE_TURN = 0.7  # radians: an angle that starts further to either side may start anywhere
 ROUND_ANGLE = 0.15  # radians from a multiple of a quarter turn
-SWINGS = 12  # times the steps that the fastest position needs for half its range
-PUMPING = 3.0  # times the steps in which a full action would reach the top speed
+FEWEST_SWINGS, SWINGS = 3, 12  # times the steps that the fastest position needs for half its range
+PUMPING = 3.0, 20.0  # times the steps to top speed: the least, and the most past those fewest
 LEAST_LOOKAHEAD, MOST_LOOKAHEAD, MOST_STRIDE = 50, 100, 10
 
 
@@ -78,22 +78,26 @@ def find_limits(steps: Steps, names: Sequence[str], home: np.ndarray) -> dict[st
     return limits
 
 
-def find_lookahead(steps: Steps, positions: Sequence[str]) -> int:
-    """In the environment's steps."""
+def find_lookahead(steps: Steps, positions: Sequence[str], velocities: Mapping[str, str]) -> int:
+    """In the environment's steps. A strong actuator needs few swings, and a weak one many."""
     columns = [steps.space.index(name) for name in positions]
     spans = np.ptp(steps.space.difference(steps.states, steps.home), axis=0)[columns]
     fastest = np.abs(steps.changes).max(0)[columns]
     times = spans[fastest > 0] / (2 * fastest[fastest > 0])
-    return max(LEAST_LOOKAHEAD, round(SWINGS * times.min())) if len(times) else LEAST_LOOKAHEAD
+    swing, pumping = min(times, default=0.0), _pumping(steps, velocities)
+    if pumping is None:
+        return max(LEAST_LOOKAHEAD, round(SWINGS * swing))
+    needed = min(SWINGS * swing, FEWEST_SWINGS * swing + PUMPING[1] * pumping)
+    return max(LEAST_LOOKAHEAD, round(needed), round(PUMPING[0] * pumping))
 
 
-def find_pumping(steps: Steps, velocities: Mapping[str, str]) -> int:
-    """The steps in which a weak actuator builds up the speeds that were seen."""
+def _pumping(steps: Steps, velocities: Mapping[str, str]) -> float | None:
+    """The steps in which a full action would build up the top speed that was seen."""
     space, rates = steps.space, [steps.space.index(name) for name in velocities.values()]
     if not rates or len(steps) < LEAST_LOOKAHEAD:
-        return 0
+        return None
     # Between neighbouring steps, little but the action changes.
     jumps, pushes = (np.diff(x, axis=0) for x in (steps.changes, space.unit_action(steps.actions)))
     kept = np.delete(np.arange(len(jumps)), steps.lasts[:-1])
     gains = np.abs(np.linalg.lstsq(pushes[kept], jumps[kept][:, rates])[0]).sum(0)
-    return round(PUMPING / (gains / (np.abs(steps.states[:, rates]).max(0) + 1e-300) + 1e-9).max())
+    return 1 / (gains / (np.abs(steps.states[:, rates]).max(0) + 1e-300) + 1e-9).max()

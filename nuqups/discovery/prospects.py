@@ -11,7 +11,7 @@ from nuqups.discovery.steps import Steps, Table, rounded, thinned
 from nuqups.models.auto import AutoModel
 from nuqups.models.base import Dynamics
 from nuqups.models.exact_gp import GaussianProcess
-from nuqups.problem.arrays import eye, farthest_points, jacobian_of, sobol, wrap
+from nuqups.problem.arrays import eye, jacobian_of, sobol, wrap
 from nuqups.problem.formula import symbol
 from nuqups.problem.rest import rest_action
 from nuqups.problem.space import embed
@@ -24,9 +24,9 @@ FURTHER = 3.0  # times the data's reach: how far equilibria are sought
 CLEARANCE = 0.7  # the most of the way to a stop or a limit
 UNSTABLE = 1.005  # a disturbance grows by more than this in a step
 ROWS = 300  # that the GP has
-LENGTHSCALE = 0.5  # in radians, and otherwise in each value's reach
+LENGTHSCALE = 0.15  # in radians, and otherwise in each value's reach
 UNSEEN = 0.75  # what is hoped of a place far from all data, where the best reward so far has 1
-NEARLY = 0.9  # of the highest hope: a place so good is taken if its turn comes first
+NEARLY = 0.8  # of the highest hope: a place so good is taken if its turn comes first
 
 
 def prospect(task: Task, steps: Steps, offsets: Sequence[str]) -> tuple[str, dict[str, float]]:
@@ -52,11 +52,14 @@ def prospect(task: Task, steps: Steps, offsets: Sequence[str]) -> tuple[str, dic
     place = places[np.argmax(hopes >= NEARLY * hopes.max())]
     widths = np.where(angles, 1.0, np.maximum(units, np.abs(place - seen[0])))
     place = np.round(np.where(angles, wrap(place), place) / widths, 2) * widths
+    rates = set(map(symbol, task.velocities.values()))  # at an equilibrium, they are 0 anyway
+    held = {name: x for name, x in zip(formulas, place.tolist(), strict=True) if name not in rates}
     gaps = (
         f"({'wrap' * angle}({shifted(formula, rounded(centre))})/{width:.3g})**2"
         for formula, angle, centre, width in zip(formulas, angles, place, widths, strict=True)
+        if formula in held
     )
-    return f"exp(-({' + '.join(gaps)}))", dict(zip(formulas, place.tolist(), strict=True))
+    return f"exp(-({' + '.join(gaps)}))", held
 
 
 @torch.no_grad()
@@ -65,8 +68,8 @@ def _hopes(seen: Tensor, places: Tensor, rewards: np.ndarray) -> np.ndarray:
     known = np.flatnonzero(np.isfinite(rewards))
     seen, gains = seen[known], rewards[known] - np.median(rewards[known])
     gains = gains / (np.abs(gains).max() + 1e-300)
-    extremes = thinned(np.arange(len(gains)), gains, ROWS // 4)
-    rows = np.union1d(farthest_points(seen, ROWS)[0].numpy(), extremes)
+    nearest = torch.cdist(places, seen).argmin(1).numpy()
+    rows = np.union1d(thinned(np.arange(len(gains)), gains, ROWS), nearest)
     process = GaussianProcess(seen[rows], seen.new_tensor(gains[rows, None]))
     process.kernel.base_kernel.lengthscale, process.kernel.outputscale = LENGTHSCALE, 1.0
     process.likelihood.noise = 0.01

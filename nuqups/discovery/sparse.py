@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MAX_TERMS = 12
+MAX_TERMS, SHORT = 12, 6  # in a formula, and in one that no chance explains
 INDEPENDENT = 40  # rows at most: the errors of neighbouring steps are alike
 PRICE = 6.0  # of a term, in twice the log likelihood
 UNBOUNDED = 80.0  # the further price of a term that lacks its bound
@@ -108,6 +108,9 @@ def select(
             break
         chosen = pruned(chosen)
         best = min(best, chosen, key=score)
-    best = sorted(best)
+    # Among terms that are much alike, greed can miss a short formula that all together give.
+    parts = np.abs(np.linalg.lstsq(design, wanted)[0][1:])
+    support = 1 + np.flatnonzero(parts > EXACT * np.linalg.norm(wanted))
+    best = sorted(min(best, [0, *support.tolist()], key=score) if len(support) <= SHORT else best)
     solution = solved(best) / norms[best]
     return Fit(tuple(terms[i - 1] for i in best[1:]), solution, raw[:, best] @ solution)

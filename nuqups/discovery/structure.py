@@ -13,14 +13,14 @@ import numpy as np
 from nuqups.discovery.circles import find_ellipses, find_turn
 from nuqups.discovery.links import find_links
 from nuqups.discovery.periods import find_periods
-from nuqups.discovery.sparse import EXACT, Fit, Term, select
+from nuqups.discovery.sparse import EXACT, SHORT, Fit, Term, select
 from nuqups.discovery.steps import Steps, Table, rounded, thinned
 from nuqups.problem.episode import Episode
 from nuqups.problem.formula import names_in, symbol
 from nuqups.problem.space import Space
 
 FOLLOWS = 0.03  # of an observation's sd: how closely a formula of the others must give it
-EXACTLY, SHORT = 1e-4, 6.0  # the error and the price of a formula that no chance explains
+EXACTLY = 1e-4  # of that sd: an error that only rounding explains
 CLEARLY = 5.0  # times smaller: the error with a goal in each episode, beside that without
 LEAST_TO_FOLLOW, ROWS = 20, 600
 

@@ -10,6 +10,7 @@ from nuqups.problem.task import Ranges, Task
 
 Path = tuple[np.ndarray, np.ndarray]  # observations and actions
 LEAST_STEPS = 3
+ANYWHERE = 1.75  # radians of sd, nearly that of a whole turn
 
 
 def clear_of_stops(task: Task, episodes: Sequence[Path]) -> tuple[Task, list[Path]]:
@@ -18,8 +19,15 @@ def clear_of_stops(task: Task, episodes: Sequence[Path]) -> tuple[Task, list[Pat
         return task, list(episodes)
     home = dict(zip(task.space.states, task.objective()[0].mean, strict=True))
     ahead = {name: pair for name, pair in task.stops.items() if pair[0] < home[name] < pair[1]}
+    # Plans from starts all round the circle cannot keep to one side of an angle's stop.
+    ahead = {name: pair for name, pair in ahead.items() if not _starts_anywhere(task, name)}
     pieces = between_contacts(task.space, task.stops, episodes)
     return replace(task, limits={**ahead, **task.limits}), pieces
+
+
+def _starts_anywhere(task: Task, name: str) -> bool:
+    index = task.space.index(name)
+    return task.space.is_angle[index] and task.objective()[0].sd[index] > ANYWHERE
 
 
 def between_contacts(space: Space, stops: Ranges, episodes: Sequence[Path]) -> list[Path]:

@@ -80,8 +80,8 @@ class Search(Settings):
         steps: Of gradient ascent through the agent's quadrature or moments; 0 leaves it out.
         promise: The share of the return by which an uncertain policy must lead to earn a trial.
         enough: A policy within this share of the best possible return is not refined.
-        table_nodes: The most that a table of actions may grow to. An export takes a third of a byte
-            for each node and action.
+        table_nodes: The most that a table of actions may grow to, or a third of that for two
+            actions. An export takes a third of a byte for each node and action.
         designers: They propose policies in turn, until one says that its proposal is final.
 
     Example:

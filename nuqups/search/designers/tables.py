@@ -210,7 +210,8 @@ def _process(problem: Problem, starts: Tensor, remedy: tuple[float, int]) -> Dec
 
 def _most_nodes(problem: Problem) -> float:
     settings = problem.settings
-    return min(settings.effort, 1.0) * min(settings.table_nodes, MAX_COUNT**problem.loop.size)
+    nodes = settings.table_nodes / 3 ** (problem.loop.policy.outputs - 1)  # for the same work
+    return min(settings.effort, 1.0) * min(nodes, MAX_COUNT**problem.loop.size)
 
 
 def _first_nodes(problem: Problem, share: float = 1.0) -> float:
