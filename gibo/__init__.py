@@ -6,6 +6,7 @@ from gibo.loop import Result, Retry, Stopped, maximize, minimize
 from gibo.models.posterior import gradient_posterior
 from gibo.optimizer import GIBO, Observation
 from gibo.paper import Paper
+from gibo.scipy_adapter import scipy_method
 
 __all__ = [
     "GIBO",
@@ -19,4 +20,5 @@ __all__ = [
     "gradient_posterior",
     "maximize",
     "minimize",
+    "scipy_method",
 ]

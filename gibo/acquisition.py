@@ -39,14 +39,14 @@ class GradientInformation(AcquisitionFunction):
 
     def __init__(
         self,
-        model: Model,
+        model: Model | LocalGP,
         center: Tensor,
         X_pending: Tensor | None = None,
         *,
         weights: Tensor | float = 1.0,
         noise_factor: float = 1.0,
     ) -> None:
-        super().__init__(model)
+        super().__init__(model)  # type: ignore[arg-type]
         center = torch.as_tensor(center, dtype=torch.float64).detach()
         if center.shape[:-1].numel() != 1:
             raise ValueError(f"center must be one point, but has shape {tuple(center.shape)}")

@@ -28,7 +28,8 @@ class Coordinates(Stateful):
     ) -> None:
         self.parameters, self.tuned = parameters, parameters.tuned
         lower, upper = parameters.lower[self.tuned], parameters.upper[self.tuned]
-        self.start = parameters.start[self.tuned]
+        self.start, self.integer = parameters.start[self.tuned], parameters.integer[self.tuned]
+        self.has_integers = bool(self.integer.any())
         scales = _read_scale(parameters, scale)[self.tuned]
         wide = (lower > 0) & (upper >= 0.999 * WIDE * lower) & upper.isfinite()
         guessed = wide & (scales >= upper - lower) & guess_logs
@@ -46,7 +47,7 @@ class Coordinates(Stateful):
         """The least and the largest magnitude that the bounds allow on the start's side of 0."""
         bounds = torch.stack([self.parameters.lower, self.parameters.upper])[:, self.tuned]
         ends = bounds.where(self.start >= 0, -bounds.flip(0)).clamp_min(0).abs()
-        return ends[0], ends[1]
+        return ends[0].maximum(self.integer.double()), ends[1]
 
     def _warp(self, values: Tensor) -> Tensor:
         """Of the tuned parameters: differences from the start, or logarithms of ratios to it."""
@@ -85,6 +86,21 @@ class Coordinates(Stateful):
         values = (self.start * ratios).where(self.logarithmic, self.start + moves)
         return self.widen(values, 0.0).where(self.tuned, self.parameters.start)
 
+    def show(self, points: Tensor) -> Any:
+        """In the user's form."""
+        parameters = self.parameters
+        return parameters.show(self.outward(points).clamp(parameters.lower, parameters.upper))
+
+    def rounded(self, points: Tensor) -> Tensor:
+        """The nearest points at which each integer parameter is a whole number."""
+        if not self.has_integers:
+            return points
+        return self.inward(self.outward(points).round()).where(self.integer, points)
+
+    def whole_step(self, point: Tensor) -> Tensor:
+        """About how far each coordinate moves to the next whole number; 0 for the others."""
+        return self.integer / self.stretch(point).abs()
+
     def stretch(self, point: Tensor) -> Tensor:
         """How far each tuned parameter moves for a unit of its coordinate, at `point`."""
         return self.units * self.outward(point)[self.tuned].where(self.logarithmic, 1.0)
@@ -107,26 +123,14 @@ def _read_scale(parameters: Parameters, scale: Any) -> Tensor:
 
 def _read_log(parameters: Parameters, log: Any) -> tuple[Tensor, Tensor]:
     """Which parameters have a log scale, and for which the user has said so or not."""
-    keys = list(parameters.names or range(len(parameters.start)))
-    stated = [log is not None] * len(keys)
-    if isinstance(log, Mapping):
-        stated = [log.get(key) is not None for key in keys]
-        log = [key for key, flag in log.items() if flag or key not in keys]
-    if log is None or isinstance(log, bool):
-        log = keys if log else []
-    log = log.tolist() if hasattr(log, "tolist") else log
-    chosen = list(log) if isinstance(log, list | tuple | set | range) else [log]
-    if len(chosen) == len(keys) and all(isinstance(flag, bool) for flag in chosen):
-        chosen = [key for key, flag in zip(keys, chosen, strict=True) if flag]
-    unknown = [key for key in chosen if isinstance(key, bool) or key not in keys]
-    require(not unknown, f"log takes True, False or some of {keys}, not {unknown}")
-    for i in map(keys.index, chosen):
+    chosen, stated = parameters.flags(log, "log")
+    for i in chosen.nonzero()[:, 0].tolist():
         start = parameters.start[i]
         inner = parameters.lower[i] if start > 0 else -parameters.upper[i]
         one_sign = start != 0 and not -math.inf < inner < 0
         message = "needs a positive start and no negative bound for a log scale, or the reverse"
         require(one_sign or not parameters.tuned[i], f"{parameters.label(i)} {message}")
-    return torch.tensor([key in chosen for key in keys]), torch.tensor(stated)
+    return chosen, stated
 
 
 def _guess_ranges(stated: Tensor, start: Tensor) -> Tensor:

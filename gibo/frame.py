@@ -12,7 +12,7 @@ ROUNDING_LENGTHS, ROUNDING_RANGES = 0.25, 0.005
 
 @dataclass(frozen=True)
 class Frame:
-    """A point is center + shear @ (lengths * offset)."""
+    """A point is center + lengths * (shear @ offset)."""
 
     center: Tensor
     lengths: Tensor
@@ -29,23 +29,22 @@ class Frame:
         return self.center + self.moves(offsets)
 
     def moves(self, offsets: Tensor) -> Tensor:
-        moves = offsets * self.lengths
-        return moves if self.shear is None else moves @ self.shear.T
+        return (offsets if self.shear is None else offsets @ self.shear.T) * self.lengths
 
     def from_moves(self, moves: Tensor) -> Tensor:
-        return (moves if self.shear is None else moves @ self._unshear.T) / self.lengths
+        moves = moves / self.lengths
+        return moves if self.shear is None else moves @ self._unshear.T
 
     def gradients(self, slopes: Tensor) -> Tensor:
         """Gradients (..., d) with respect to offsets, as with respect to points."""
-        slopes = slopes / self.lengths
-        return slopes if self.shear is None else slopes @ self._unshear
+        return (slopes if self.shear is None else slopes @ self._unshear) / self.lengths
 
     @property
     def axis_lengths(self) -> Tensor:
         """The lengthscale along each parameter's own axis."""
         if self.shear is None:
             return self.lengths
-        return 1 / (self._unshear / self.lengths[:, None]).norm(dim=0)
+        return self.lengths / self._unshear.norm(dim=0)
 
     def gaps(self, points: Tensor, point: Tensor) -> Tensor:
         """Below 1 for the `points` that may be `point` itself, as rounded by a rig."""

@@ -18,6 +18,8 @@ MAX_RETRIES = 5
 FIRST_ERRORS, LATER_ERRORS = 8, 20
 log = logging.getLogger(__name__)
 
+Callback = Callable[[Observation], Any]
+
 
 class Retry(Exception):
     """Raise it from the objective when the rig was at fault: the same point is tried again.
@@ -73,6 +75,8 @@ def maximize(
     budget: int = 100,
     bounds: Any = None,
     seed: int = 0,
+    *,
+    callback: Callback | None = None,
     **options: Any,
 ) -> Result:
     """Evaluate `f` exactly `budget` times. A `KeyboardInterrupt` out of it carries `.result`.
@@ -84,12 +88,13 @@ def maximize(
         budget: The number of evaluations.
         bounds: As for `GIBO`.
         seed: The same seed and results give the same points.
-        options: `scale`, `log`, `model` and `preset`, as for `GIBO`.
+        callback: Gets each `Observation`. If it raises `StopIteration`, the search ends early.
+        options: The keywords of `GIBO`, such as `log`, `integer`, `restarts` and `prior`.
 
     Example:
         >>> maximize(lambda x: -((x - 0.3) ** 2).sum(), [0.5, 0.5], budget=20, bounds=(0, 1)).x
     """
-    return _run(f, GIBO(x0, bounds, seed, minimize=False, **options), budget)
+    return _run(f, GIBO(x0, bounds, seed, minimize=False, **options), budget, callback)
 
 
 def minimize(
@@ -98,33 +103,38 @@ def minimize(
     budget: int = 100,
     bounds: Any = None,
     seed: int = 0,
+    *,
+    callback: Callback | None = None,
     **options: Any,
 ) -> Result:
     """As `maximize`, for a cost.
 
     Args:
         f: Returns a cost, or (cost, {name: constraint}) where at most 0 is allowed.
-        x0, budget, bounds, seed, options: As for `maximize`.
+        x0, budget, bounds, seed, callback, options: As for `maximize`.
 
     Example:
         >>> minimize(cost, {"kp": 1.0, "ki": 0.1}, budget=40, log=["kp", "ki"]).x
     """
-    return _run(f, GIBO(x0, bounds, seed, minimize=True, **options), budget)
+    return _run(f, GIBO(x0, bounds, seed, minimize=True, **options), budget, callback)
 
 
-def _run(f: Callable[[Any], Any], optimizer: GIBO, budget: int) -> Result:
+def _run(
+    f: Callable[[Any], Any], optimizer: GIBO, budget: int, callback: Callback | None
+) -> Result:
     require(callable(f), f"f must be a function, not {type(f).__name__}")
+    require(callback is None or callable(callback), "callback must be a function of a trial")
     require_count("budget", budget)
-    loop = _Loop(f, optimizer)
+    loop = _Loop(f, optimizer, callback)
     try:
-        while len(loop.history) < budget:
+        while len(loop.history) < budget and not loop.ended:
             loop.step()
     except KeyboardInterrupt as interrupt:
         loop.recover()
         interrupt.result = loop.result()  # type: ignore[attr-defined]
         interrupt.add_note(f"Its `result` holds the {len(loop.history)} evaluations so far.")
         raise
-    if optimizer.failures == budget:
+    if optimizer.failures == len(loop.history):
         loop.stop(f"every evaluation failed. {loop.history[-1].failure}")
     if optimizer.best_observation is None:
         loop.stop(f"no evaluation kept all of the constraints {optimizer.constraint_names}")
@@ -132,8 +142,9 @@ def _run(f: Callable[[Any], Any], optimizer: GIBO, budget: int) -> Result:
 
 
 class _Loop:
-    def __init__(self, f: Callable[[Any], Any], optimizer: GIBO) -> None:
-        self.f, self.optimizer = f, optimizer
+    def __init__(self, f: Callable[[Any], Any], optimizer: GIBO, callback: Callback | None) -> None:
+        self.f, self.optimizer, self.callback = f, optimizer, callback
+        self.ended = False  # by the callback
         self.history: list[Observation] = []
         self.retries = self.errors = 0  # in a row
         self.last_error: Exception | None = None
@@ -156,6 +167,10 @@ class _Loop:
         self.history.append(self._observation(x, y, failure))
         try:
             self._tell(self.history[-1])
+            if self.callback is not None:
+                self.callback(copy.deepcopy(self.history[-1]))
+        except StopIteration:
+            self.ended = True
         except Exception as error:
             self.last_error = error
             self.stop(f"{type(error).__name__}: {error}")

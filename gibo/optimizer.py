@@ -1,6 +1,5 @@
 """The ask/tell optimiser."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,7 +15,9 @@ from gibo.adaptive.tunables import Tunables
 from gibo.checks import as_float64, require, require_count
 from gibo.coordinates import Coordinates
 from gibo.migration import STATE_VERSION, migrate
+from gibo.models.botorch_model import single_task_gp
 from gibo.models.own import Factory, OwnModel
+from gibo.models.prior import PriorMean
 from gibo.outcomes import read_constraints
 from gibo.paper import Paper, PaperSearch
 from gibo.parameters import Parameters
@@ -69,6 +70,9 @@ class GIBO(Stateful):
         scale: The width of the range worth searching, where bounds do not tell it.
         log: The names or indices of parameters to search on a log scale, or True or False for
             all, or {name: flag}. By default those whose positive bounds span three decades or more.
+        integer: Those that take only whole numbers, in the same forms.
+        restarts: Whether to climb again from elsewhere in the bounds, each time a climb ends.
+        prior: `prior(x)`, a cheap and repeatable guess at the result, such as a simulator's.
         model: `factory(X, Y)`, which returns a fitted BoTorch model to use in place of ours.
         preset: `Paper(...)` for the published algorithm, or `Tunables(...)` to alter the default.
 
@@ -95,6 +99,9 @@ class GIBO(Stateful):
         minimize: bool = False,
         scale: Any = None,
         log: Any = None,
+        integer: Any = None,
+        restarts: bool = False,
+        prior: Callable[[Any], Any] | None = None,
         model: Factory | None = None,
         preset: Paper | Tunables | None = None,
     ) -> None:
@@ -106,8 +113,13 @@ class GIBO(Stateful):
         require(not paper or model is None, "the paper's algorithm has its own model")
         factory = model is None or (callable(model) and not isinstance(model, Model))
         require(factory, "model must be a function of (X, Y) that returns a fitted BoTorch model")
+        require(isinstance(restarts, bool), f"restarts must be True or False, not {restarts!r}")
+        require(prior is None or callable(prior), "prior must be a function of the parameters")
+        require(prior is None or model is None, "a model of your own has its own mean: drop prior")
+        extras = integer is not None or restarts or prior is not None
+        require(not (paper and extras), "the paper's algorithm has no integer, restarts or prior")
         self._seed, self._sign = int(seed), -1.0 if minimize else 1.0
-        self._parameters, self._log_chosen = Parameters(x0, bounds), log is not None
+        self._parameters, self._log_chosen = Parameters(x0, bounds, integer), log is not None
         self._coordinates = coordinates = Coordinates(
             self._parameters, scale, log, guess_logs=not paper and model is None, plain=paper
         )
@@ -116,18 +128,15 @@ class GIBO(Stateful):
         if isinstance(preset, Paper):
             self._search = PaperSearch(*coordinates.box, preset)
         else:
-            self._search = AdaptiveSearch(coordinates, preset or Tunables(), self._own)
+            mean = None if prior is None else PriorMean(prior, coordinates, self._sign)
+            tunables = preset or Tunables()
+            self._search = AdaptiveSearch(coordinates, tunables, self._own, mean, restarts=restarts)
         self._pending = self._search.history.points.clone()
         self._repeats = self._pending.clone()
         self.constraint_names: list[str] = []
         self._best, self._best_value = self._parameters.start, -math.inf
         self._best_constraints: list[float] = []
         self.evaluations = self.failures = 0
-
-    def _show(self, points: Tensor) -> Any:
-        parameters = self._parameters
-        x = self._coordinates.outward(points)
-        return parameters.show(x.clamp(parameters.lower, parameters.upper))
 
     def _read(self, x: Any) -> Tensor:
         return self._coordinates.read(self._parameters.read(x))
@@ -146,7 +155,7 @@ class GIBO(Stateful):
                 with torch.inference_mode():
                     point = self._search.propose(self._pending, rng)
             self._pending = torch.cat([self._pending, point[None]])
-        return self._show(self._pending[-1] if n is None else self._pending[-count:])
+        return self._coordinates.show(self._pending[-1] if n is None else self._pending[-count:])
 
     @torch.inference_mode()
     def tell(self, x: Any, y: Any, constraints: Any = None) -> None:
@@ -191,7 +200,7 @@ class GIBO(Stateful):
     @property
     def pending(self) -> Any:
         """The points that were asked for and still wait for a result."""
-        return self._show(self._pending)
+        return self._coordinates.show(self._pending)
 
     def cancel(self, x: Any) -> None:
         """Withdraw asked points that will never be told."""
@@ -218,12 +227,13 @@ class GIBO(Stateful):
     def recommend(self) -> Any:
         """The model's choice, which need not have been evaluated; without noise, the best trial."""
         parameters, best = self._parameters, self._best
-        inside = best.equal(best.clamp(parameters.lower, parameters.upper))
+        whole = best.round().where(parameters.integer, best)
+        inside = best.equal(whole.clamp(parameters.lower, parameters.upper))
         if self._search.noise_free and self._best_value > -math.inf and inside:
             return parameters.show(best)
         with torch.inference_mode():
             point = self._search.recommend()
-        return self._show(point)
+        return self._coordinates.show(point)
 
     @property
     def best_observation(self) -> Observation | None:
@@ -236,25 +246,17 @@ class GIBO(Stateful):
 
     @property
     def model(self) -> Model:
-        """The GP of the results near the search, as a BoTorch model in the user's units and sign.
+        """The GP of the results near the search, as a `SingleTaskGP` in the user's units and sign.
 
         Example:
             >>> opt.model.posterior(torch.tensor([[2.0]], dtype=torch.float64)).mean
         """
         with torch.inference_mode():
-            local, frame = self._search.model, self._search.frame
+            local = self._search.plain_model()
         own = None if self._own is None else self._own.fitted
         if own is not None and not self._coordinates.logarithmic.any():
             return own
-        with torch.inference_mode(False):  # copies that autograd accepts
-            local, frame, coordinates = copy.deepcopy((local, frame, self._coordinates))
-            gp = local.gp.with_values(self._sign * local.gp.values, self._sign * local.gp.bowl)
-        return local.replace(
-            gp=gp,
-            level=self._sign * local.level,
-            warp=lambda x: frame.offsets(coordinates.inward(x)),
-            size=len(coordinates.tuned),
-        )
+        return single_task_gp(local, self._search.frame, self._coordinates, self._sign)
 
     @property
     @torch.inference_mode()
@@ -325,7 +327,7 @@ class GIBO(Stateful):
             saved = state.get("problem", {}).get(key)
             known = saved in range(1, STATE_VERSION + 1) if key == "version" else saved == value
             require(known, f"the state was saved with another {key}: {saved}")
-        state = migrate(state, self._parameters, self._coordinates.unknown)
+        state = migrate(state, self._parameters)
         logs = state["_coordinates"]["logarithmic"]
         same = logs.equal(self._coordinates.logarithmic)
         require(same or not self._log_chosen, f"the state was saved with log={logs.tolist()}")

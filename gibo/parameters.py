@@ -17,7 +17,7 @@ ROUNDING = 1e-5  # of a pinned value that comes back through float32 or text
 class Parameters:
     """Points leave in the form of `x0`: a dict, a tensor, or else a NumPy array."""
 
-    def __init__(self, x0: Any, bounds: Any) -> None:
+    def __init__(self, x0: Any, bounds: Any, integer: Any = None) -> None:
         self.names = list(x0) if isinstance(x0, Mapping) else None
         self.like = x0.detach().new_empty(0) if isinstance(x0, Tensor) else None
         if self.like is not None and not self.like.is_floating_point():
@@ -29,7 +29,30 @@ class Parameters:
         for i, x in enumerate(self.start):
             require(x.isfinite(), f"{self.label(i)} starts at {x:g}")
         self.lower, self.upper = read_bounds(bounds, self.start, self.names)
+        self.integer = self.flags(integer, "integer")[0]
+        for i in (self.integer & (self.start != self.start.round())).nonzero()[:, 0].tolist():
+            raise ValueError(f"{self.label(i)} is an integer, but starts at {self.start[i]:g}")
+        self.lower = self.lower.ceil().where(self.integer, self.lower)
+        self.upper = self.upper.floor().where(self.integer, self.upper)
         self.tuned = self.lower < self.upper  # equal bounds pin a parameter
+        require(self.tuned.any(), "the bounds hold one whole number each: there is nothing to tune")
+
+    def flags(self, given: Any, option: str) -> tuple[Tensor, Tensor]:
+        """The parameters that an option picks, and those for which it says so or not."""
+        keys = list(self.names or range(len(self.start)))
+        stated = [given is not None] * len(keys)
+        if isinstance(given, Mapping):
+            stated = [given.get(key) is not None for key in keys]
+            given = [key for key, flag in given.items() if flag or key not in keys]
+        if given is None or isinstance(given, bool):
+            given = keys if given else []
+        given = given.tolist() if hasattr(given, "tolist") else given
+        chosen = list(given) if isinstance(given, list | tuple | set | range) else [given]
+        if len(chosen) == len(keys) and all(isinstance(flag, bool) for flag in chosen):
+            chosen = [key for key, flag in zip(keys, chosen, strict=True) if flag]
+        unknown = [key for key in chosen if isinstance(key, bool) or key not in keys]
+        require(not unknown, f"{option} takes True, False or some of {keys}, not {unknown}")
+        return torch.tensor([key in chosen for key in keys]), torch.tensor(stated)
 
     def label(self, i: int) -> str:
         return label(self.names, i)
@@ -54,10 +77,12 @@ class Parameters:
         return points
 
     def show(self, points: Tensor) -> Any:
+        points = points.round().where(self.integer, points) + 0.0  # and no -0
         if self.names:
             if points.ndim == 2:
                 return [self.show(point) for point in points]
-            return dict(zip(self.names, points.tolist(), strict=True))
+            each = zip(self.names, points.tolist(), self.integer.tolist(), strict=True)
+            return {name: int(value) if whole else value for name, value, whole in each}
         if self.like is None:
             return points.numpy().copy()
         # Rounding to a shorter float must not cross a bound.

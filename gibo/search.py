@@ -86,6 +86,10 @@ class Search(Stateful, ABC):
     def model(self) -> LocalGP:
         """The posterior over the offsets of `frame`."""
 
+    def plain_model(self) -> LocalGP:
+        """As `model`, but of the values as they were told."""
+        return self.model
+
     @property
     def noise_free(self) -> bool:
         """Whether trials are known to repeat exactly, so that the best result is the answer."""
@@ -97,5 +101,6 @@ class Search(Stateful, ABC):
         gp, origin = model.gp, torch.zeros_like(frame.center)
         mean = frame.gradients(model.slope * gp.gradient_mean(origin))
         explained = frame.gradients(model.slope * gp.gradient_rows(origin).T).square().sum(0)
-        prior = gp.prior_gradient_variance * (model.slope / frame.axis_lengths) ** 2
+        axes = torch.eye(len(origin), dtype=origin.dtype) * model.slope
+        prior = gp.prior_gradient_variance * frame.gradients(axes).square().sum(0)
         return model.amplitude * mean, model.amplitude * (prior - explained).clamp_min(0).sqrt()

@@ -1,137 +1,172 @@
-"""Climbing under noise: GIBO's queries, and a step once the gradient is fairly sure."""
+"""The method: query for gradient information, and step once the gradient is fairly sure."""
 
 import math
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from gibo.adaptive.evidence import TWIN_DISTANCE, Evidence
-from gibo.adaptive.failures import Risk, falls
-from gibo.adaptive.resizing import Resizing
-from gibo.adaptive.stage import Stage
-from gibo.adaptive.steps import best_guess, best_known, confidence, next_center
-from gibo.adaptive.surrogate import Surrogate
-from gibo.adaptive.trust_region import TrustRegion
-from gibo.adaptive.tunables import Tunables
-from gibo.frame import ROUNDING_LENGTHS
-from gibo.models.own import OwnModel
-from gibo.search import History, Results
+from gibo.adaptive.modelling import Modeller
+from gibo.adaptive.scores import TWIN_DISTANCE
+from gibo.adaptive.steps import MOST_CURVED, best_bound, confidence
+from gibo.search import Results
+from gibo.state import Stateful
+
+NEAR, FOREIGN = 0.3, 1.5  # radii between which a query can bear out the region's size
+PAR = 1.25  # a query within this many noise sd of the centre does as well as it
+MEMORY, FIRST_SUCCESS = 0.75, 0.1  # of the running share of trials that did well
+RECENT, CLEAR = 5, 3.0  # a lead over so many results counts, if it is so many of their sd
+SHORT, SHRINK = 0.1, 0.3  # without noise, a shorter step takes this off the radii's logarithms
+QUERY_NOISE = 1e-4  # the least that queries allow for, as in `Surrogate.query`
+RUNGS = 6  # a first batch spreads over so many powers of 4, where a range is only a guess
+CONVERGED = 1e-8  # of the first radius: the search looks around afresh
 
 
-class Ascent(Stage):
-    saved = ("resizing", "checked", "last_fit", "last_step", "last_resize", "last_check")
+class Ascent(Stateful):
+    """The centre moves on the model's word. The anchor is the best centre that was evaluated."""
 
-    def __init__(
-        self, history: History, region: TrustRegion, tunables: Tunables, own: OwnModel | None
-    ) -> None:
-        super().__init__(history, region, tunables)
-        self.own, self.d = own, region.d
-        self.window = min(max(5 * self.d, 100), max(2 * self.d, 400))
-        self.resizing = Resizing(self.d)
-        self.last_fit = self.last_step = self.last_resize = 0  # counts of results
-        self.last_check, self.checked = -self.d, False  # of the centre's own value
+    saved = (
+        *("success", "anchor", "anchor_value", "sent"),
+        *("checked", "owed", "last_check", "last_step"),
+    )
 
-    def relevant(self, count: int, near: float, far: float) -> Tensor:
-        """Indices, in order: the newest and then the nearest of the results within `near`."""
-        distances = self.region.distances(self.history.points)
-        relevant = distances <= near
-        relevant[distances.argsort()[: 2 * self.d + 4]] = True
-        relevant &= distances <= far
-        distances[-count // 2 :] = 0
-        order = distances.where(relevant, math.inf).argsort(stable=True)
-        return order[: min(count, int(relevant.sum()))].sort().values
+    def __init__(self, modeller: Modeller) -> None:
+        self.modeller, self.tunables = modeller, modeller.tunables
+        self.history, self.region = modeller.history, modeller.region
+        self.success = FIRST_SUCCESS
+        self.anchor, self.anchor_value = self.region.center, -math.inf
+        self.sent = self.anchor  # the centre that was last asked for
+        self.checked = False  # whether the centre has been evaluated
+        self.owed = False  # a query, after a step that disappointed
+        self.last_check, self.last_step = -self.region.d, 0  # counts of results
 
-    def _build(self) -> Surrogate:
-        tunables, frame = self.tunables, self.region.frame
-        near = self.history.results[self.relevant(self.window, tunables.relevant, tunables.remote)]
-        offsets, worked = frame.offsets(near.points), near.values.isfinite()
-        evidence = Evidence(
-            offsets[worked], near.values[worked], self.region.hyper.fitted, tunables
-        )
-        self._evidence, self._suspect = evidence.sifted()
-        own = None if self.own is None else self.own.over(frame, near)
-        fell = falls(near.values, self._evidence.values, tunables.cliff)
-        return Surrogate(
-            self._evidence.model() if own is None else own,
-            Risk(offsets, ~worked, fell, tunables),
-            self.region,
-            tunables,
-        )
+    def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
+        region, reach = self.region, 1.0
+        if self._check_due and (region.distances(pending) > TWIN_DISTANCE).all():
+            self.sent = region.center
+            return region.center
+        if region.unknown.any() and not self.history.count:
+            reach = 4.0 ** -((len(pending) - 1) % RUNGS)
+        waiting = region.frame.offsets(pending)
+        return region.point(self.modeller.surrogate.query(waiting, reach, QUERY_NOISE, rng))
 
     @property
     def _check_due(self) -> bool:
-        waited = self.history.count - self.last_check >= self.d
-        return (
-            not self.checked and waited and (self.tunables.check_center or not self.history.count)
-        )
-
-    def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
-        surrogate, waiting = self.surrogate, self.region.frame.offsets(pending)
-        for repeat in (surrogate.origin if self._check_due else None, self._suspect):
-            if repeat is not None and ((waiting - repeat).norm(dim=-1) > TWIN_DISTANCE).all():
-                return self.region.point(repeat)
-        return self.region.point(surrogate.query(waiting, self.tunables.reach, rng))
+        surrogate = self.modeller.surrogate
+        barred = self.history.count > 1 and surrogate.limits.excess(surrogate.origin[None], 0.0) > 0
+        if self.checked or self.owed or barred:
+            return False
+        if self.history.count - self.last_check >= self.region.d or self._lead(
+            self.history.results
+        ):
+            return True
+        sd = float(surrogate.model.predict(surrogate.origin[None]).sd)
+        return sd > self.tunables.doubt * math.sqrt(surrogate.model.noise)
 
     def recommend(self) -> Tensor:
-        return self.region.point(best_guess(self.surrogate))
-
-    def note(self, new: Results) -> None:
-        """Of results that are about to join the history."""
-        if self._check_due and (self.region.distances(new.points) < ROUNDING_LENGTHS).any():
-            self.last_check, self.checked = self.history.count, True
-
-    def restart(self) -> None:
-        """The region was changed from outside."""
-        self.last_step = self.last_resize = self.history.count
-        self.last_fit = self.resizing.streak = 0
-
-    def jump(self, new: Results) -> bool:
-        """Go to the best result from elsewhere, if the model that is centred there agrees."""
-        region, foreign = self.region, self.tunables.foreign
-        if not len(far := new[region.distances(new.points) > foreign]):
-            return False
-        self.last_resize = self.history.count
-        top, i = far.allowed_values.max(0)
-        near = self.history.results[region.distances(self.history.points) <= foreign].allowed_values
-        near = near[near.isfinite()]
-        if top <= (near.quantile(0.75) if len(near) else -math.inf):
-            return False
-        self._move(region.frame.offsets(far.points[i]))
-        self._move(best_known(self.surrogate, self.surrogate.origin, lead=-1.0))
-        return True
+        """Beside a limit or a failure, only a point that has been seen to work."""
+        surrogate = self.modeller.surrogate
+        if surrogate.limits:
+            return surrogate.best_tried(self.tunables.final_margin)
+        # While no query comes near the best centre's result, the model's slope is a guess.
+        elsewhere = (surrogate.points - self.region.frame.offsets(self.anchor)).norm(dim=-1)
+        unbeaten = (surrogate.results.values[elsewhere > TWIN_DISTANCE] < self.anchor_value).all()
+        unproven = unbeaten and self.success < FIRST_SUCCESS and self.anchor_value > -math.inf
+        if unproven or self._lead(self.history.results):
+            return self.anchor
+        return self.region.point(best_bound(surrogate, 0.0))
 
     def learn(self, new: Results) -> None:
-        count = self.history.count
-        if count >= max(5, self.last_fit + max(2, min(self.last_fit, self.window) // 5)):
-            self._refit()
-        due = count - self.last_step >= self.d
-        if count >= 3 and (due or confidence(self.surrogate) > self.tunables.confident):
-            self._step()
+        """From results that are already in the history."""
+        modeller, region, count = self.modeller, self.region, self.history.count
+        modeller.refit_if_due()
+        distance = float(region.distances(new.points[-1]))
+        well, at_center = self._did_well(new[-1:], distance), distance < TWIN_DISTANCE
+        growth, self.owed = (
+            self._growth(well),
+            at_center and not well and self.anchor_value > -math.inf,
+        )
+        change = growth * torch.where(region.unknown, self.tunables.haste, 1)
+        if at_center:
+            self._check(new[-1:])
+        elif (
+            region.frame.from_moves(new.points[-1] - self.sent).norm() < TWIN_DISTANCE
+            and new.allowed_values[-1] > self.anchor_value
+        ):
+            self.anchor, self.anchor_value = self.sent, float(new.values[-1])  # it came in late
+        surrogate, due = modeller.surrogate, at_center or count - self.last_step >= region.d
+        if count >= 3 and (due or confidence(surrogate) > self.tunables.confident):
+            step = best_bound(surrogate, modeller.margin)
+            region.place(region.point(step))
+            tried = surrogate.points if surrogate.exact else surrogate.origin[None][: self.checked]
+            self.last_step, self.checked = count, bool(((tried - step).norm(dim=-1) < 1e-9).any())
+            if at_center and surrogate.exact and 0 < step.norm() < SHORT:
+                change -= SHRINK
+        # Closing in on the edge of a region that fails would cost more failures at each scale.
+        beside = surrogate.limits and (surrogate.failures.norm(dim=-1) < 1).any()
+        if beside and len(surrogate.failures) < len(surrogate.points):
+            change = change.clamp_min(0)
+        known = region.d + 2 < len(surrogate.points) and modeller.noise < self.tunables.noise_guess
+        if known and region.d <= MOST_CURVED and modeller.own is None:
+            region.rotate(surrogate.model.hessian(), self.tunables.rotation / region.d)
+        modeller.resize(change)
+        if (region.lengths < CONVERGED * region.first).all() and not region.unknown.any():
+            region.reset()
+            self.success = FIRST_SUCCESS
 
-    def _step(self) -> None:
-        surrogate, count, recent = self.surrogate, self.history.count, max(6, self.d // 2)
-        step = next_center(surrogate)
-        change = self.resizing.after_step(surrogate, step)
-        if not change and count - self.last_resize >= recent:
-            change = self.resizing.after_queries(surrogate, self.history.values[-recent:])
-            if count <= 2 * self.d:  # at the start, half the queries do better anyway
-                change = min(change, max(-self.region.hyper.growth, 0.0))
-            self.last_resize = count
-        self._move(step)
-        self.last_step = count
-        if change:
-            self.region.resize(change)
-            self._refit()
+    def _check(self, result: Results) -> None:
+        """Take the centre's own result. If it failed or lags as the queries do, go back."""
+        region, count, value = self.region, self.history.count, float(result.allowed_values)
+        if count > 1 or value > -math.inf:  # a first trial may fail by chance
+            self.checked, self.last_check = True, count - 1
+        moved = region.distances(self.anchor) > TWIN_DISTANCE
+        lead = self._lead(self.history.results[:-1])
+        lost = result.values.isnan() or (lead and value < self.anchor_value - lead / 2)
+        if moved and lost and self.anchor_value > -math.inf:
+            region.place(self.anchor)
+            self.checked = self.modeller.repeats.noise_free
+        elif value > (self.anchor_value if moved else -math.inf):
+            self.anchor, self.anchor_value = region.center, value
 
-    def _move(self, offset: Tensor) -> None:
-        self.checked = self.checked and float(offset.norm()) < TWIN_DISTANCE
-        self.region.place(self.region.point(offset))
+    def _lead(self, results: Results) -> float:
+        """How far the anchor's result is above the last ones elsewhere; 0 unless that is clear.
 
-    @property
-    def evidence(self) -> Evidence:
-        self._refresh()
-        return self._evidence
+        On a cap all queries are alike, and the model takes such a lead for noise.
+        """
+        recent = results[-RECENT:]
+        gaps = self.region.frame.from_moves(recent.points - self.anchor).norm(dim=-1)
+        values = recent.values[(gaps > TWIN_DISTANCE) & recent.values.isfinite()]
+        if len(values) < 3:
+            return 0.0
+        lead = self.anchor_value - float(values.max())
+        return lead if lead > CLEAR * values.std() else 0.0
 
-    def _refit(self) -> None:
-        self.region.hyper.refit(self.evidence)
-        self.last_fit = self.history.count
+    def _did_well(self, result: Results, distance: float) -> bool | None:
+        """Whether a trial bears out the region's size; None if it says nothing of that."""
+        if distance < TWIN_DISTANCE:  # the test of a step, which counts if it went far
+            far = self.region.distances(self.anchor) > 0.9 * self.tunables.longest_step
+            return bool(result.allowed_values > self.anchor_value) if far else None
+        surrogate = self.modeller.surrogate
+        if distance > FOREIGN:
+            return None
+        model, scale = surrogate.model, surrogate.scale
+        value = scale.top + scale.unit * float(scale.scores(result.values))
+        par = surrogate.value(surrogate.origin) - PAR * model.amplitude * math.sqrt(model.noise)
+        well = value >= par and not self._lead(self.history.results)
+        if well or not len(surrogate.results):  # while nothing has worked, look further
+            return True if distance > NEAR else None
+        return False
+
+    def _growth(self, well: bool | None) -> float:
+        """The success rule of evolution strategies: the change of the radii's logarithms."""
+        if well is None:
+            return 0.0
+        tunables, region = self.tunables, self.region
+        self.success += (1 - MEMORY) * (well - self.success)
+        if self.success < tunables.rare:
+            return max(tunables.resize_rate * math.log(self.success / tunables.rare), -SHRINK)
+        # At first half the queries do better anyway. Without noise, steps are tested too.
+        early = self.history.count <= 2 * region.d and not self.modeller.repeats.noise_free
+        if early and not region.unknown.any() and (region.lengths >= region.first).all():
+            return 0.0
+        return tunables.resize_rate * max(self.success - tunables.common, 0.0)

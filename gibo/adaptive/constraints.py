@@ -1,4 +1,4 @@
-"""Outcome constraints, each with a GP of its own. Points are offsets, in lengthscales."""
+"""Limits, each with a GP of its own: the user's constraints, and where trials fail."""
 
 import math
 from collections.abc import Sequence
@@ -7,23 +7,38 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gibo.adaptive.tunables import Tunables
+from gibo.models.kernels import rbf
 from gibo.models.local_gp import LocalGP
-from gibo.models.selection import likeliest
-from gibo.models.unit_gp import Prediction
+from gibo.models.selection import Candidates
+from gibo.models.unit_gp import Prediction, UnitGP
+
+BY_CHANCE = 1.0  # failures have no place if that is likelier by this log ratio
+ROUGH_EDGE, LABEL_NOISE = 0.2, 0.05  # the labels' noise variance in judging that, and afterwards
+TOLERATED_RISK, RISK_SD = 0.15, 0.1  # the chance of a failure that bars a step, and its prior sd
+WILDEST = 3.0  # the limit of a constraint's score, which grows like the logarithm of its value
 
 
-def fit_constraint(
-    points: Tensor, values: Tensor, failures: Tensor, tunables: Tunables, noise_free: bool
-) -> LocalGP:
-    """A GP of scores that keep each value's sign, but that one unstable trial cannot swamp.
-
-    Where trials fail, the limit counts as broken.
-    """
+def fit_constraint(points: Tensor, values: Tensor, candidates: Candidates) -> LocalGP:
+    """A GP of scores that keep each value's sign, but that one unstable trial cannot swamp."""
     size = max(-float(values.min()), 2 * float(values.abs().quantile(0.25))) or 1.0
-    scores = (values / size).asinh().clamp_max(tunables.wildest)
-    scores = torch.cat([scores, scores.new_full((len(failures),), tunables.wildest)])
-    return likeliest(torch.cat([points, failures]), scores, noise_free=noise_free)
+    return candidates.likeliest(points, (values / size).asinh().clamp_max(WILDEST))
+
+
+def fit_failures(points: Tensor, failed: Tensor) -> list[LocalGP]:
+    """The chance of a failure less the tolerated one, if it depends on the place at all.
+
+    Failures that strike anywhere alike, as from a loose cable, are no reason to avoid a place.
+    """
+    if not failed.any():
+        return []
+    labels = failed.double()
+    smooth = Candidates(labels.new_ones(1, 1), labels.new_tensor([[ROUGH_EDGE]]), rbf)
+    apart = 100 * torch.arange(len(labels), dtype=labels.dtype)[:, None]  # where place says nothing
+    here, anywhere = (smooth.log_evidence(x, 10 * labels[None]) for x in (points, apart))
+    if here < anywhere - BY_CHANCE:
+        return []
+    gp = UnitGP(points, labels / RISK_SD, torch.full_like(labels, LABEL_NOISE))
+    return [LocalGP(gp, LABEL_NOISE, -TOLERATED_RISK, RISK_SD)]
 
 
 class Constraints:

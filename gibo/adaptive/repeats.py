@@ -21,7 +21,6 @@ class Repeats(Stateful):
 
     def __init__(self, history: History, tunables: Tunables) -> None:
         self.history = history
-        self.before_newton = tunables.before_newton * history.points.shape[1] + 1
         self.due: float = FIRST if tunables.repeats else math.inf
         self.noise_free = False
 
@@ -29,11 +28,6 @@ class Repeats(Stateful):
     def too_early(self) -> bool:
         """With so few results, no model would choose better than the best of them."""
         return self.history.count <= FIRST and self.due < math.inf
-
-    @property
-    def confirmed(self) -> bool:
-        """Whether Newton steps may start."""
-        return self.noise_free and self.before_newton < self.history.count <= self.due
 
     def note(self, new: Results, missed: bool) -> None:
         """Of results that are about to join the history. `missed`: one was meant as the repeat."""
@@ -46,7 +40,7 @@ class Repeats(Stateful):
                 self.noise_free = _agree(old, int(twin), new[i : i + 1])
                 value = float(new.values[i])
                 chance = value == float(f"{value:.7g}") or (old.values == value).sum() > 1
-                due = max(SPACING * count, self.before_newton) * (1 if chance else SPACING**2)
+                due = SPACING * max(count, old.points.shape[1]) * (1 if chance else SPACING**2)
                 self.due = due if self.noise_free else math.inf
         if missed and count >= self.due:  # the rig does not return to the same point
             self.due = math.inf

@@ -1,48 +1,49 @@
-"""The default search: it hands each trial to the scale finder or to the stage that suits."""
+"""The default search: one loop around the local models."""
 
 import math
 
 import numpy as np
 from torch import Tensor
 
-from gibo.adaptive.ascent import Ascent
+from gibo.adaptive.ascent import FOREIGN, Ascent
 from gibo.adaptive.improvement import ImprovementSteps
-from gibo.adaptive.newton import NewtonSteps
+from gibo.adaptive.modelling import Modeller
 from gibo.adaptive.repeats import Repeats
-from gibo.adaptive.scale_finder import ScaleFinder
-from gibo.adaptive.stage import Stage
+from gibo.adaptive.restarts import Restarts
+from gibo.adaptive.scores import TWIN_DISTANCE
 from gibo.adaptive.trust_region import TrustRegion
 from gibo.adaptive.tunables import Tunables
 from gibo.coordinates import Coordinates
 from gibo.frame import Frame
 from gibo.models.local_gp import LocalGP
 from gibo.models.own import OwnModel
+from gibo.models.prior import PriorMean
 from gibo.search import History, Results, Search
 
 
 class AdaptiveSearch(Search):
-    saved = ("history", "region", "finder", "ascent", "repeats", "newton", "improvement")
+    saved = ("history", "region", "repeats", "modeller", "ascent", "improvement", "restarts")
 
-    def __init__(self, coordinates: Coordinates, tunables: Tunables, own: OwnModel | None) -> None:
-        self.tunables = tunables
-        self._shears = own is None and len(coordinates.units) <= tunables.newton_parameters
-        self.region = region = TrustRegion(coordinates, tunables)
-        self.history = history = History(region.d)
-        # A start's size says nothing if the origin is arbitrary, as with a temperature in kelvin.
-        guessed = bool(coordinates.unknown.all() and coordinates.start.any())
-        self.finder = ScaleFinder(history, region, tunables, at_once=guessed)
-        self.ascent = Ascent(history, region, tunables, own)
-        self.repeats = Repeats(history, tunables)
-        self.newton = NewtonSteps(history, region, tunables, self.repeats)
-        self.improvement = ImprovementSteps(history, region, tunables, self.repeats, own)
+    def __init__(
+        self,
+        coordinates: Coordinates,
+        tunables: Tunables,
+        own: OwnModel | None,
+        prior: PriorMean | None,
+        *,
+        restarts: bool,
+    ) -> None:
+        self.region = TrustRegion(coordinates, tunables)
+        self.history = History(self.region.d)
+        self.repeats = Repeats(self.history, tunables)
+        self.modeller = Modeller(self.history, self.region, self.repeats, own, prior)
+        self.ascent, self.improvement = Ascent(self.modeller), ImprovementSteps(self.modeller)
+        self.restarts, self._restarting = Restarts(self.region), restarts
+        self._fresh = self.state_dict()
 
     @property
-    def _stage(self) -> Stage:
-        region, few = self.region, self.region.d <= self.tunables.improvement_parameters
-        gains = few and region.coordinates.logarithmic.any() and not region.unknown.any()
-        if gains or self.history.constraints.shape[1]:
-            return self.improvement
-        return self.newton if self.newton.active else self.ascent
+    def _steps(self) -> Ascent | ImprovementSteps:
+        return self.improvement if self.modeller.few_gains else self.ascent
 
     @property
     def frame(self) -> Frame:
@@ -50,7 +51,10 @@ class AdaptiveSearch(Search):
 
     @property
     def model(self) -> LocalGP:
-        return self._stage.model
+        return self.modeller.surrogate.model
+
+    def plain_model(self) -> LocalGP:
+        return self.modeller.plain_model()
 
     @property
     def noise_free(self) -> bool:
@@ -65,56 +69,52 @@ class AdaptiveSearch(Search):
         return None if i is None or broke_a_limit else self.history.points[i]
 
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
+        if self.restarts.stalled >= 1:
+            self._restart(pending, rng)
         if (repeat := self._repeat()) is not None and not (pending == repeat).all(-1).any():
             return repeat
-        if self.finder.active:
-            return self.finder.propose(pending, rng)
-        return self._stage.propose(pending, rng)
+        if (suspect := self.modeller.surrogate.suspect) is not None:
+            gaps = (self.frame.offsets(pending) - suspect).norm(dim=-1)
+            if (gaps > TWIN_DISTANCE).all():
+                return self.region.point(suspect)
+        return self._steps.propose(pending, rng)
+
+    def _restart(self, pending: Tensor, rng: np.random.Generator) -> None:
+        answer = self._steps.recommend()
+        start = self.restarts.next_start(self.modeller.surrogate, answer, pending, rng)
+        kept = {name: getattr(self, name).state_dict() for name in ("restarts", "repeats")}
+        self.load_state_dict(self._fresh | kept)
+        self.region.place(start)
 
     def recommend(self) -> Tensor:
-        if self.finder.active and not self.finder.logged:
-            return self.region.center
-        return self._stage.recommend()
+        answer, restarts = self._steps.recommend(), self.restarts
+        if restarts.height == -math.inf:
+            return answer
+        # A new climb's first model is too unsure to beat one that has ended.
+        settled = self.history.count > 2 * self.region.d
+        higher = settled and restarts.height_of(self.modeller.surrogate, answer) > restarts.height
+        return answer if higher else restarts.summit
 
     def observe(self, new: Results, asked: bool) -> None:
         if new.constraints.shape[1] > self.history.constraints.shape[1]:
-            self._meet_constraints()
-        repeat = self._repeat()
+            self.region.start_small()
+        for part in [new[i : i + 1] for i in range(len(new))] if asked else [new]:
+            if not (asked and (self.frame.gaps(self.restarts.stale, part.points[0]) < 0.1).any()):
+                self._learn(part, asked)
+
+    def _learn(self, new: Results, asked: bool) -> None:
+        history, region, repeat = self.history, self.region, self._repeat()
         near = repeat is not None and self.frame.gaps(new.points, repeat).min() < 1
         self.repeats.note(new, missed=asked and bool(near))
-        self.ascent.note(new)
-        self.history.add(new)
-        if self.finder.active:
-            self._find_scale(new, asked)
-        elif self._stage is not self.ascent:
-            self._stage.learn(new)
-            self.ascent.restart()
-        elif not (self._shears and self.newton.try_to_start()):
-            self._ascend(new)
-        most = 2 * self.ascent.window
-        if len(self.history.values) > most:
-            self.history.keep(self.ascent.relevant(most, math.inf, math.inf))
-
-    def _meet_constraints(self) -> None:
-        """The finder's probes and the Newton steps heed no limit."""
-        self.finder.dismiss()
-        if self.newton.active:
-            self.newton.active = False
-            self.region.reset()
-        self.region.start_small()
-
-    def _find_scale(self, new: Results, asked: bool) -> None:
+        history.add(new)
         if not asked:
-            self.ascent.jump(new)
-        logged = self.finder.learn(len(new), asked)
-        self.ascent.restart()
-        if logged:
-            self._ascend(self.history.results[-logged:])
-
-    def _ascend(self, new: Results) -> None:
-        if self.ascent.jump(new):
-            self.finder.base = self.region.center
-        self.ascent.learn(new)
-        if self.finder.patience < math.inf and self.ascent.last_fit == self.history.count:
-            self.finder.reassure(self.ascent.evidence.posterior[0].evidence_of_structure())
-        self.finder.consider(overshooting=self.ascent.resizing.streak > 1)
+            best = region.best(history.results)
+            logged = best is not None and best >= len(history.values) - len(new)
+            if logged and region.distances(history.points[best]) > FOREIGN:
+                region.place(history.points[best])
+        self.modeller.charge(new)
+        self._steps.learn(new)
+        if self._restarting:
+            self.restarts.note(self.modeller.surrogate, exact=self.repeats.noise_free)
+        if len(history.values) > (most := 2 * self.modeller.window):
+            history.keep(self.modeller.nearest(most, math.inf))

@@ -1,6 +1,5 @@
 """The best step in an ellipsoid, under bounds and constraints, by SciPy's SLSQP."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,28 +10,29 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gibo.acquisition import Objective
+from gibo.adaptive.constraints import Constraints
 from gibo.adaptive.trust_region import TrustRegion, within
 
 ITERATIONS = 10
 VIOLATION_COST = 1000.0  # in units of gain, for each unit of a constraint's score
 SHARES = (1, 0.99, 0.9, 0.7, 0.4, 0.1)
-
-Limits = Callable[[Tensor], tuple[Tensor, Tensor]]  # (m, d) -> (m, limits), (m, limits, d)
-
-
-def _no_limits(x: Tensor) -> tuple[Tensor, Tensor]:
-    return x[:, :0], x[:, None][:, :0]
+RESOLUTION = 0.01  # of a constraint's score: beside exact results its GP is too sure of itself
 
 
 @dataclass(frozen=True)
 class StepProblem:
-    """Maximise `gain`, which is of order 1, where ‖x @ metric‖ ≤ radius and `limits` ≤ 0."""
+    """Maximise `gain`, which is of order 1, where ‖x @ metric‖ ≤ radius, within the limits."""
 
     gain: Objective
     region: TrustRegion
     metric: Tensor
     radius: float
-    limits: Limits = _no_limits
+    constraints: Constraints
+    margin: float  # standard deviations inside each limit
+
+    def limits(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        bounds, slopes = self.constraints.bounds(x, self.margin)
+        return bounds + RESOLUTION * self.margin, slopes
 
     def solve(self, candidates: Tensor) -> Tensor:
         """From the best candidate. If no step keeps the limits, the one nearest to that."""

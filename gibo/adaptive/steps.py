@@ -1,16 +1,19 @@
-"""Where the centre moves under noise, and what to recommend. Points are offsets from it."""
+"""The step to the best confidence bound. Points are offsets from the centre."""
 
-import math
-
+import numpy as np
 import torch
 from torch import Tensor
 
+from gibo.acquisition import ascend
+from gibo.adaptive.solver import StepProblem
 from gibo.adaptive.surrogate import Surrogate
+from gibo.adaptive.trust_region import within
 from gibo.models.unit_gp import TINY
 
-FRACTIONS = (1.0, 0.5, 0.25, 0.12, 0.05, 0.02, 0.005)  # of the longest step, tried at once
-LINE_SEARCHES = 4
-RIVALS = 4  # evaluated points that may be preferred to a step
+FRACTIONS = (1.0, 0.5, 0.25, 0.12, 0.05, 0.02, 0.005, 0.0)  # of the longest step, tried at once
+DAMPINGS = (0.0, *np.geomspace(1e-4, 10, 12))  # times the gradient's length over the radius
+MOST_CURVED = 64  # above this many parameters a Hessian costs too much
+RIVALS = 8  # evaluated points that may be preferred to a step
 
 
 def confidence(surrogate: Surrogate) -> float:
@@ -21,51 +24,55 @@ def confidence(surrogate: Surrogate) -> float:
     return float(known / (known + unknown))
 
 
-def next_center(surrogate: Surrogate) -> Tensor:
-    """The cautious step; but on rough ground never a short one, which would end on a bump."""
-    tunables, model = surrogate.tunables, surrogate.model
-    step = climb(surrogate, tunables.step_caution)
-    shortest = min(tunables.momentum * model.noise**0.5, tunables.longest_step)
-    if step.norm() < shortest and surrogate.risk.gp is None:
-        slope = model.slope * model.gp.gradient_mean(surrogate.origin)
-        step = surrogate.region.projection(shortest)(shortest * slope / (slope.norm() + TINY))
-    return best_known(surrogate, step, lead=2.0)
+def _first_tries(surrogate: Surrogate, radius: float) -> Tensor:
+    """Along the gradient, and along the path of damped Newton steps."""
+    model = surrogate.model
+    gradient = model.slope * model.gp.gradient_mean(surrogate.origin)
+    size = gradient.norm() + TINY
+    line = radius * gradient.new_tensor(FRACTIONS)[:, None] * gradient / size
+    if len(gradient) > MOST_CURVED:
+        return line
+    curvatures, axes = torch.linalg.eigh(-model.hessian())
+    least = (-curvatures[0]).clamp_min(0) + 1e-12 * curvatures.abs().max()
+    dampings = least + gradient.new_tensor(DAMPINGS) * size / radius + TINY
+    newton = (gradient @ axes / (curvatures + dampings[:, None])) @ axes.T
+    return torch.cat([line, within(newton, radius)])
 
 
-def best_guess(surrogate: Surrogate) -> Tensor:
-    """Beside a region that fails, only a point that has been seen to work."""
-    tunables = surrogate.tunables
-    step = climb(surrogate, tunables.final_caution)
-    beside = surrogate.risk.suspected and len(surrogate.model.gp.values)
-    return best_known(surrogate, step, -math.inf if beside else 1.0)
+def best_bound(surrogate: Surrogate, margin: float) -> Tensor:
+    """The step with the highest lower bound on its gain, or else a trial that is clearly better.
+
+    Args:
+        surrogate: The models.
+        margin: Further standard deviations to keep inside each limit.
+    """
+    region, model = surrogate.region, surrogate.model
+    radius, caution = region.tunables.longest_step, region.tunables.step_caution
+
+    def gain(x: Tensor) -> tuple[Tensor, Tensor]:
+        return model.predict(x, change=True).bound(-caution)
+
+    tries = _first_tries(surrogate, radius)
+    step = ascend(gain, tries, region.projection(radius))
+    if surrogate.limits or region.slides(step):
+        unit = float(gain(step[None])[0].abs()) or 1.0
+
+        def relative(x: Tensor) -> tuple[Tensor, Tensor]:
+            value, gradient = gain(x)
+            return value / unit, gradient / unit
+
+        metric = torch.eye(len(step), dtype=step.dtype)
+        problem = StepProblem(relative, region, metric, radius, surrogate.limits, caution + margin)
+        step = problem.solve(torch.cat([step[None], tries]))
+    return _or_a_trial(surrogate, step)
 
 
-def climb(surrogate: Surrogate, caution: float) -> Tensor:
-    """Ascend the cautious gain from the centre by line searches."""
-    longest = surrogate.tunables.longest_step
-    gain = surrogate.gain(caution, surrogate.tunables.step_risk_cost)
-    x, project = surrogate.origin, surrogate.region.projection(longest)
-    lengths = longest * x.new_tensor(FRACTIONS)[:, None]
-    value, gradient = x.new_zeros(()), gain(x[None])[1][0]
-    for _ in range(LINE_SEARCHES):
-        tried = project(x + lengths * gradient / (gradient.norm() + TINY))
-        values, gradients = gain(tried)
-        best = values.argmax()
-        if not values[best] > value:
-            break
-        x, value, gradient = tried[best], values[best, 0], gradients[best]
-    return x
-
-
-def best_known(surrogate: Surrogate, x: Tensor, lead: float) -> Tensor:
-    """`x`, or an evaluated point whose lower bound beats its mean by `lead` sd."""
-    model, tunables = surrogate.model, surrogate.tunables
-    points, fitted = model.gp.points / model.slope, model.gp.fitted
-    points = torch.cat([x[None], points[fitted.topk(min(RIVALS, len(fitted))).indices]])
+def _or_a_trial(surrogate: Surrogate, step: Tensor) -> Tensor:
+    """`step`, or an allowed trial whose lower bound beats its mean."""
+    model, allowed = surrogate.model, surrogate.results.allowed_values
+    rivals = allowed.topk(min(RIVALS, int(allowed.isfinite().sum()))).indices
+    points = torch.cat([step[None], surrogate.points[rivals]])
     mean, sd = model.predict(points)[:2]
-    mean = (
-        mean - tunables.step_risk_cost * surrogate.risk.excess(points, tunables.tolerated_risk)[0]
-    )
     bounds = (mean - sd)[:, 0]
-    bounds[0] = mean[0, 0] + lead * sd[0, 0]
+    bounds[0] = mean[0, 0] if surrogate.limits.excess(step[None], 0.0) <= 0 else -torch.inf
     return points[bounds.argmax()]

@@ -1,17 +1,18 @@
-"""All that a search believes about its neighbourhood. Points are offsets, in lengthscales."""
+"""All that a search believes about its neighbourhood. Points are offsets, in radii."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gibo.acquisition import CANDIDATES, GradientInformation, Objective, ascend
+from gibo.acquisition import CANDIDATES, GradientInformation, ascend
 from gibo.adaptive.constraints import Constraints
-from gibo.adaptive.failures import Risk
+from gibo.adaptive.scores import Scale
 from gibo.adaptive.trust_region import TrustRegion
-from gibo.adaptive.tunables import Tunables
 from gibo.models.local_gp import LocalGP
+from gibo.search import Results
 
 
 def ball(count: int, d: int, radius: float, rng: np.random.Generator) -> Tensor:
@@ -25,52 +26,56 @@ def ball(count: int, d: int, radius: float, rng: np.random.Generator) -> Tensor:
 class Surrogate:
     """Holds only until the region changes or a result comes in."""
 
-    model: LocalGP
-    risk: Risk
+    model: LocalGP  # of the values, as compressed by `scale`
+    limits: Constraints
     region: TrustRegion
-    tunables: Tunables
-    constraints: Constraints = field(default_factory=Constraints)
+    scale: Scale
+    results: Results  # those that the model believes
+    points: Tensor  # their offsets
+    failures: Tensor
+    suspect: Tensor | None  # where a result was too good to believe
+    exact: bool  # whether results are known to repeat
 
     @property
     def origin(self) -> Tensor:
         return torch.zeros_like(self.region.center)
 
+    def value(self, x: Tensor) -> float:
+        """The posterior mean at one offset."""
+        return self.model.level + self.model.amplitude * float(self.model.predict(x[None]).mean)
+
     def query(
-        self, pending: Tensor, reach: float, rng: np.random.Generator, least_noise: float = 0.0
+        self, pending: Tensor, reach: float, least_noise: float, rng: np.random.Generator
     ) -> Tensor:
-        """The most gradient information within reach, less the cost of failures and limits.
+        """The most gradient information within reach, weighted by the chance of being allowed.
 
         `least_noise`, over the prior variance of a slope, keeps exact queries from huddling.
         """
-        tunables = self.tunables
-        model = self.model.expecting(torch.cat([pending, self.risk.failures]))
-        least = least_noise * float(model.gp.prior_gradient_variance) / model.noise
-        factor = max(tunables.query_noise, least)
+        tunables = self.region.tunables
+        model = self.model.expecting(torch.cat([pending, self.failures]))
+        slope = model.gp.prior_gradient_variance * torch.as_tensor(model.slope).square().mean()
+        factor = max(tunables.query_noise, least_noise * float(slope) / model.noise)
         information = GradientInformation(model, self.origin, noise_factor=factor)
 
         def objective(x: Tensor) -> tuple[Tensor, Tensor]:
             value, gradient = information.logarithm(x)
-            if self.risk.gp is not None:
-                risk, slope = self.risk.excess(x, 0.0)
-                value = value - tunables.query_risk_cost * risk
-                gradient = gradient - tunables.query_risk_cost * slope
-            if self.constraints:
-                log_chance, slope = self.constraints.log_chance(x)
-                value = value + tunables.query_care * log_chance
-                gradient = gradient + tunables.query_care * slope
-            return value, gradient
+            if not self.limits:
+                return value, gradient
+            log_chance, slope = self.limits.log_chance(x)
+            return value + tunables.query_care * log_chance, gradient + tunables.query_care * slope
 
         candidates = ball(CANDIDATES, self.region.d, reach, rng)
         return ascend(objective, candidates, self.region.projection(reach))
 
-    def gain(self, caution: float, risk_cost: float) -> Objective:
-        """The mean of f(x) - f(centre), less `caution` standard deviations and the added risk."""
-        tolerated = self.tunables.tolerated_risk
-        risk_here = self.risk.excess(self.origin[None], tolerated)[0]
-
-        def objective(x: Tensor) -> tuple[Tensor, Tensor]:
-            value, gradient = self.model.predict(x, change=True).bound(-caution)
-            risk, slope = self.risk.excess(x, tolerated)
-            return value - risk_cost * (risk - risk_here), gradient - risk_cost * slope
-
-        return objective
+    def best_tried(self, margin: float) -> Tensor:
+        """The evaluated point with the best mean among those `margin` sd inside the limits."""
+        points, inside = self.results.points, self.region.holds(self.results.points)
+        if not inside.any():
+            return self.region.center
+        merits = self.model.predict(self.points).mean[:, 0]
+        excess = self.limits.excess(self.points, margin)
+        beyond = (self.results.constraints > 0).any(-1)
+        if (self.exact or not self.results.constraints.numel()) and (inside & ~beyond).any():
+            excess = beyond.double()
+        excess = excess.where(inside, math.inf)
+        return points[merits.where(excess == excess.min(), -math.inf).argmax()]

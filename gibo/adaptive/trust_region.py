@@ -6,17 +6,20 @@ import torch
 from torch import Tensor
 
 from gibo.acquisition import Projection
-from gibo.adaptive.hyperparameters import Hyperparameters
 from gibo.adaptive.tunables import Tunables
 from gibo.coordinates import Coordinates
 from gibo.frame import Frame
-from gibo.models.fitting import LENGTHS
 from gibo.models.unit_gp import TINY
 from gibo.search import Results
 from gibo.state import Stateful
 
-LEAST_SHARE = 1e-4  # of the usual first lengthscale
+MOST_FACTOR = 10.0  # no trial changes a log parameter by more from the centre
+FURTHEST = 1000.0  # the largest radius over the first, where a range is only a guess
+LEAST_SHARE = 1e-4  # of the usual first radius, for a timid start
 MOST_SHEAR = 1e6  # the longest axis over the shortest
+CONDITIONING = 300.0  # one change of shape trusts ratios of curvature only up to this
+MOST_STRETCH = 0.2  # the logarithm of one change of shape by the evidence
+WHOLE_STEPS = 1.5  # the least radius along an integer parameter
 
 
 def within(offsets: Tensor, radius: float) -> Tensor:
@@ -24,40 +27,46 @@ def within(offsets: Tensor, radius: float) -> Tensor:
 
 
 class TrustRegion(Stateful):
-    """An ellipsoid around the centre, whose axes are the GP's lengthscales."""
+    """An ellipsoid around the centre. Offsets are in its radii."""
 
-    saved = ("lower", "upper", "center", "shear", "hyper")
+    saved = ("lower", "upper", "center", "lengths", "shear")
+    lengths: Tensor
+    shear: Tensor | None
 
     def __init__(self, coordinates: Coordinates, tunables: Tunables) -> None:
-        self.coordinates, self.tunables = coordinates, tunables
+        self.coordinates, self.tunables, self.unknown = coordinates, tunables, coordinates.unknown
         self.lower, self.upper = coordinates.box
         self.center, self.d = torch.zeros_like(self.lower), len(self.lower)
-        self.hyper, self.unknown = Hyperparameters(self.d, tunables), coordinates.unknown
         self.reset()
-        self._frame, self._fitted = Frame(self.center, self.center), self.center
+        self._frame = Frame(self.center, self.lengths)
 
     @property
-    def _first(self) -> Tensor:
-        """The logarithms of the first lengthscales."""
+    def first(self) -> Tensor:
+        """The first radii."""
         shares = (self.tunables.first_log_range / self.coordinates.units).clamp_max(1)
-        return self.hyper.first + shares.where(self.coordinates.logarithmic, 1.0).log()
+        shares = shares.where(self.coordinates.logarithmic, 1.0)
+        return self.tunables.first_length * math.sqrt(self.d) * shares
 
     @property
     def frame(self) -> Frame:
         """The same object until the region changes, so that models can be kept with it."""
-        old, fitted = self._frame, self.hyper.fitted
-        if not (old.center is self.center and old.shear is self.shear and self._fitted is fitted):
-            self._frame = Frame(self.center, fitted[LENGTHS].exp(), self.shear)
-            self._fitted = fitted
+        old = self._frame
+        moved = old.center is not self.center
+        if moved or old.lengths is not self.lengths or old.shear is not self.shear:
+            self._frame = Frame(self.center, self.lengths, self.shear)
         return self._frame
 
     def distances(self, points: Tensor) -> Tensor:
         return self.frame.offsets(points).norm(dim=-1)
 
+    def holds(self, points: Tensor) -> Tensor:
+        """Whether points could have been asked for: logged ones may break the bounds."""
+        nearest = self.coordinates.rounded(points.clamp(self.lower, self.upper))
+        return ((points - nearest).abs() < 1e-9).all(-1)
+
     def best(self, results: Results) -> int | None:
         """The best result inside the bounds; while none keeps the limits, the nearest to that."""
-        outside = (results.points - results.points.clamp(self.lower, self.upper)).abs()
-        usable = (outside < 1e-9).all(-1) & results.values.isfinite()
+        usable = self.holds(results.points) & results.values.isfinite()
         if not usable.any():
             return None
         merits = results.allowed_values.where(usable, -math.inf)
@@ -70,7 +79,7 @@ class TrustRegion(Stateful):
     @property
     def _offset_bounds(self) -> tuple[Tensor, Tensor]:
         """The allowed moves: inside the bounds, and within a stated range or a gain's factor."""
-        most = math.log(self.tunables.most_factor) / self.coordinates.units
+        most = math.log(MOST_FACTOR) / self.coordinates.units
         most = most.where(self.coordinates.logarithmic, torch.where(self.unknown, math.inf, 1.0))
         low, high = self.lower - self.center, self.upper - self.center
         return low.maximum(-most), high.minimum(most)
@@ -83,56 +92,69 @@ class TrustRegion(Stateful):
         normals, distances = torch.cat([basis, -basis]), torch.cat([high, -low]) / sizes
         return (normals / sizes[:, None])[distances < radius], distances[distances < radius]
 
+    def slides(self, offset: Tensor) -> bool:
+        """Whether a step ends on a bound that `projection` cannot follow, for the shear."""
+        if self.shear is None:
+            return False
+        size = float(offset.norm())
+        normals, distances = self.walls(1.1 * size)
+        return bool((normals @ offset > distances - 0.1 * size).any())
+
     def projection(self, radius: float) -> Projection:
-        """Takes offsets to ones within `radius` and the allowed moves."""
+        """Takes offsets to ones within `radius` and the allowed moves, and to whole numbers."""
         frame, (low, high) = self.frame, self._offset_bounds
-        if frame.shear is None:
-            low, high = low / frame.lengths, high / frame.lengths
-            return lambda x: within(x, radius).clamp(low, high)
 
         def project(x: Tensor) -> Tensor:
-            moves = frame.moves(within(x, radius)).clamp(low, high)
-            return within(frame.from_moves(moves), radius)
+            x = within(frame.from_moves(frame.moves(within(x, radius)).clamp(low, high)), radius)
+            return frame.offsets(self.point(x)) if self.coordinates.has_integers else x
 
         return project
 
     def point(self, offset: Tensor) -> Tensor:
-        return self.frame.points(offset).clamp(self.lower, self.upper)
+        return self.coordinates.rounded(self.frame.points(offset).clamp(self.lower, self.upper))
 
     def place(self, point: Tensor) -> None:
-        self.center = point.clamp(self.lower, self.upper)
+        self.center = self.coordinates.rounded(point.clamp(self.lower, self.upper))
 
-    def resize(self, change: float) -> None:
-        """Add to the logarithm of every lengthscale, but do not outgrow the stated ranges."""
-        if not self.unknown.any():
-            longest = max(1.0, 0.4 * math.sqrt(self.d))
-            slack = math.log(longest) - float(self.hyper.fitted[LENGTHS].mean())
-            change = min(change, max(slack, 0.0))
-        self.hyper.resize(change)
+    def resize(self, change: Tensor | float) -> None:
+        """Add to the logarithms of the radii, as far as each may grow or shrink."""
+        widest = self.first * torch.where(self.unknown, FURTHEST, self.tunables.widest)
+        lengths = self.lengths * torch.as_tensor(change, dtype=torch.float64).exp()
+        self.lengths = lengths.minimum(widest.maximum(self.lengths)).clamp_min(1e-14)
+        if self.coordinates.has_integers:
+            axes = Frame(self.center, self.lengths, self.shear).axis_lengths
+            least = WHOLE_STEPS * self.coordinates.whole_step(self.center)
+            self.lengths = self.lengths * (least / axes).clamp_min(1)
 
     def reset(self) -> None:
         """Back to the first size and shape."""
-        self.hyper.forget(self._first)
-        self.shear: Tensor | None = None
+        self.lengths = self.first
+        self.shear = None
+        self.resize(0.0)
 
     def start_small(self) -> None:
         """A small positive parameter on a wide linear range may be a timid gain."""
         coordinates = self.coordinates
         start = coordinates.outward(self.center)[coordinates.tuned]
         positive = coordinates.parameters.lower[coordinates.tuned] >= 0
-        shares = (2 * start / coordinates.units / self.frame.lengths).clamp(LEAST_SHARE, 1)
+        shares = (2 * start / coordinates.units / self.lengths).clamp(LEAST_SHARE, 1)
         timid = positive & (start > 0) & ~coordinates.logarithmic
-        self.hyper.resize(shares.log() * timid)
+        self.resize(shares.log() * timid)
 
     def rotate(self, hessian: Tensor, rate: float) -> None:
-        """Turn and stretch, at constant volume, part of the way to where `hessian` is round."""
+        """Turn and stretch part of the way to where `hessian` is round."""
         curvatures, axes = torch.linalg.eigh(hessian)
-        change = (axes * self._evening(curvatures.abs(), rate).exp()) @ axes.T
-        shear = self.frame.moves(change).T / self.frame.lengths
+        sizes = curvatures.abs().clamp_min(curvatures.abs().max() / CONDITIONING + TINY)
+        self._stretch(axes, -0.5 * rate * sizes.log())
+
+    def reshape(self, change: Tensor) -> None:
+        """Stretch by about the exponential of a symmetric matrix, but never far at once."""
+        logs, axes = torch.linalg.eigh(change)
+        self._stretch(axes, MOST_STRETCH * ((logs - logs.mean()) / MOST_STRETCH).tanh())
+
+    def _stretch(self, axes: Tensor, logs: Tensor) -> None:
+        """At constant volume."""
+        change = (axes * (logs - logs.mean()).exp()) @ axes.T
+        shear = change if self.shear is None else self.shear @ change
         if torch.linalg.cond(shear) < MOST_SHEAR:
             self.shear = shear
-
-    def _evening(self, squares: Tensor, rate: float) -> Tensor:
-        """Changes of log lengths that would even out these squared rates, times `rate`."""
-        logs = squares.clamp_min(squares.max() / self.tunables.conditioning + TINY).log()
-        return -0.5 * rate * (logs - logs.mean())

@@ -27,7 +27,7 @@ def noise_ratio(hyper: Tensor) -> float:
 
 
 class _Model(gpytorch.models.ExactGP):
-    def __init__(self, points: Tensor, values: Tensor, extra_noise: Tensor | None) -> None:
+    def __init__(self, points: Tensor, values: Tensor) -> None:
         # Without a transform, each raw parameter is the value itself.
         def plain() -> Positive:
             return Positive(transform=None)
@@ -38,7 +38,6 @@ class _Model(gpytorch.models.ExactGP):
         self.mean = gpytorch.means.ConstantMean()
         self.kernel = ScaleKernel(base, outputscale_constraint=plain())
         self.to(points)
-        self.extra_noise = 0 * values + (0.0 if extra_noise is None else extra_noise)
         self.raw = [
             self.mean.raw_constant,
             self.kernel.raw_outputscale,
@@ -47,7 +46,7 @@ class _Model(gpytorch.models.ExactGP):
         ]
 
     def forward(self, x: Tensor) -> MultivariateNormal:
-        return MultivariateNormal(self.mean(x), self.kernel(x).add_diagonal(self.extra_noise))
+        return MultivariateNormal(self.mean(x), self.kernel(x))
 
 
 @dataclass(frozen=True)
@@ -66,16 +65,10 @@ class Freedom:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def fit(
-    points: Tensor,
-    values: Tensor,
-    start: Tensor,
-    freedom: Freedom,
-    extra_noise: Tensor | None = None,
-) -> Tensor:
+def fit(points: Tensor, values: Tensor, start: Tensor, freedom: Freedom) -> Tensor:
     """The most probable hyperparameters found; `start` itself if nothing beats it."""
     points, values = points.clone(), values.clone()  # autograd refuses inference tensors
-    model = _Model(points, values, extra_noise)
+    model = _Model(points, values)
     likelihood = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
     best_loss, best = np.inf, start
 

@@ -6,7 +6,6 @@ square root it gives a prior gradient variance of 0 instead of 5/3.
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 Profile = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
@@ -21,23 +20,6 @@ def matern52(s: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     r = (5 * s).clamp_min(1e-30).sqrt()
     decay = (-r).exp()
     return (1 + r + 5 / 3 * s) * decay, -5 / 6 * (1 + r) * decay, 25 / 12 * decay
-
-
-@torch.inference_mode(False)
-def multiscale(growth: float) -> Profile:
-    """RBFs at 1, 4 and 16 lengthscales, each with `growth` times the variance of the last.
-
-    Near the data it acts like a polyharmonic spline: cubic at a growth of 4³, quintic at 4⁵.
-    """
-    rates = -0.5 / torch.tensor([1, 4, 16], dtype=torch.float64).square()
-    shares = growth ** torch.arange(3, dtype=torch.float64)
-    table = torch.stack([shares, shares * rates, shares * rates**2], -1) / shares.sum()
-
-    def profile(s: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        k, slope, curvature = ((s[..., None] * rates).exp() @ table).unbind(-1)
-        return k, slope, curvature
-
-    return profile
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:

@@ -1,14 +1,9 @@
-"""The optimiser's GP, as a BoTorch model."""
+"""A GP in closed form, with the maps between its units and the caller's."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from botorch.exceptions import UnsupportedError
-from botorch.models.model import Model
-from botorch.posteriors import GPyTorchPosterior, Posterior
-from gpytorch.distributions import MultivariateNormal
-from linear_operator import to_linear_operator
 from torch import Tensor
 
 from gibo.models.unit_gp import Prediction, UnitGP
@@ -16,11 +11,11 @@ from gibo.models.unit_gp import Prediction, UnitGP
 Warp = Callable[[Tensor], Tensor]
 
 
-class LocalGP(Model):
+class LocalGP(torch.nn.Module):
     """A frozen posterior: f(x) = level + amplitude · gp((warp(x) - origin) · slope).
 
     `noise` is the variance of a new observation, in the units of `gp`. A `warp` takes points of
-    `size` values. Every method but `posterior` answers in the units of `gp`.
+    `size` values. Every method answers in the units of `gp`.
     """
 
     def __init__(
@@ -38,14 +33,6 @@ class LocalGP(Model):
         self.gp, self.noise, self.level, self.amplitude = gp, noise, level, amplitude
         self.origin, self.slope, self.warp = origin, slope, warp
         self.size = size or gp.points.shape[-1]
-
-    @property
-    def num_outputs(self) -> int:
-        return 1
-
-    @property
-    def batch_shape(self) -> torch.Size:
-        return torch.Size()
 
     def replace(self, **changes: Any) -> "LocalGP":
         names = ("gp", "noise", "level", "amplitude", "origin", "slope", "warp", "size")
@@ -68,28 +55,21 @@ class LocalGP(Model):
         flat = torch.func.vmap(torch.func.jacrev(self.to_unit))(x.reshape(-1, self.size))
         return flat.reshape(*x.shape[:-1], *flat.shape[1:])
 
-    def posterior(
-        self,
-        X: Tensor,
-        output_indices: list[int] | None = None,
-        observation_noise: bool | Tensor = False,
-        posterior_transform: Any = None,
-    ) -> Posterior:
-        """The joint distribution of f at X (..., q, d), as for any BoTorch model."""
-        if isinstance(observation_noise, Tensor):
-            raise UnsupportedError("LocalGP takes observation_noise=True or False")
-        points, gp = self.to_unit(self.checked(X, "X")), self.gp
-        mean = self.level + self.amplitude * (gp.kernel(points)[0] @ gp.weights + gp.trend(points))
-        noise = torch.full_like(mean, self.noise if observation_noise else 0.0).diag_embed()
-        covariance = self.amplitude**2 * (gp.covariance(points) + noise)
-        normal = MultivariateNormal(mean.to(X), to_linear_operator(covariance.to(X)))
-        posterior = GPyTorchPosterior(normal)
-        return posterior if posterior_transform is None else posterior_transform(posterior)
-
     def predict(self, x: Tensor, *, change: bool = False) -> Prediction:
         """As `UnitGP.predict`, for a model without a warp."""
         found = self.gp.predict(self.to_unit(x), change=change)
         return Prediction(*found[:2], found.mean_slope * self.slope, found.sd_slope * self.slope)
+
+    def hessian(self) -> Tensor:
+        """Of the mean at the GP's origin, for a model without a warp."""
+        slope = torch.as_tensor(self.slope).expand(self.size)
+        return self.gp.hessian_mean() * torch.outer(slope, slope)
+
+    def with_trend(self, points: Tensor, values: Tensor) -> "LocalGP":
+        """Add the smooth function through these values, which are in the caller's units."""
+        gp, jitter = self.gp.with_values(self.gp.values), torch.full_like(values, 1e-8)
+        gp.trend = UnitGP(self.to_unit(points), values / self.amplitude, jitter, gp.profile)
+        return self.replace(gp=gp)
 
     def expecting(self, pending: Tensor) -> "LocalGP":
         """Covariances do not depend on values, so points under way can count as observed."""

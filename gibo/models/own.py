@@ -10,6 +10,7 @@ from gibo.coordinates import Coordinates
 from gibo.frame import Frame
 from gibo.models.local_gp import LocalGP
 from gibo.models.posterior import snapshot
+from gibo.models.selection import JITTER
 from gibo.models.unit_gp import UnitGP
 from gibo.search import Results
 
@@ -36,9 +37,11 @@ class OwnModel:
         self.fitted = self.factory(data[:, :-1].clone(), data[:, -1:].clone())
         self._frozen, self._data = snapshot(self.fitted), data
 
-    def over(self, frame: Frame, results: Results) -> LocalGP | None:
-        """The model of these results, over the offsets of a frame without shear."""
-        results = results[results.values.isfinite()]
+    def over(self, frame: Frame, results: Results, exact: bool) -> LocalGP | None:
+        """The model of these results, over the offsets of a frame without shear.
+
+        If results are known to be `exact`, the floor under a fitted noise would only blur them.
+        """
         if len(results) < FEWEST:
             return None
         data = torch.cat([self._inputs(results.points), self.sign * results.values[:, None]], -1)
@@ -49,9 +52,10 @@ class OwnModel:
         center = frozen.to_unit(frozen.checked(self._inputs(frame.center), "a point")).cpu()
         gp = frozen.gp
         points = (gp.points.cpu() - center)[:, tuned]
+        noise = torch.full_like(gp.noise, JITTER) if exact else gp.noise
         return LocalGP(
-            UnitGP(points, self.sign * gp.values.cpu(), gp.noise.cpu(), gp.profile),
-            frozen.noise,
+            UnitGP(points, self.sign * gp.values.cpu(), noise.cpu(), gp.profile),
+            float(noise.mean()),
             self.sign * frozen.level,
             frozen.amplitude,
             slope=torch.as_tensor(frozen.slope).cpu()[tuned]

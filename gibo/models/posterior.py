@@ -15,6 +15,7 @@ from gpytorch.models import ExactGP
 from linear_operator import to_linear_operator
 from torch import Tensor
 
+from gibo.models.botorch_model import LogAffine
 from gibo.models.kernels import Profile, matern52, rbf
 from gibo.models.local_gp import LocalGP
 from gibo.models.unit_gp import UnitGP
@@ -106,7 +107,9 @@ def snapshot(model: Any) -> LocalGP:
     model.eval()  # as `model.posterior` does; only then are `train_inputs` transformed
     _require_plain_forward(model, lengthscales)
     inputs, targets = model.train_inputs[0].double(), model.train_targets.double()
-    slope, offset = _read_input_transform(getattr(model, "input_transform", None), inputs.sum(0))
+    transform = getattr(model, "input_transform", None)
+    ours = type(transform) is LogAffine
+    slope, offset = _read_input_transform(None if ours else transform, inputs.sum(0))
     sd = targets.new_ones(()).mul(variance).sqrt()
     noise = model.likelihood.noise.double() / variance
     if not len(noise):
@@ -121,6 +124,7 @@ def snapshot(model: Any) -> LocalGP:
         amplitude=stretch * float(sd),
         origin=-offset / slope,
         slope=slope / lengthscales,
+        warp=transform.transform if transform is not None and ours else None,
     )
 
 

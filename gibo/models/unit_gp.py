@@ -36,10 +36,12 @@ class Prediction(NamedTuple):
 
 
 class UnitGP:
-    """A frozen GP posterior with unit variance, unit lengthscales and the prior mean bowl·‖x‖².
+    """A frozen GP posterior with unit variance and unit lengthscales.
 
     `points` is (n, d); `values` and the noise variances are (n,). Callers convert units.
     """
+
+    trend: "UnitGP | None" = None  # its mean is added to this one's, and `values` are without it
 
     def __init__(
         self,
@@ -47,10 +49,9 @@ class UnitGP:
         values: Tensor,
         noise: Tensor,
         profile: Profile = rbf,
-        bowl: float = 0.0,
     ) -> None:
         self.points, self.values, self.noise = points, values, noise
-        self.profile, self.bowl = profile, bowl
+        self.profile = profile
         # Distances are most accurate near the origin, so take the innermost point as that.
         self._origin = points[points.norm(dim=-1).argmin()] if len(points) else points.sum(0)
         self._centred = points - self._origin
@@ -59,10 +60,10 @@ class UnitGP:
         gram.diagonal().add_(noise)
         self.factor = psd_safe_cholesky(gram)
 
-    def with_values(self, values: Tensor, bowl: float = 0.0) -> "UnitGP":
+    def with_values(self, values: Tensor) -> "UnitGP":
         """Other values at the same points, with no new factorisation."""
         other = copy.copy(self)
-        other.values, other.bowl = values, bowl
+        other.values = values
         other.__dict__.pop("weights", None)
         return other
 
@@ -77,41 +78,16 @@ class UnitGP:
         solved = torch.linalg.solve_triangular(self.factor.T, flat.T, upper=True)
         return solved.T.reshape(rows.shape)
 
-    def trend(self, x: Tensor) -> Tensor:
-        return self.bowl * x.square().sum(-1)
-
     @cached_property
     def weights(self) -> Tensor:
-        return self.unwhiten(self.whiten((self.values - self.trend(self.points))[None]))[0]
+        return self.unwhiten(self.whiten(self.values[None]))[0]
 
-    @property
-    def fitted(self) -> Tensor:
-        """The posterior mean at the data."""
-        return self.values - self.noise * self.weights
-
-    def standardised(self, *, bowl: bool = False) -> tuple["UnitGP", float, float]:
-        """The GP of (values - level) / amplitude, with the likeliest level and amplitude."""
-        if not (n := len(self.values)):
-            return self, 0.0, 1.0
-        ones = torch.ones_like(self.values)
-        columns = torch.stack([ones, self.values, self.points.square().sum(-1)])
-        ones, *others = whitened = self.whiten(columns)
-        levels = whitened[1:] @ ones / (ones @ ones)
-        residuals, squares = torch.stack(others) - levels[:, None] * ones
-        depth = float(squares @ residuals / (squares @ squares + TINY)) if bowl else 0.0
-        level = float(levels[0] - depth * levels[1])
-        spread = float((residuals - depth * squares).norm()) / math.sqrt(max(n - 1 - bowl, 1))
-        amplitude = spread or 1.0
-        scores = (self.values - level) / amplitude
-        return self.with_values(scores, depth / amplitude), level, amplitude
-
-    def evidence_of_structure(self) -> float:
-        """The log likelihood ratio against pure noise, each with its mean and amplitude unknown."""
-        if (n := len(self.values)) < 2 or self.values.std() == 0:
-            return 0.0
-        fit = (n - 1) * math.log(self.values.std() / self.standardised()[2])
-        mass = self.whiten(torch.ones_like(self.values)).square().mean()
-        return fit - float(self.factor.diagonal().log().sum() + 0.5 * mass.log())
+    def evidence_slope(self) -> Tensor:
+        """The log evidence's gradient in the symmetric S, where points become x @ exp(-S)."""
+        x, roots = self._centred, self.whiten(torch.eye(len(self.points)).to(self.points))
+        slopes = self.profile(squared_distances(x, x))[1]
+        pairs = -2 * slopes * (torch.outer(self.weights, self.weights) - roots @ roots.T)
+        return (x.T * pairs.sum(1)) @ x - x.T @ pairs @ x
 
     def kernel(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """k and dk/ds between x (..., d) and the data, both (..., n)."""
@@ -129,14 +105,15 @@ class UnitGP:
         return self.whiten(2 * slopes.unsqueeze(-2) * (x.unsqueeze(-1) - self.points.T))
 
     def gradient_mean(self, x: Tensor) -> Tensor:
-        return self.pull(x, self.kernel(x)[1] * self.weights) + 2 * self.bowl * x
+        own = self.pull(x, self.kernel(x)[1] * self.weights)
+        return own + self.trend.gradient_mean(x) if self.trend else own
 
     def hessian_mean(self) -> Tensor:
         """At the origin."""
         _, slopes, curvatures = self.profile(self.points.square().sum(-1))
         hessian = 4 * (self.points.T * curvatures * self.weights) @ self.points
-        hessian.diagonal().add_(2 * (slopes @ self.weights + self.bowl))
-        return hessian
+        hessian.diagonal().add_(2 * slopes @ self.weights)
+        return hessian + self.trend.hessian_mean() if self.trend else hessian
 
     @cached_property
     def _at_origin(self) -> Tensor:
@@ -152,18 +129,12 @@ class UnitGP:
             k, prior, prior_slope = k - self._at_origin, 2 - 2 * own, -4 * own_slope * x
         rows = self.whiten(k)
         sd = (prior - rows.square().sum(-1, keepdim=True)).clamp_min(1e-15).sqrt()
-        return Prediction(
-            k @ self.weights[:, None] + self.bowl * squares,
-            sd,
-            self.pull(x, slopes * self.weights) + 2 * self.bowl * x,
-            (0.5 * prior_slope - self.pull(x, slopes * self.unwhiten(rows))) / sd,
-        )
-
-    def covariance(self, x: Tensor) -> Tensor:
-        """Of f at x (..., q, d): (..., q, q)."""
-        rows = self.whiten(self.kernel(x)[0])
-        offsets = x - x[..., :1, :]
-        return self.profile(squared_distances(offsets, offsets))[0] - rows @ rows.mT
+        mean, mean_slope = k @ self.weights[:, None], self.pull(x, slopes * self.weights)
+        if self.trend:
+            trend = self.trend.predict(x, change=change)
+            mean, mean_slope = mean + trend.mean, mean_slope + trend.mean_slope
+        sd_slope = (0.5 * prior_slope - self.pull(x, slopes * self.unwhiten(rows))) / sd
+        return Prediction(mean, sd, mean_slope, sd_slope)
 
     @cached_property
     def prior_gradient_variance(self) -> Tensor:

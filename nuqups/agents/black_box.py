@@ -215,7 +215,7 @@ class BlackBoxAgent(Agent):
 
 def gibo(task: Task, policy: Policy, seed: int, device: torch.device) -> BlackBoxAgent:
     def make(x0: np.ndarray) -> GIBO:
-        # Even where episodes repeat exactly, clipped actions leave bumps that trap Newton steps.
+        # Even where episodes repeat exactly, clipped actions leave bumps that trap an exact GP.
         scale = weight_ranges(PolicyForm(task, policy).searched)
         return GIBO(x0, seed=seed, scale=scale, preset=Tunables(repeats=False))
 

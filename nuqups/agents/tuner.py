@@ -25,6 +25,8 @@ class Tuner:
                 seed,
                 scale={name: one.scale for name, one in each},
                 log={name: one.log for name, one in each},
+                integer=[name for name, one in each if one.integer],
+                restarts=task.restarts,
             )
         except ValueError as error:
             raise InputError(f"task.parameters: {error}") from error

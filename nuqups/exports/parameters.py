@@ -31,5 +31,5 @@ def _header(values: Mapping[str, float], prefix: str) -> str:
         while macro in taken:  # as for Kp and kp
             macro += f"_{place}"
         taken.add(macro)
-        lines.append(f"#define {macro} ({float(value)!r})")
+        lines.append(f"#define {macro} ({value if isinstance(value, int) else float(value)!r})")
     return "\n".join(["/* Parameters tuned by nuqups. */", *lines, "#endif", ""])

@@ -86,6 +86,7 @@ class Parameter(Section):
     high: Number | None = None
     log: bool | None = None  # by default, if positive bounds span three decades, or `is_open_gain`
     scale: Positive | None = None  # the width of the range worth searching
+    integer: bool = False
 
     @property
     def is_open_gain(self) -> bool:

@@ -17,6 +17,7 @@ EXAMPLE = "{kp: {start: 2, low: 0.01, high: 100, log: true}}"
 class Tuning(Section):
     parameters: dict[str, Parameter]
     constraints: list[str] | None = None  # by default, those of the first trial that has any
+    restarts: bool = False  # climb again from elsewhere in the bounds, each time a climb ends
     columns: dict[str, Any] = {}  # of a table of past trials  # noqa: RUF012
     dt: ClassVar[None] = None  # a trial is one number, so it has no period
 

@@ -56,7 +56,7 @@ def plot_curves(
 
 
 def gibo_options(method: str) -> dict[str, Any]:
-    """The arguments for `gibo`, or for a variant such as `gibo,bowl=False`."""
+    """The arguments for `gibo`, or for a variant such as `gibo,rotation=0`."""
     changes = dict(change.split("=") for change in method.split(",")[1:])
     values = {name: ast.literal_eval(value) for name, value in changes.items()}
     return {"preset": gibo.Tunables(**values)} if values else {}

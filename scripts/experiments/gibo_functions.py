@@ -6,7 +6,7 @@
 
 `paper` is the authors' functions, `fresh` is new draws of the same kind, and `botorch` is
 BoTorch's test functions from random starts. Regret is that of the best recommendation so far,
-without noise. `gibo,momentum=0` changes a field of `gibo.Tunables`, for ablations.
+without noise. `gibo,rotation=0` changes a field of `gibo.Tunables`, for ablations.
 Finished runs in --out are reused.
 """
 

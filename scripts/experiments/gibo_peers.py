@@ -9,7 +9,7 @@ Each run has 20 evaluations for each parameter, or 40 in all under the limit. It
 method's own answer, without noise, as a share of the start's gap and no less than 1e-12. Noise is
 Gaussian: on BBOB a share of the start's gap, and on the loops a share of the cost. The peers have
 their defaults, but never stop early, and get the loops' gains as logarithms.
-`gibo,bowl=False` changes a field of `gibo.Tunables`, for ablations.
+`gibo,rotation=0` changes a field of `gibo.Tunables`, for ablations.
 """
 
 import argparse

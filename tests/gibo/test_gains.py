@@ -1,17 +1,19 @@
 """Constraints, log scales, curvature, and the model that a user reads or brings."""
 
 import io
+import pickle
 
 import numpy as np
 import pytest
 import torch
 from botorch import fit_gpytorch_mll, manual_seed
-from botorch.acquisition import qLogExpectedImprovement
+from botorch.acquisition import qKnowledgeGradient, qLogExpectedImprovement
 from botorch.exceptions import UnsupportedError
 from botorch.models import SingleTaskGP
 from botorch.models.model import Model
 from botorch.models.transforms import Normalize
 from botorch.optim import optimize_acqf
+from botorch.sampling import SobolQMCNormalSampler
 from gpytorch.kernels import MaternKernel, PeriodicKernel
 from gpytorch.mlls import ExactMarginalLogLikelihood
 from scipy.optimize import rosen
@@ -188,7 +190,7 @@ def test_equal_results_by_chance_are_found_out():
     assert result.optimizer.noise_sd > 0.1 and np.abs(result.x - 1).max() < 0.4
 
 
-@pytest.mark.parametrize("case", ["ascent", "newton", "log", "paper"])
+@pytest.mark.parametrize("case", ["ascent", "exact", "log", "paper"])
 def test_the_optimisers_model_is_a_botorch_model_in_the_users_units(case):
     rng, x0, units = np.random.default_rng(0), np.array([0.4, 7, 900.0]), np.array([1, 1, 1e3])
     bounds = ([1e-3 if case == "log" else 0, 7, 0], [1, 7, 2e3])
@@ -214,6 +216,19 @@ def test_the_optimisers_model_is_a_botorch_model_in_the_users_units(case):
                 acquisition, box, 1, 1, 8, {"maxiter": 3}, retry_on_optimization_warning=False
             )
         assert value.isfinite()
+
+    new = x[None] + 2e5 * steps.sum(0) * torch.tensor([1, 0, 1])
+    before = model.posterior(new)
+    told = before.mean.detach() + before.variance.detach().sqrt()
+    after = model.condition_on_observations(new, told).posterior(new)
+    assert before.mean < after.mean < told and after.variance < before.variance
+    fantasies = model.fantasize(new, SobolQMCNormalSampler(torch.Size([4]), seed=0))
+    torch.testing.assert_close(fantasies.posterior(new).variance[0], after.variance)
+    assert qKnowledgeGradient(model, num_fantasies=2)(torch.cat([new, box])).isfinite()
+    twin = pickle.loads(pickle.dumps(optimizer.model))
+    twin.load_state_dict(model.state_dict())
+    torch.testing.assert_close(twin.posterior(new).mean, before.mean)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(optimizer)).ask(), optimizer.ask())
 
 
 def test_queries_come_from_the_acquisition_function(monkeypatch):
@@ -249,6 +264,18 @@ def test_a_users_model_gets_the_users_data_and_steers_the_search(case):
     X[:, 0] = X[:, 0].exp() if log else X[:, 0]
     np.testing.assert_allclose(Y[:, 0], (X[:, 0] / 100 - 3) ** 2 + (X[:, 1] - 1) ** 2, atol=1e-9)
     assert log or result.optimizer.model is model
+
+
+def test_a_users_model_converges_without_noise_though_its_own_noise_has_a_floor():
+    def factory(X, Y):
+        model = SingleTaskGP(X, Y)
+        model.covar_module.lengthscale = 2.0
+        return model
+
+    def f(x):
+        return np.square(x - [0.3, 0.6, 0.45]).sum()
+
+    assert f(gibo.minimize(f, [0.5, 0.2, 0.8], 35, (0, 1), model=factory).x) < 1e-7
 
 
 def test_a_users_model_that_is_not_supported_stops_the_run_by_name():

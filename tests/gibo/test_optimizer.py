@@ -56,6 +56,7 @@ def test_a_run_rebuilt_after_every_call_equals_an_unbroken_one(preset, bounds):
         *itertools.product((1, 2), ("bounded", "mixed", "zero", "paper")),
         (2, "wide"),
         (2, "probing"),
+        *itertools.product([3], ("bounded", "newton", "limited", "probing", "paper")),
     ],
 )
 def test_a_state_of_a_released_version_opens_whole_and_goes_on(version, case):
@@ -64,13 +65,22 @@ def test_a_state_of_a_released_version_opens_whole_and_goes_on(version, case):
     options = {"paper": {"preset": Paper()}, "zero": {"scale": 3.0}}.get(case, {})
     optimizer, units = GIBO(sample["x0"], sample["bounds"], **options), np.array(sample["units"])
     optimizer.load_state_dict(sample["state"])
-    np.testing.assert_allclose(optimizer.recommend(), sample["recommended"])
+    # With noise the recommendation is the model's choice, and today's model is another.
+    slack = {"paper": 0, "newton": 0, "probing": 0.2}.get(case, 0.04)
+    np.testing.assert_allclose(
+        optimizer.recommend() / units, sample["recommended"] / units, atol=slack
+    )
+    old, new = (state["_search"] for state in (sample["state"], optimizer.state_dict()))
+    assert all(new["history"][k].equal(old.get("history", old)[k]) for k in ("points", "values"))
+    assert new.get("region", new)["center"].equal(old.get("region", old)["center"])
     assert optimizer.evaluations == sample["state"]["evaluations"]
     assert optimizer.best_observation.y == sample["state"]["_best_value"]
     again = GIBO(sample["x0"], sample["bounds"], **options)
     again.load_state_dict(torch.load(io.BytesIO(saved(optimizer)), weights_only=True))
     again.cancel(sample["waiting"])
-    drive(again, lambda x: bowl(x / units), 40)
+    for _ in range(30):
+        x = again.ask()
+        again.tell(x, bowl(x / units), {"size": x[1] - 0.9} if case == "limited" else None)
     assert bowl(again.recommend() / units) > -0.02
 
 

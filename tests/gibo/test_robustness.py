@@ -76,6 +76,17 @@ def test_beside_a_region_that_fails_the_recommendation_has_been_seen_to_work(see
     assert optimizer.recommend()[:2].sum() > 0.9
 
 
+@pytest.mark.parametrize("budget", [8, 80])
+def test_on_a_capped_cost_the_region_shrinks_and_the_answer_is_no_worse_than_the_start(budget):
+    def cost(x):
+        return min(np.square(x - 0.1).sum(), 1)
+
+    rng = np.random.default_rng(0)
+    result = gibo.minimize(lambda x: cost(x) + 0.01 * rng.normal(), np.zeros(20), budget, (-5, 5))
+    assert cost(result.x) <= (0.05 if budget == 80 else cost(np.zeros(20)))
+    assert sum(cost(trial.x) == 1 for trial in result.history) < 25
+
+
 def test_a_start_that_fails():
     result = gibo.maximize(lambda x: np.nan if x[0] > 0.7 else bowl(x), [0.8, 0.2, 0.8], 70, BOX)
     assert result.history[0].failed and result.x[0] <= 0.7 and bowl(result.x) > -0.01

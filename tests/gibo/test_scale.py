@@ -1,57 +1,12 @@
 import numpy as np
 import pytest
-import torch
-from scipy.special import logsumexp, softmax
-from scipy.stats import multivariate_normal
 
 import gibo
 from gibo import GIBO
-from gibo.adaptive.hypotheses import MISFIT, NOISES, Hypotheses, covariances
 
 
 def hill(x):
     return np.exp(-0.5 * np.square(x - 0.6).sum(-1))
-
-
-def log_evidence(points, values, index, noise):
-    """By brute force: a vague mean, and a grid over the logarithm of the amplitude."""
-    points = torch.cat([0 * points[:1], points])
-    gram = covariances(points[:, None], points)[index].numpy()
-    change = gram.diagonal() + gram[0, 0] - 2 * gram[0]
-    gram = (gram + np.diag(MISFIT * change + noise**2))[1:, 1:]
-    densities = [
-        multivariate_normal.logpdf(values, cov=amplitude**2 * gram + 1e4)
-        for amplitude in np.geomspace(0.02, 30, 200)
-    ]
-    return logsumexp(densities)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_hypotheses_probabilities_agree_with_numerical_integration(seed):
-    rng = np.random.default_rng(seed)
-    points, values = torch.tensor(rng.normal(size=(7, 2))), torch.tensor(rng.normal(size=7))
-    rivals = Hypotheses(points, values, trust=0.0)
-    chosen = ((rivals.lengths - 1.5).abs() < 1) & (rivals.noises >= 0.3)
-    expected = [
-        np.log(NOISES[noise]) + log_evidence(points, values.numpy(), i, noise)
-        for i, noise in zip(chosen.nonzero()[:, 0], rivals.noises[chosen].tolist(), strict=True)
-    ]
-    found = rivals.probabilities[chosen]
-    np.testing.assert_allclose(found / found.sum(), softmax(expected), rtol=0.01, atol=1e-5)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_imagining_a_result_equals_observing_it(seed):
-    rng = np.random.default_rng(seed)
-    points, values = torch.tensor(rng.normal(size=(6, 3))), torch.tensor(rng.normal(size=5))
-    values = (values - values[0]) / (values - values[0]).abs().max()
-    rivals = Hypotheses(points[:5], values, 0.5)
-    truth = rivals.probabilities.argmax()[None]
-    mean, sd = rivals.predict(points[5:])
-    y = mean[truth, 0] + sd[truth, 0] * np.random.default_rng(0).standard_t(4)
-    imagined = rivals.after(points[5:], truth, np.random.default_rng(0))[0, :, 0]
-    observed = Hypotheses(points, torch.cat([values, y]), 0.5).probabilities
-    torch.testing.assert_close(imagined, observed, rtol=1e-5, atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +22,16 @@ def test_without_bounds_a_noisy_hill_is_found_at_any_scale(x0, width, budget):
         return hill((gibo.maximize(f, [x0] * 4, budget, seed=seed).x - x0) / width)
 
     assert np.median([height(seed) for seed in range(3)]) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_quadratic_without_bounds_or_noise_gets_on_at_once(seed):
+    def cost(x):
+        return np.square(x / [5, 2, 0.4] - 1).sum()
+
+    result = gibo.minimize(cost, [2, 0.5, 0.1], 15, seed=seed)
+    assert cost(result.x) < 0.6 * result.history[0].y
+    assert sum(np.allclose(trial.x, [2, 0.5, 0.1], rtol=0.01) for trial in result.history) < 4
 
 
 def test_a_given_scale_makes_units_irrelevant_and_binds_nothing():

@@ -36,6 +36,7 @@ def optimiser(ranges: Mapping[str, Parameter], start: Values, seed: int) -> GIBO
             seed,
             scale={name: one.scale for name, one in each.items()},
             log={name: True if one.is_open_gain else one.log for name, one in each.items()},
+            integer=[name for name, one in each.items() if one.integer],
         )
     except ValueError as error:
         raise InputError(f"task.parameters: {error}") from error
@@ -93,6 +94,8 @@ class GainSearch:
     def vouched(self, safe: Values, best: Values, reach: float) -> Values:
         """The furthest gains on the way from `safe` that the model's draws agree are no harm."""
         candidates = [safe, *(between(safe, best, reach * share) for share in MOVES)]
+        whole = [name for name, one in self.law.ranges.items() if one.integer]
+        candidates = [own | {name: round(own[name]) for name in whole} for own in candidates]
         paths = self.paths(replace(self.scenarios(CHECKS), actuator=None), candidates)
         values, risks = self.values(paths), self.failed(paths).double().mean(-1)
         gains = values - values[0]
