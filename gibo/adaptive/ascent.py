@@ -68,10 +68,11 @@ class Ascent(Stateful):
         surrogate = self.modeller.surrogate
         if surrogate.limits:
             return surrogate.best_tried(self.tunables.final_margin)
-        # While no query comes near the best centre's result, the model's slope is a guess.
+        # While none of a few queries comes near the anchor, the model's slope is a guess.
         elsewhere = (surrogate.points - self.region.frame.offsets(self.anchor)).norm(dim=-1)
         unbeaten = (surrogate.results.values[elsewhere > TWIN_DISTANCE] < self.anchor_value).all()
-        unproven = unbeaten and self.success < FIRST_SUCCESS and self.anchor_value > -math.inf
+        few = len(elsewhere) <= 2 * self.region.d + 10 and self.anchor_value > -math.inf
+        unproven = few and unbeaten and self.success < FIRST_SUCCESS
         if unproven or self._lead(self.history.results):
             return self.anchor
         return self.region.point(best_bound(surrogate, 0.0))
