@@ -17,6 +17,7 @@ PAR = 1.25  # a query within this many noise sd of the centre does as well as it
 MEMORY, FIRST_SUCCESS = 0.75, 0.1  # of the running share of trials that did well
 RECENT, CLEAR = 5, 3.0  # a lead over so many results counts, if it is so many of their sd
 SHORT, SHRINK = 0.1, 0.3  # without noise, a shorter step takes this off the radii's logarithms
+ROUGH = 0.4  # the noise's sd over the signal's, at which a shrunken region widens again
 QUERY_NOISE = 1e-4  # the least that queries allow for, as in `Surrogate.query`
 RUNGS = 6  # a first batch spreads over so many powers of 4, where a range is only a guess
 CONVERGED = 1e-8  # of the first radius: the search looks around afresh
@@ -97,7 +98,7 @@ class Ascent(Stateful):
             self.anchor, self.anchor_value = self.sent, float(new.values[-1])  # it came in late
         surrogate, due = modeller.surrogate, at_center or count - self.last_step >= region.d
         if count >= 3 and (due or confidence(surrogate) > self.tunables.confident):
-            step = best_bound(surrogate, modeller.margin)
+            step = best_bound(surrogate, modeller.margin, self.tunables.momentum * modeller.noise)
             region.place(region.point(step))
             tried = surrogate.points if surrogate.exact else surrogate.origin[None][: self.checked]
             self.last_step, self.checked = count, bool(((tried - step).norm(dim=-1) < 1e-9).any())
@@ -166,6 +167,13 @@ class Ascent(Stateful):
         self.success += (1 - MEMORY) * (well - self.success)
         if self.success < tunables.rare:
             return max(tunables.resize_rate * math.log(self.success / tunables.rare), -SHRINK)
+        if (
+            well
+            and self.modeller.noise > ROUGH
+            and (region.lengths < region.first).all()
+            and not region.unknown.any()
+        ):
+            return SHRINK / 2  # a closer look has shown only bumps or noise
         # At first half the queries do better anyway. Without noise, steps are tested too.
         early = self.history.count <= 2 * region.d and not self.modeller.repeats.noise_free
         if early and not region.unknown.any() and (region.lengths >= region.first).all():

@@ -232,7 +232,8 @@ class Modeller(Stateful):
     def resize(self, change: Tensor) -> None:
         """Add to the radii's logarithms, after moving them a little towards the lengthscale."""
         drift, before = self.tunables.length_drift * math.log(self.length), self.region.lengths
-        if drift < 0 or not self.repeats.noise_free:
+        # With noise a short lengthscale may be that of mere bumps, so the region stays.
+        if (drift < 0) == self.repeats.noise_free:
             self.region.resize(drift)
             self.length /= float((self.region.lengths / before).log().mean().exp())
         self.region.resize(change)

@@ -22,7 +22,7 @@ class Tunables:
     """A log parameter starts as if its range's logarithm were at most this wide."""
     widest: float = 2.0
     """The largest radius over the first, where a parameter's range is stated."""
-    rare: float = 0.02
+    rare: float = 0.01
     """The region shrinks while a smaller share of recent queries does as well as the centre."""
     common: float = 0.4
     """It grows while a larger share does."""
@@ -42,7 +42,7 @@ class Tunables:
     """Whether the best trial is run again to test for noise; if not, noise is assumed."""
     relevant: float = 2.6
     """Results more than this many lengthscales away leave the model."""
-    length_sd: float = 0.35
+    length_sd: float = 0.25
     """The prior sd of the lengthscale's logarithm."""
     noise_guess: float = 0.5
     """The prior median of the noise's sd, over the signal's within the region."""
@@ -56,10 +56,12 @@ class Tunables:
     """Queries are placed as if this much noisier, so that they see past small bumps."""
     confident: float = 0.35
     """The centre moves once the gradient's expected squared cosine with the truth passes this."""
-    longest_step: float = 0.38
+    longest_step: float = 0.42
     """The longest step of the centre."""
     step_caution: float = 0.6
     """A step maximises the expected gain less this many standard deviations."""
+    momentum: float = 0.7
+    """The shortest step for each unit of noise over signal, lest it end on a bump."""
     doubt: float = 3.0
     """The centre is evaluated when its value's sd is this many times the noise's."""
     query_care: float = 3.0
