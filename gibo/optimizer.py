@@ -230,7 +230,10 @@ class GIBO(Stateful):
         whole = best.round().where(parameters.integer, best)
         inside = best.equal(whole.clamp(parameters.lower, parameters.upper))
         if self._search.noise_free and self._best_value > -math.inf and inside:
-            return parameters.show(best)
+            history = self._search.history
+            own = (history.points == self._coordinates.read(best[None])).all(-1)
+            if not (history.constraints[own] > 0).any():  # it may have broken a limit another time
+                return parameters.show(best)
         with torch.inference_mode():
             point = self._search.recommend()
         return self._coordinates.show(point)

@@ -43,7 +43,7 @@ class Ascent(Stateful):
 
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
         region, reach = self.region, 1.0
-        if self._check_due and (region.distances(pending) > TWIN_DISTANCE).all():
+        if self._check_due and not region.same(pending, region.center).any():
             self.sent = region.center
             return region.center
         if region.unknown.any() and not self.history.count:
@@ -70,8 +70,8 @@ class Ascent(Stateful):
         if surrogate.limits:
             return surrogate.best_tried(self.tunables.final_margin)
         # While none of a few queries comes near the anchor, the model's slope is a guess.
-        elsewhere = (surrogate.points - self.region.frame.offsets(self.anchor)).norm(dim=-1)
-        unbeaten = (surrogate.results.values[elsewhere > TWIN_DISTANCE] < self.anchor_value).all()
+        elsewhere = ~self.region.same(surrogate.results.points, self.anchor)
+        unbeaten = (surrogate.results.values[elsewhere] < self.anchor_value).all()
         few = len(elsewhere) <= 2 * self.region.d + 10 and self.anchor_value > -math.inf
         unproven = few and unbeaten and self.success < FIRST_SUCCESS
         if unproven or self._lead(self.history.results):
@@ -91,11 +91,7 @@ class Ascent(Stateful):
         change = growth * torch.where(region.unknown, self.tunables.haste, 1)
         if at_center:
             self._check(new[-1:])
-        elif (
-            region.frame.from_moves(new.points[-1] - self.sent).norm() < TWIN_DISTANCE
-            and new.allowed_values[-1] > self.anchor_value
-        ):
-            self.anchor, self.anchor_value = self.sent, float(new.values[-1])  # it came in late
+        self._anchor(new[-1:], region.center if at_center else self.sent)
         surrogate, due = modeller.surrogate, at_center or count - self.last_step >= region.d
         if count >= 3 and (due or confidence(surrogate) > self.tunables.confident):
             step = best_bound(surrogate, modeller.margin, self.tunables.momentum * modeller.noise)
@@ -121,14 +117,21 @@ class Ascent(Stateful):
         region, count, value = self.region, self.history.count, float(result.allowed_values)
         if count > 1 or value > -math.inf:  # a first trial may fail by chance
             self.checked, self.last_check = True, count - 1
-        moved = region.distances(self.anchor) > TWIN_DISTANCE
+        moved = not region.same(self.anchor, region.center)
         lead = self._lead(self.history.results[:-1])
         lost = result.values.isnan() or (lead and value < self.anchor_value - lead / 2)
         if moved and lost and self.anchor_value > -math.inf:
             region.place(self.anchor)
             self.checked = self.modeller.repeats.noise_free
-        elif value > (self.anchor_value if moved else -math.inf):
-            self.anchor, self.anchor_value = region.center, value
+
+    def _anchor(self, result: Results, center: Tensor) -> None:
+        """The anchor's worst result counts, so that one lucky reading cannot hold the search."""
+        point, value = result.points[0], float(result.allowed_values)
+        if self.anchor_value > -math.inf and self.region.same(point, self.anchor):
+            if result.values.isfinite():
+                self.anchor_value = min(self.anchor_value, value)
+        elif value > self.anchor_value and self.region.same(point, center):
+            self.anchor, self.anchor_value = center, value
 
     def _lead(self, results: Results) -> float:
         """How far the anchor's result is above the last ones elsewhere; 0 unless that is clear.
@@ -136,8 +139,8 @@ class Ascent(Stateful):
         On a cap all queries are alike, and the model takes such a lead for noise.
         """
         recent = results[-RECENT:]
-        gaps = self.region.frame.from_moves(recent.points - self.anchor).norm(dim=-1)
-        values = recent.values[(gaps > TWIN_DISTANCE) & recent.values.isfinite()]
+        elsewhere = ~self.region.same(recent.points, self.anchor)
+        values = recent.values[elsewhere & recent.values.isfinite()]
         if len(values) < 3:
             return 0.0
         lead = self.anchor_value - float(values.max())

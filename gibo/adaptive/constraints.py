@@ -14,7 +14,7 @@ from gibo.models.unit_gp import Prediction, UnitGP
 
 BY_CHANCE = 1.0  # failures have no place if that is likelier by this log ratio
 ROUGH_EDGE, LABEL_NOISE = 0.2, 0.05  # the labels' noise variance in judging that, and afterwards
-TOLERATED_RISK, RISK_SD = 0.15, 0.1  # the chance of a failure that bars a step, and its prior sd
+TOLERATED_RISK, RISK_SD = 0.2, 0.1  # the chance of a failure that bars a step, and its prior sd
 WILDEST = 3.0  # the limit of a constraint's score, which grows like the logarithm of its value
 
 

@@ -3,14 +3,16 @@
 import math
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from gibo.adaptive.ascent import FOREIGN, Ascent
+from gibo.acquisition import CANDIDATES
+from gibo.adaptive.ascent import FOREIGN, QUERY_NOISE, Ascent
 from gibo.adaptive.improvement import ImprovementSteps
 from gibo.adaptive.modelling import Modeller
 from gibo.adaptive.repeats import Repeats
 from gibo.adaptive.restarts import Restarts
-from gibo.adaptive.scores import TWIN_DISTANCE
+from gibo.adaptive.surrogate import ball
 from gibo.adaptive.trust_region import TrustRegion
 from gibo.adaptive.tunables import Tunables
 from gibo.coordinates import Coordinates
@@ -71,13 +73,33 @@ class AdaptiveSearch(Search):
     def propose(self, pending: Tensor, rng: np.random.Generator) -> Tensor:
         if self.restarts.stalled >= 1:
             self._restart(pending, rng)
-        if (repeat := self._repeat()) is not None and not (pending == repeat).all(-1).any():
-            return repeat
-        if (suspect := self.modeller.surrogate.suspect) is not None:
-            gaps = (self.frame.offsets(pending) - suspect).norm(dim=-1)
-            if (gaps > TWIN_DISTANCE).all():
-                return self.region.point(suspect)
-        return self._steps.propose(pending, rng)
+        region, suspect = self.region, self.modeller.surrogate.suspect
+        again = None if suspect is None else region.point(suspect)
+        for point in (self._untried_start, self._repeat(), again):
+            if point is None or region.same(pending, point).any():
+                continue
+            if not region.barred(point, self.history.results):
+                return point
+        return self._unbarred(self._steps.propose(pending, rng), pending, rng)
+
+    @property
+    def _untried_start(self) -> Tensor | None:
+        """While nothing has worked, as after a table of bad trials, it is the best guess."""
+        history, start = self.history, self.restarts.visited[-1]
+        if not history.count or history.results.allowed_values.isfinite().any():
+            return None
+        forgotten = history.count > len(history.values)
+        return None if forgotten or self.region.same(history.points, start).any() else start
+
+    def _unbarred(self, point: Tensor, pending: Tensor, rng: np.random.Generator) -> Tensor:
+        """`point`, unless it has broken a limit. Then a query, or else a random neighbour."""
+        region, results = self.region, self.history.results
+        if not region.barred(point, results):
+            return point
+        query = self.modeller.surrogate.query(self.frame.offsets(pending), 1.0, QUERY_NOISE, rng)
+        offsets = torch.cat([query[None], ball(CANDIDATES, region.d, FOREIGN, rng)])
+        points = region.point(region.projection(FOREIGN)(offsets))
+        return points[region.barred(points, results).byte().argmin()]
 
     def _restart(self, pending: Tensor, rng: np.random.Generator) -> None:
         answer = self._steps.recommend()
@@ -89,7 +111,9 @@ class AdaptiveSearch(Search):
     def recommend(self) -> Tensor:
         answer, restarts = self._steps.recommend(), self.restarts
         if restarts.height == -math.inf:
-            return answer
+            if (start := self._untried_start) is not None:
+                return start
+            return self._unbarred(answer, self.history.points[:0], np.random.default_rng(0))
         # A new climb's first model is too unsure to beat one that has ended.
         settled = self.history.count > 2 * self.region.d
         higher = settled and restarts.height_of(self.modeller.surrogate, answer) > restarts.height
@@ -110,7 +134,8 @@ class AdaptiveSearch(Search):
         if not asked:
             best = region.best(history.results)
             logged = best is not None and best >= len(history.values) - len(new)
-            if logged and region.distances(history.points[best]) > FOREIGN:
+            far = logged and region.distances(history.points[best]) > FOREIGN
+            if far and self._untried_start is None:
                 region.place(history.points[best])
         self.modeller.charge(new)
         self._steps.learn(new)

@@ -74,8 +74,9 @@ class Surrogate:
             return self.region.center
         merits = self.model.predict(self.points).mean[:, 0]
         excess = self.limits.excess(self.points, margin)
-        beyond = (self.results.constraints > 0).any(-1)
-        if (self.exact or not self.results.constraints.numel()) and (inside & ~beyond).any():
-            excess = beyond.double()
+        if (kept := inside & ~self.region.barred(points, self.results)).any():
+            inside = kept
+            if self.exact or not self.results.constraints.numel():
+                excess = torch.zeros_like(excess)
         excess = excess.where(inside, math.inf)
         return points[merits.where(excess == excess.min(), -math.inf).argmax()]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gibo.acquisition import Projection
+from gibo.adaptive.scores import TWIN_DISTANCE
 from gibo.adaptive.tunables import Tunables
 from gibo.coordinates import Coordinates
 from gibo.frame import Frame
@@ -58,6 +59,17 @@ class TrustRegion(Stateful):
 
     def distances(self, points: Tensor) -> Tensor:
         return self.frame.offsets(points).norm(dim=-1)
+
+    def same(self, points: Tensor, others: Tensor) -> Tensor:
+        """Whether points are, for the search's purposes, the same trial."""
+        return self.frame.from_moves(points - others).norm(dim=-1) < TWIN_DISTANCE
+
+    def barred(self, points: Tensor, results: Results) -> Tensor:
+        """Whether a trial at each of the points has broken a limit."""
+        broken = self.frame.offsets(results.points[(results.constraints > 0).any(-1)])
+        offsets = self.frame.offsets(points).reshape(-1, self.d)
+        gaps = torch.cdist(offsets, broken, compute_mode="donot_use_mm_for_euclid_dist")
+        return (gaps < TWIN_DISTANCE).any(-1).reshape(points.shape[:-1])
 
     def holds(self, points: Tensor) -> Tensor:
         """Whether points could have been asked for: logged ones may break the bounds."""

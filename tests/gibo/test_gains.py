@@ -1,5 +1,6 @@
 """Constraints, log scales, curvature, and the model that a user reads or brings."""
 
+import copy
 import io
 import pickle
 
@@ -79,6 +80,35 @@ def test_logged_trials_beyond_a_limit_attract_nothing():
     optimizer.tell(logged, costs, limits)
     for x in (optimizer.recommend(), optimizer.ask(), optimizer.best_observation.x):
         assert x @ x <= 1 and x.sum() > 0
+
+
+@pytest.mark.parametrize(
+    ("d", "options"), [(2, {"log": True}), (2, {"integer": True}), (6, {"log": True})]
+)
+@pytest.mark.parametrize("with_start", [False, True])
+def test_gains_that_broke_a_limit_are_never_asked_or_recommended(d, options, with_start):
+    start = np.full(d, 4.0)
+    broken = [*(start + 2 + np.eye(d)[:2]), *([start] if with_start else [])]
+    optimizer = GIBO(start, [(1, 20)] * d, **options)
+    for x in broken:
+        optimizer.tell(x, x.sum(), {"overshoot": x.mean() - 3.5})
+    assert with_start or np.allclose([optimizer.recommend(), *copy.deepcopy(optimizer).ask(1)], 4)
+    for _ in range(12):
+        answer, x = optimizer.recommend(), optimizer.ask()
+        assert not any(np.allclose(old, new, rtol=1e-3) for old in broken for new in (answer, x))
+        optimizer.tell(x, x.sum(), {"overshoot": x.mean() - 3.5})
+        broken += [x] if x.mean() > 3.5 else []
+    assert optimizer.recommend().mean() <= 3.5
+
+
+@pytest.mark.parametrize("overshoots", [(-0.1, 0.2), (0.2, -0.1)])
+def test_one_broken_limit_outweighs_a_good_trial_of_the_same_gains(overshoots):
+    optimizer = GIBO([1.0, 1.0], [(0, 5)] * 2)
+    for overshoot in overshoots:
+        optimizer.tell([2.0, 2.0], 9.0, {"overshoot": overshoot})
+    assert not np.allclose(optimizer.recommend(), 2)
+    optimizer.tell([1.0, 1.0], 3.0, {"overshoot": -0.1})
+    assert np.allclose(optimizer.recommend(), 1) and not np.allclose(optimizer.ask(), 2)
 
 
 def test_a_constrained_run_rebuilt_after_every_call_equals_an_unbroken_one():
