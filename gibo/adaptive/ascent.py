@@ -94,7 +94,7 @@ class Ascent(Stateful):
         self._anchor(new[-1:], region.center if at_center else self.sent)
         surrogate, due = modeller.surrogate, at_center or count - self.last_step >= region.d
         if count >= 3 and (due or confidence(surrogate) > self.tunables.confident):
-            step = best_bound(surrogate, modeller.margin, self.tunables.momentum * modeller.noise)
+            step = best_bound(surrogate, modeller.margin)
             region.place(region.point(step))
             tried = surrogate.points if surrogate.exact else surrogate.origin[None][: self.checked]
             self.last_step, self.checked = count, bool(((tried - step).norm(dim=-1) < 1e-9).any())

@@ -39,13 +39,12 @@ def _first_tries(surrogate: Surrogate, radius: float) -> Tensor:
     return torch.cat([line, within(newton, radius)])
 
 
-def best_bound(surrogate: Surrogate, margin: float, shortest: float = 0.0) -> Tensor:
+def best_bound(surrogate: Surrogate, margin: float) -> Tensor:
     """The step with the highest lower bound on its gain, or else a trial that is clearly better.
 
     Args:
         surrogate: The models.
         margin: Further standard deviations to keep inside each limit.
-        shortest: Clear of limits, a step goes at least so far uphill, lest it end on a bump.
     """
     region, model = surrogate.region, surrogate.model
     radius, caution = region.tunables.longest_step, region.tunables.step_caution
@@ -65,8 +64,6 @@ def best_bound(surrogate: Surrogate, margin: float, shortest: float = 0.0) -> Te
         metric = torch.eye(len(step), dtype=step.dtype)
         problem = StepProblem(relative, region, metric, radius, surrogate.limits, caution + margin)
         step = problem.solve(torch.cat([step[None], tries]))
-    elif not surrogate.exact and step.norm() < (least := min(shortest, radius)):
-        step = region.projection(least)(tries[0])
     return _or_a_trial(surrogate, step)
 
 

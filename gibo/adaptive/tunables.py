@@ -60,8 +60,6 @@ class Tunables:
     """The longest step of the centre."""
     step_caution: float = 0.6
     """A step maximises the expected gain less this many standard deviations."""
-    momentum: float = 0.7
-    """The shortest step for each unit of noise over signal, lest it end on a bump."""
     doubt: float = 3.0
     """The centre is evaluated when its value's sd is this many times the noise's."""
     query_care: float = 3.0
