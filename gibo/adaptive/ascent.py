@@ -9,6 +9,7 @@ from torch import Tensor
 from gibo.adaptive.modelling import Modeller
 from gibo.adaptive.scores import TWIN_DISTANCE
 from gibo.adaptive.steps import MOST_CURVED, best_bound, confidence
+from gibo.adaptive.surrogate import Surrogate
 from gibo.search import Results
 from gibo.state import Stateful
 
@@ -17,9 +18,10 @@ PAR = 1.25  # a query within this many noise sd of the centre does as well as it
 MEMORY, FIRST_SUCCESS = 0.75, 0.1  # of the running share of trials that did well
 RECENT, CLEAR = 5, 3.0  # a lead over so many results counts, if it is so many of their sd
 SHORT, SHRINK = 0.1, 0.3  # without noise, a shorter step takes this off the radii's logarithms
-ROUGH = 0.4  # the noise's sd over the signal's, at which a shrunken region widens again
+ROUGH = 0.4  # the noise's sd over the signal's, beyond which bumps hide the curvature
 QUERY_NOISE = 1e-4  # the least that queries allow for, as in `Surrogate.query`
 RUNGS = 6  # a first batch spreads over so many powers of 4, where a range is only a guess
+ROUNDING = 1e-9  # radii within which a step lands on an earlier trial
 CONVERGED = 1e-8  # of the first radius: the search looks around afresh
 
 
@@ -57,12 +59,8 @@ class Ascent(Stateful):
         barred = self.history.count > 1 and surrogate.limits.excess(surrogate.origin[None], 0.0) > 0
         if self.checked or self.owed or barred:
             return False
-        if self.history.count - self.last_check >= self.region.d or self._lead(
-            self.history.results
-        ):
-            return True
-        sd = float(surrogate.model.predict(surrogate.origin[None]).sd)
-        return sd > self.tunables.doubt * math.sqrt(surrogate.model.noise)
+        waited = self.history.count - self.last_check >= self.region.d
+        return surrogate.exact or waited or self._lead(self.history.results) > 0
 
     def recommend(self) -> Tensor:
         """Beside a limit or a failure, only a point that has been seen to work."""
@@ -80,31 +78,41 @@ class Ascent(Stateful):
 
     def learn(self, new: Results) -> None:
         """From results that are already in the history."""
-        modeller, region, count = self.modeller, self.region, self.history.count
+        modeller, region, result = self.modeller, self.region, new[-1:]
         modeller.refit_if_due()
-        distance = float(region.distances(new.points[-1]))
-        well, at_center = self._did_well(new[-1:], distance), distance < TWIN_DISTANCE
-        growth, self.owed = (
-            self._growth(well),
-            at_center and not well and self.anchor_value > -math.inf,
-        )
-        change = growth * torch.where(region.unknown, self.tunables.haste, 1)
+        distance = float(region.distances(result.points))
+        well, at_center = self._did_well(result, distance), distance < TWIN_DISTANCE
+        change = self._growth(well) * torch.where(region.unknown, self.tunables.haste, 1)
+        self.owed = at_center and not well and self.anchor_value > -math.inf
         if at_center:
-            self._check(new[-1:])
-        self._anchor(new[-1:], region.center if at_center else self.sent)
-        surrogate, due = modeller.surrogate, at_center or count - self.last_step >= region.d
+            self._check(result)
+        self._anchor(result, region.center if at_center else self.sent)
+        surrogate, count = modeller.surrogate, self.history.count
+        due = at_center or count - self.last_step >= region.d
         if count >= 3 and (due or confidence(surrogate) > self.tunables.confident):
-            step = best_bound(surrogate, modeller.margin)
-            region.place(region.point(step))
-            tried = surrogate.points if surrogate.exact else surrogate.origin[None][: self.checked]
-            self.last_step, self.checked = count, bool(((tried - step).norm(dim=-1) < 1e-9).any())
-            if at_center and surrogate.exact and 0 < step.norm() < SHORT:
+            length = self._step(surrogate)
+            if at_center and surrogate.exact and 0 < length < SHORT:
                 change -= SHRINK
+        self._reshape(surrogate, change)
+
+    def _step(self, surrogate: Surrogate) -> float:
+        """Move the centre, and say how far."""
+        plateau = self.success > self.tunables.common and self.modeller.noise > ROUGH
+        step = best_bound(surrogate, self.modeller.margin, plateau=plateau and not surrogate.exact)
+        self.region.place(self.region.point(step))
+        tried = surrogate.points if surrogate.exact else surrogate.origin[None][: self.checked]
+        self.checked = bool(((tried - step).norm(dim=-1) < ROUNDING).any())
+        self.last_step = self.history.count
+        return float(step.norm())
+
+    def _reshape(self, surrogate: Surrogate, change: Tensor) -> None:
+        """Turn the region to the curvature, and add `change` to the logarithms of its radii."""
+        modeller, region = self.modeller, self.region
         # Closing in on the edge of a region that fails would cost more failures at each scale.
         beside = surrogate.limits and (surrogate.failures.norm(dim=-1) < 1).any()
         if beside and len(surrogate.failures) < len(surrogate.points):
             change = change.clamp_min(0)
-        known = region.d + 2 < len(surrogate.points) and modeller.noise < self.tunables.noise_guess
+        known = region.d + 2 < len(surrogate.points) and modeller.noise < ROUGH
         if known and region.d <= MOST_CURVED and modeller.own is None:
             region.rotate(surrogate.model.hessian(), self.tunables.rotation / region.d)
         modeller.resize(change)
@@ -167,18 +175,15 @@ class Ascent(Stateful):
         if well is None:
             return 0.0
         tunables, region = self.tunables, self.region
-        self.success += (1 - MEMORY) * (well - self.success)
+        clear = not well and self._lead(self.history.results)  # counts twice
+        self.success += (1 - MEMORY ** (2 if clear else 1)) * (well - self.success)
         if self.success < tunables.rare:
             return max(tunables.resize_rate * math.log(self.success / tunables.rare), -SHRINK)
-        if (
-            well
-            and self.modeller.noise > ROUGH
-            and (region.lengths < region.first).all()
-            and not region.unknown.any()
-        ):
+        stated, shrunken = not region.unknown.any(), (region.lengths < region.first).all()
+        if well and stated and shrunken and self.modeller.noise > ROUGH:
             return SHRINK / 2  # a closer look has shown only bumps or noise
         # At first half the queries do better anyway. Without noise, steps are tested too.
         early = self.history.count <= 2 * region.d and not self.modeller.repeats.noise_free
-        if early and not region.unknown.any() and (region.lengths >= region.first).all():
+        if early and stated and (region.lengths >= region.first).all():
             return 0.0
         return tunables.resize_rate * max(self.success - tunables.common, 0.0)

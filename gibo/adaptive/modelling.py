@@ -230,12 +230,7 @@ class Modeller(Stateful):
         return lengths[i], noises[j], KNEES[k]
 
     def resize(self, change: Tensor) -> None:
-        """Add to the radii's logarithms, after moving them a little towards the lengthscale."""
-        drift, before = self.tunables.length_drift * math.log(self.length), self.region.lengths
-        # With noise a short lengthscale may be that of mere bumps, so the region stays.
-        if (drift < 0) == self.repeats.noise_free:
-            self.region.resize(drift)
-            self.length /= float((self.region.lengths / before).log().mean().exp())
+        """Add to the radii's logarithms. A large change calls for a new fit."""
         self.region.resize(change)
         if change.abs().max() > 0.15:
             self.last_fit = 0

@@ -39,12 +39,13 @@ def _first_tries(surrogate: Surrogate, radius: float) -> Tensor:
     return torch.cat([line, within(newton, radius)])
 
 
-def best_bound(surrogate: Surrogate, margin: float) -> Tensor:
+def best_bound(surrogate: Surrogate, margin: float, *, plateau: bool = False) -> Tensor:
     """The step with the highest lower bound on its gain, or else a trial that is clearly better.
 
     Args:
         surrogate: The models.
         margin: Further standard deviations to keep inside each limit.
+        plateau: Whether to go the whole way uphill, since a short step would end on a bump.
     """
     region, model = surrogate.region, surrogate.model
     radius, caution = region.tunables.longest_step, region.tunables.step_caution
@@ -64,6 +65,8 @@ def best_bound(surrogate: Surrogate, margin: float) -> Tensor:
         metric = torch.eye(len(step), dtype=step.dtype)
         problem = StepProblem(relative, region, metric, radius, surrogate.limits, caution + margin)
         step = problem.solve(torch.cat([step[None], tries]))
+    elif plateau:
+        step = region.projection(radius)(step * radius / (step.norm() + TINY))
     return _or_a_trial(surrogate, step)
 
 

@@ -30,8 +30,6 @@ class Tunables:
     """How fast it does either."""
     haste: float = 3.0
     """It does so this many times faster along a parameter whose range is only a guess."""
-    length_drift: float = 0.04
-    """How far the radius follows the GP's lengthscale, with each result."""
     rotation: float = 0.5
     """The rate, times d, at which the region takes the shape of the Hessian."""
     reshaping: float = 0.02
@@ -60,8 +58,6 @@ class Tunables:
     """The longest step of the centre."""
     step_caution: float = 0.6
     """A step maximises the expected gain less this many standard deviations."""
-    doubt: float = 3.0
-    """The centre is evaluated when its value's sd is this many times the noise's."""
     query_care: float = 3.0
     """A query's information is weighted by this power of its chance of keeping the limits."""
     final_margin: float = 2.5
