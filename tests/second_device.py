@@ -77,6 +77,9 @@ def run(operation, *args, **kwargs):
     def wrap(value):
         if not torch.is_tensor(value):
             return value
+        if operation.is_view:  # it is an inference tensor only if its base is
+            with torch.inference_mode(args[0].is_inference()):
+                return OnDevice(value)
         if id(value) not in given:
             return OnDevice(value)
         target = given[id(value)]

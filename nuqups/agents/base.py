@@ -37,18 +37,26 @@ class Trial:
 
     Once the guard has stopped it, it has no excitation, and its command goes back to the first.
 
+    Args:
+        controller: The feedback law.
+        excitation: (horizon, F), added to the action before clipping.
+        guard: What takes over near a limit.
+        outlook: What a model expects of the trial.
+        commands: (horizon + 1, S): the set-points of each step.
+        expected: (horizon + 1, 2, D): where a model puts the states, and how far off they may be.
+        inherited: Whether the controller is a copy of the user's own.
+
     Example:
         >>> nuqups.Trial(controller, excitation=rng.normal(size=(task.horizon, 1)))
     """
 
     controller: Controller
-    excitation: np.ndarray | None = None  # (horizon, F), added to the action before clipping
+    excitation: np.ndarray | None = None
     guard: Guard | None = None
-    outlook: Outlook | None = None  # where the agent has a model
-    commands: np.ndarray | None = None  # (horizon + 1, S)
-    # (horizon + 1, 2, D): where a model puts the states, and how far off they may be
+    outlook: Outlook | None = None
+    commands: np.ndarray | None = None
     expected: np.ndarray | None = None
-    inherited: bool = False  # the controller is a copy of the user's own
+    inherited: bool = False
     _watch: Watch | None = field(default=None, init=False, repr=False, compare=False)
 
     @property

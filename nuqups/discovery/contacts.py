@@ -20,6 +20,7 @@ from nuqups.problem.task import Ranges, Task
 from nuqups.problem.window import Window
 
 NEAR_STOP = 0.12  # of a position's range
+CLEARANCE = 0.01  # of that range: a stop is put this far inside its contacts
 FAR = 3.0  # ranges beyond the data, for the side on which no stop was met
 MOST_ROWS, LEAST_RUN = 600, 30  # for a fit of mechanics
 NEARLY_A_TURN = 6.0  # radians: an angle that has covered more has no stop
@@ -83,7 +84,7 @@ def _resting_ends(steps: Steps, velocities: Mapping[str, str]) -> dict[str, list
         low, span = places.min(), np.ptp(places) + 1e-300
         shares = (places[pushing & (moves < STILL * moves.max())] - low) / span
         sides = [shares[shares < PRESSED], 1 - shares[shares > 1 - PRESSED]]
-        gaps = [own.max() + PRESSED if len(own) >= LEAST_RUN else -FAR for own in sides]
+        gaps = [np.median(own) + CLEARANCE if len(own) >= LEAST_RUN else -FAR for own in sides]
         if max(gaps) > 0:
             ends[name] = [rounded(low + span * share) for share in (gaps[0], 1 - gaps[1])]
     return ends
@@ -147,6 +148,6 @@ def possible_stops(steps: Steps, velocities: Mapping[str, str]) -> dict[str, lis
         below = edges[0][(missed > large) & (edges[0] <= NEAR_STOP)]
         above = edges[1][(missed < -large) & (edges[1] >= 1 - NEAR_STOP)]
         if len(below) or len(above):
-            shares = below.max(initial=-FAR) + 0.01, above.min(initial=1 + FAR) - 0.01
+            shares = below.max(initial=-FAR) + CLEARANCE, above.min(initial=1 + FAR) - CLEARANCE
             stops[name] = [rounded(low + share * (high - low)) for share in shares]
     return stops

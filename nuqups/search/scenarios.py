@@ -117,7 +117,7 @@ def actuator(scenarios: Scenarios, generator: torch.Generator) -> Actuator:
 
 
 def _times(scenarios: Scenarios, beyond: int = 0) -> Tensor:
-    return torch.arange(scenarios.steps + 1 + beyond).to(scenarios.starts)
+    return torch.arange(scenarios.steps + 1 + beyond, device="cpu").to(scenarios.starts)
 
 
 def _uniform(generator: torch.Generator, like: Tensor, *shape: int) -> Tensor:

@@ -52,10 +52,10 @@ def test_one_firmware_runs_every_trial_within_max_change(told, tmp_path):
         assert log["observations"].max() < 65
 
 
-def test_a_trial_is_scored_and_foreseen_about_its_own_setpoint(told):
+def test_a_trial_is_scored_and_foreseen_about_its_own_commands(told):
     trial, log, line = told[1][1]
-    setpoint, outlook = trial.setpoint["temp"], trial.outlook
-    assert setpoint != 45 and line["return"] == pytest.approx(paid(log, setpoint))
+    commands, outlook = np.asarray(trial.commands)[1:, 0], trial.outlook
+    assert np.ptp(commands) > 0 and line["return"] == pytest.approx(paid(log, commands))
     assert line["expected_return"] == pytest.approx(line["return"], abs=8)
     assert outlook.limit_chance <= 0.05
     assert np.mean(outlook.ends["temp"]) == pytest.approx(log["observations"][-1, 0], abs=2)
@@ -66,7 +66,7 @@ def test_ask_says_what_it_expects_on_stderr(run, capsys):
     command(["ask", str(run)])
     said = capsys.readouterr()
     assert said.out.strip() == str(run / "trials" / "0003")
-    assert "temp set to" in said.err and "chance of reaching a limit" in said.err
+    assert "temp led between" in said.err and "chance of reaching a limit" in said.err
     assert said.err.strip() == str(nuqups.ask(run))
 
 

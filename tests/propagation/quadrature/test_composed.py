@@ -6,6 +6,7 @@ import torch
 
 from nuqups.closed_loop import ClosedLoop
 from nuqups.errors import InputError
+from nuqups.imports import trusting
 from nuqups.models.base import Dynamics
 from nuqups.policies.controller import make_policy
 from nuqups.problem.starts import GaussianStart
@@ -165,5 +166,5 @@ def test_a_rule_of_ones_own():
     ],
 )
 def test_bad_settings_are_refused(make, message):
-    with pytest.raises(InputError, match=message):
+    with trusting(), pytest.raises(InputError, match=message):
         make().check(TASK, POLICY, CPU)
