@@ -136,7 +136,8 @@ class Ascent(Stateful):
         """The anchor's worst result counts, so that one lucky reading cannot hold the search."""
         point, value = result.points[0], float(result.allowed_values)
         if self.anchor_value > -math.inf and self.region.same(point, self.anchor):
-            if result.values.isfinite():
+            # Beside a cliff, a point that is only near says nothing of the anchor.
+            if result.values.isfinite() and (point.equal(self.anchor) or center.equal(self.anchor)):
                 self.anchor_value = min(self.anchor_value, value)
         elif value > self.anchor_value and self.region.same(point, center):
             self.anchor, self.anchor_value = center, value

@@ -43,5 +43,5 @@ def has_changed(
     after = judged(model.refit(task, new, previous), new)[0]
     if missed < after + bar or after > before + bar:
         return False
-    both = model.refit(task, [*old, *new], previous)
+    both = model.fit(task, [*old, *new])  # a wider range may only need more terms
     return judged(both, old)[0] - before + judged(both, new)[0] - after > bar
