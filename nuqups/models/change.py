@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nuqups.models.base import Dynamics, Model, Trajectory
 from nuqups.models.bayesian_prior import BayesianPrior
 from nuqups.models.forecasts import Forecasts
+from nuqups.models.learned import LearnedDynamics
 from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
@@ -43,5 +44,14 @@ def has_changed(
     after = judged(model.refit(task, new, previous), new)[0]
     if missed < after + bar or after > before + bar:
         return False
-    both = model.fit(task, [*old, *new])  # a wider range may only need more terms
-    return judged(both, old)[0] - before + judged(both, new)[0] - after > bar
+
+    def conflicts(both: Dynamics) -> bool:
+        return judged(both, old)[0] - before + judged(both, new)[0] - after > bar
+
+    if not conflicts(model.refit(task, [*old, *new], previous)):
+        return False
+    # A wider range may only need more terms. Its GPs are no evidence, as above.
+    wider = model.fit(task, [*old, *new])
+    if isinstance(wider, LearnedDynamics) and isinstance(wider.prior, BayesianPrior):
+        return conflicts(wider.without_gp_mean())
+    return True
