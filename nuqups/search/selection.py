@@ -25,6 +25,7 @@ LEAST_GAIN = 0.001  # a lead that counts
 JITTER = 0.015  # a steady state that is better by so little does not
 TOLERANCE = 0.08  # how far a steady state may fall short of the promised one, and be a success
 SHORTFALL = 0.3  # and its reward of the best there is, since a poor model promises little
+DEEPEST = 0.1  # how much worse a runaway counts than a scenario that earns the least reward
 
 
 def screen(problem: Problem, candidates: Candidate, keep: int = FINALISTS) -> Candidate:
@@ -63,9 +64,20 @@ class Selection:
                 loop = self.problem.loop.with_controller(batch)
                 scenarios = draw(loop, self.problem.seen, FINAL * width(loop), self.seed)
                 found = ScenarioObjective(scenarios).outcome(torch.stack(new))
+                found = found._replace(value=found.value.clamp_min(self._floor))
                 self._outcomes |= {_key(r): Outcome(*o) for r, *o in zip(new, *found, strict=True)}
             singles += [batch._replace(parameters=row) for row in rows]
         return sorted(singles, key=lambda one: -self.outcome(one).value.mean().item())
+
+    @property
+    def _floor(self) -> float:
+        """Commands lead beyond the data, where a few draws that run away would outvote the rest."""
+        task, least = self.problem.loop.task, self.problem.rewards[0]
+        if not task.setpoints:
+            return -torch.inf
+        terms = terms_for(task)
+        idle = min((1 + terms.steady_state) * least, terms.margin * least)
+        return idle - DEEPEST * self.problem.reward_range
 
     def outcome(self, candidate: Candidate) -> Outcome:
         if (key := _key(candidate.parameters)) not in self._outcomes:

@@ -118,7 +118,7 @@ def policy_search(factor: float) -> Row:
     loop = learned("mountain_car")[0]
     agent = learner("task=mountain_car", f"agent.effort={factor}")[1]
     seen = transitions(loop.task, random_episodes("mountain_car", 120)).states
-    given = loop, agent.parameters, seen, agent.propagator
+    given = loop, agent.parameters[: loop.policy.length], seen, agent.propagator
     ours = cpu_seconds(lambda: agent.search.improve(*given, np.random.default_rng(SEED)))
     return Row(f"effort {factor:g}", ours)
 

@@ -19,6 +19,7 @@ from nuqups.search.knowledge import with_known_setpoints
 from nuqups.search.objective import ScenarioObjective
 from nuqups.search.problem import Problem
 from nuqups.search.scenarios import draw, episodes
+from nuqups.search.selection import Selection
 from tests.systems import Analytic, task_of, tensor
 
 RNG = np.random.default_rng
@@ -187,3 +188,24 @@ def test_some_random_scheduled_policies_beat_resting():
     objective = ScenarioObjective(draw(loop, seen, 8, 0))
     resting = objective(tensor(loop.policy.resting(np.zeros(1))))
     assert objective.scores(loop.policy.random(seen, 100, RNG(0))).max() > resting + 0.3
+
+
+def test_a_runaway_counts_little_worse_than_earning_nothing_in_a_selection():
+    _, loop, seen = closed(Analytic(lambda x, u: 2 * x + 0.1, [1e-4]), limits={"x0": [-1, 1]})
+    problem = Problem(loop, None, seen, Particles(), Search(), RNG(0))
+    idle = tensor(loop.policy.resting(np.zeros(1)))
+    assert ScenarioObjective.drawn(problem, 16)(idle) < -1
+    assert Selection(problem).outcome(problem.candidate(idle)).value.min() == pytest.approx(-0.1)
+
+
+@pytest.mark.parametrize("offset", [-100.0, 0.0, 100.0])
+def test_a_constant_in_the_reward_does_not_hide_the_better_policy(offset):
+    def reward(state, action):
+        return offset - state[..., 0].square()
+
+    _, loop, seen = closed(reward=reward, widths=None, target={"x0": 0.0})
+    problem = Problem(loop, None, seen, Particles(), Search(), RNG(0))
+    good = problem.candidate(designed(loop, seen, [-1, -3, 0, 0, 0, 0, 0, 0, 0]))
+    idle = problem.candidate(tensor(loop.policy.resting(np.zeros(1))))
+    selection = Selection(problem)
+    assert selection.regret(good) < selection.regret(idle) - 0.01
