@@ -15,8 +15,9 @@ from gibo.state import Stateful
 
 NEAR, FOREIGN = 0.3, 1.5  # radii between which a query can bear out the region's size
 PAR = 1.25  # a query within this many noise sd of the centre does as well as it
-MEMORY, FIRST_SUCCESS = 0.75, 0.1  # of the running share of trials that did well
-RECENT, CLEAR = 5, 3.0  # a lead over so many results counts, if it is so many of their sd
+FIRST_SUCCESS = 0.1  # the running share of trials that did well, before any
+LEAST_RECENT = 5  # results that the share, and a lead, look back on
+CLEAR = 3.0  # a lead over recent results counts, if it is so many of their sd
 SHORT, SHRINK = 0.1, 0.3  # without noise, a shorter step takes this off the radii's logarithms
 ROUGH = 0.4  # the noise's sd over the signal's, beyond which bumps hide the curvature
 QUERY_NOISE = 1e-4  # the least that queries allow for, as in `Surrogate.query`
@@ -36,6 +37,8 @@ class Ascent(Stateful):
     def __init__(self, modeller: Modeller) -> None:
         self.modeller, self.tunables = modeller, modeller.tunables
         self.history, self.region = modeller.history, modeller.region
+        # Near a summit most queries lag by design, and a gradient takes about d of them.
+        self.recent = max(LEAST_RECENT, self.region.d // 2)
         self.success = FIRST_SUCCESS
         self.anchor, self.anchor_value = self.region.center, -math.inf
         self.sent = self.anchor  # the centre that was last asked for
@@ -74,7 +77,7 @@ class Ascent(Stateful):
         unproven = few and unbeaten and self.success < FIRST_SUCCESS
         if unproven or self._lead(self.history.results):
             return self.anchor
-        return self.region.point(best_bound(surrogate, 0.0))
+        return self.region.point(best_bound(surrogate, self.tunables.final_caution))
 
     def learn(self, new: Results) -> None:
         """From results that are already in the history."""
@@ -98,7 +101,9 @@ class Ascent(Stateful):
     def _step(self, surrogate: Surrogate) -> float:
         """Move the centre, and say how far."""
         plateau = self.success > self.tunables.common and self.modeller.noise > ROUGH
-        step = best_bound(surrogate, self.modeller.margin, plateau=plateau and not surrogate.exact)
+        caution = self.tunables.final_caution if surrogate.exact else self.tunables.step_caution
+        margin = self.modeller.margin
+        step = best_bound(surrogate, caution, margin, plateau=plateau and not surrogate.exact)
         self.region.place(self.region.point(step))
         tried = surrogate.points if surrogate.exact else surrogate.origin[None][: self.checked]
         self.checked = bool(((tried - step).norm(dim=-1) < ROUNDING).any())
@@ -147,7 +152,7 @@ class Ascent(Stateful):
 
         On a cap all queries are alike, and the model takes such a lead for noise.
         """
-        recent = results[-RECENT:]
+        recent = results[-self.recent :]
         elsewhere = ~self.region.same(recent.points, self.anchor)
         values = recent.values[elsewhere & recent.values.isfinite()]
         if len(values) < 3:
@@ -177,7 +182,8 @@ class Ascent(Stateful):
             return 0.0
         tunables, region = self.tunables, self.region
         clear = not well and self._lead(self.history.results)  # counts twice
-        self.success += (1 - MEMORY ** (2 if clear else 1)) * (well - self.success)
+        memory = 1 - 1 / (self.recent - 1)
+        self.success += (1 - memory ** (2 if clear else 1)) * (well - self.success)
         if self.success < tunables.rare:
             return max(tunables.resize_rate * math.log(self.success / tunables.rare), -SHRINK)
         stated, shrunken = not region.unknown.any(), (region.lengths < region.first).all()

@@ -23,6 +23,7 @@ from gibo.search import History, Results
 from gibo.state import Stateful
 
 KNEES = (1e9, 8.0, 2.0, 0.5)  # of a `Scale`, from linear to nearly logarithmic
+KNEE_DOUBT = 3.0  # the log evidence that compression must gain, since noise alone can favour it
 LENGTH_FACTORS, NOISE_FACTORS = (0.75, 1.0, 4 / 3), (0.2, 0.55, 1.0, 1.8, 5.0)  # tried in a fit
 SHORTEST, LONGEST = 0.3, 16.0  # lengthscales in radii; beyond, the region changes at once
 GUESS_FACTORS = tuple(2.0**i for i in range(-14, -1))  # tried too while a range is only a guess
@@ -226,6 +227,7 @@ class Modeller(Stateful):
             doubts = doubts.minimum(3 + 0.25 * candidates.slopes.log().abs())
         doubts = doubts + 0.5 * ((doubts.new_tensor(noises) / guess).log() / NOISE_SD).square()
         merits = merits + torch.stack(jacobians) - doubts[..., None]
+        merits[..., 1:] -= KNEE_DOUBT
         i, j, k = np.unravel_index(int(merits.argmax()), merits.shape)
         return lengths[i], noises[j], KNEES[k]
 

@@ -39,16 +39,19 @@ def _first_tries(surrogate: Surrogate, radius: float) -> Tensor:
     return torch.cat([line, within(newton, radius)])
 
 
-def best_bound(surrogate: Surrogate, margin: float, *, plateau: bool = False) -> Tensor:
+def best_bound(
+    surrogate: Surrogate, caution: float, margin: float = 0.0, *, plateau: bool = False
+) -> Tensor:
     """The step with the highest lower bound on its gain, or else a trial that is clearly better.
 
     Args:
         surrogate: The models.
+        caution: Standard deviations to take off the gain, and to keep inside each limit.
         margin: Further standard deviations to keep inside each limit.
         plateau: Whether to go the whole way uphill, since a short step would end on a bump.
     """
     region, model = surrogate.region, surrogate.model
-    radius, caution = region.tunables.longest_step, region.tunables.step_caution
+    radius = region.tunables.longest_step
 
     def gain(x: Tensor) -> tuple[Tensor, Tensor]:
         return model.predict(x, change=True).bound(-caution)

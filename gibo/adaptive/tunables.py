@@ -56,8 +56,10 @@ class Tunables:
     """The centre moves once the gradient's expected squared cosine with the truth passes this."""
     longest_step: float = 0.42
     """The longest step of the centre."""
-    step_caution: float = 0.6
+    step_caution: float = 1.0
     """A step maximises the expected gain less this many standard deviations."""
+    final_caution: float = 0.5
+    """The same for the recommendation, and for a step without noise, which a trial then tests."""
     query_care: float = 3.0
     """A query's information is weighted by this power of its chance of keeping the limits."""
     final_margin: float = 2.5
