@@ -23,6 +23,7 @@ SHARE = 0.7  # of the errors' variance: the most that uncertain weights add near
 MOST_WIDENING, MOST_DOUBT = 10.0, 15.0
 CHANCE = 2.0  # times its usual variance: a lead that leans no more raises no doubt
 NUDGE = 0.01  # sds of the weights, within which forecasts are linear in them
+RUNAWAYS, NARROWEST = 0.05, 1 / 8  # the share of draws that may run off; the least `draw_share`
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,8 @@ class Calibration:
     variances: Tensor  # (H, D): of the errors of forecasts, 1 to H steps ahead
     optimism: float  # how much larger they are on held-out steps, which `variances` includes
     usual_lead: Tensor  # (D,): the variance of `Rollout.leads`
-    sensor_sd: (
-        Tensor  # (D,): as the forecasts show it. A policy may read more, which a memory averages
-    )
+    sensor_sd: Tensor  # (D,): as forecasts show it. A policy may read more, which a memory averages
+    draw_share: float = 1.0  # of the posterior's sds, in forecasts. Under feedback all of it counts
 
     @classmethod
     def of(
@@ -60,12 +60,14 @@ class Calibration:
     def state_dict(self) -> dict[str, Any]:
         own = self.filter
         parts = [own.slopes, own.process, own.sensor, self.variances, self.usual_lead]
-        return {"parts": [*parts, self.sensor_sd], "optimism": self.optimism}
+        numbers = {"optimism": self.optimism, "draw_share": self.draw_share}
+        return {"parts": [*parts, self.sensor_sd], **numbers}
 
     @classmethod
     def load(cls, window: Window, state: dict[str, Any], device: Any) -> "Calibration":
         *parts, variances, usual_lead, sensor_sd = (part.to(device) for part in state["parts"])
-        return cls(Filter(window, *parts), variances, state["optimism"], usual_lead, sensor_sd)
+        start, share = Filter(window, *parts), state.get("draw_share", cls.draw_share)
+        return cls(start, variances, state["optimism"], usual_lead, sensor_sd, share)
 
     def applied(
         self, dynamics: "LearnedDynamics", forecasts: Forecasts, rollout: Rollout
@@ -82,7 +84,8 @@ class Calibration:
         start = torch.stack([self.filter.sensor, white, white / len(self.variances)])
         responses = self._responses(forecasts.lead)
         sensor, process, drift = self._noises(forecasts, responses, start) * forecasts.moving
-        weights = self._spread_of_draws(dynamics.pruned(), forecasts, rollout)
+        moved = self._of_draws(dynamics.pruned(), forecasts, NUDGE).errors - rollout.errors
+        weights = forecasts.mean_squares(moved / NUDGE)
         mean = replace(mean, roots=self._widening(weights, forecasts) * mean.roots)
         changes: dict[str, Any] = {"process_variance": process, "unexplained": process}
         if dynamics.slight:  # the GPs give only a variance, so that is free to be scaled too
@@ -92,6 +95,18 @@ class Calibration:
                 self._widening(responses.chunk(3, -1)[1] @ own, forecasts) * dynamics.mixing
             )
         return replace(dynamics, prior=mean.with_drift(drift), sensor_sd=sensor.sqrt(), **changes)
+
+    def without_runaways(
+        self, dynamics: Dynamics, forecasts: Forecasts, rollout: Rollout
+    ) -> "Calibration":
+        """With draws so narrow that few run off, on steps where the mean does not."""
+        most, share = forecasts.ran_off(rollout) + RUNAWAYS, 1.0
+        while (
+            share > NARROWEST
+            and forecasts.ran_off(self._of_draws(dynamics, forecasts, share)) > most
+        ):
+            share /= 2
+        return replace(self, draw_share=share)
 
     def _widening(self, variances: Tensor, forecasts: Forecasts) -> float:
         """The factor on an uncertainty that makes it as large as the errors allow."""
@@ -112,14 +127,11 @@ class Calibration:
         levels = start.view(-1, 1)
         return likeliest_levels(shapes, power[:, None], levels, 100, weights).view_as(start)
 
-    def _spread_of_draws(
-        self, dynamics: Dynamics, forecasts: Forecasts, rollout: Rollout
-    ) -> Tensor:
-        """(H, D): the forecasts' variance over the posterior, were they linear in the weights."""
+    def _of_draws(self, dynamics: Dynamics, forecasts: Forecasts, sd: float) -> Rollout:
+        """The forecasts, each under its own draw from the posterior with so many of its sds."""
         rng, starts = np.random.default_rng(0), forecasts.first
-        drawn = dynamics.drawn(lambda n: starts.new_tensor(rng.normal(0, NUDGE, (len(starts), n))))
-        moved = forecasts.run(drawn.mean, self.filter.gains(forecasts.lead)).errors - rollout.errors
-        return forecasts.mean_squares(moved / NUDGE)
+        drawn = dynamics.drawn(lambda n: starts.new_tensor(rng.normal(0, sd, (len(starts), n))))
+        return forecasts.run(drawn.mean, self.filter.gains(forecasts.lead))
 
     def _responses(self, lead: int) -> Tensor:
         """(H, D, 3 D): each error's variance for a unit of each noise, on the filter's slopes."""

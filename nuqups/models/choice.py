@@ -115,7 +115,8 @@ class Choice:
             sparse.append(min(self._grown(plain), key=self.score))
             if min(sparse, key=self.score) in sparse[:-2]:
                 break
-        return min(linear, key=self.score), min(sparse, key=self.score)
+        best = min(linear, key=self.score)  # a resonance may show only past those memories
+        return best, min(*sparse, *self._grown(best), key=self.score)
 
     def _grown(self, linear: Structure) -> Iterator[Structure]:
         """Sparse ones on the same window. A whole state may move in continuous time."""

@@ -107,7 +107,8 @@ class FittedModel:
         first = len(recent) - 1 - lead
         state = window.along(recent[: first + 1], pushes[: first + 1])[-1]
         gains = calibration.filter.gains(lead) if calibration and lead else recent[:0]
-        dynamics = dynamics.drawn(lambda count: noise(seen.new_ones(count)))
+        share = calibration.draw_share if calibration else 1.0
+        dynamics = dynamics.drawn(lambda count: noise(seen.new_full((count,), share)))
         measured = list(map(space.index, self.task.disturbances))
         for step, action in enumerate(pushes[first:]):
             mean, variance = dynamics(state, action)

@@ -128,6 +128,10 @@ class Forecasts:
         inside &= typical < USELESS * self.still.unsqueeze(-2)
         return inside * each / (typical * errors.abs().maximum(typical))
 
+    def ran_off(self, rollout: Rollout) -> float:
+        """The share of the forecasts that did."""
+        return (rollout.errors.abs() >= RAN_OFF * self.size).any((0, -1)).double().mean().item()
+
     def mean_squares(self, errors: Tensor) -> Tensor:
         """(H, D)."""
         return errors.square().sum(-2) / self.counted.sum(-2).clamp_min(1)

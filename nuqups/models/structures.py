@@ -188,9 +188,9 @@ class Fits:
         dynamics = calibration.applied(dynamics, forecasts, rollout)
         calibration = replace(calibration, sensor_sd=dynamics.sensor_sd)
         if isinstance(mean := dynamics.prior, Polynomial):
-            least = (
-                self._sensor_floor(calibration.variances[0] / optimism**2).sqrt() * forecasts.moving
-            )
+            calibration = calibration.without_runaways(dynamics.pruned(), forecasts, rollout)
+            floor = self._sensor_floor(calibration.variances[0] / optimism**2)
+            least = floor.sqrt() * forecasts.moving
             if self.one_frequency:
                 mean = with_unseen_directions(mean, self._data(structure.window))
             dynamics = replace(dynamics, prior=mean, sensor_sd=dynamics.sensor_sd.maximum(least))
