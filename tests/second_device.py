@@ -7,7 +7,6 @@ cannot see them. It says nothing about CUDA's kernels or speed.
 from collections import Counter
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("second")
@@ -56,6 +55,15 @@ class OnDevice(torch.Tensor):
         return self.inner.__reduce_ex__(protocol)  # as a GPU's tensor loads with a `map_location`
 
 
+def tree_map(function, value):
+    """For an operator's arguments and results. Torch's own would take half of the time."""
+    if isinstance(value, dict):
+        return {name: tree_map(function, each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)([tree_map(function, each) for each in value])
+    return function(value)
+
+
 def on_cpu(value):
     if isinstance(value, OnDevice):
         return value.inner
@@ -65,7 +73,8 @@ def on_cpu(value):
 def run(operation, *args, **kwargs):
     name = operation.__name__.partition(".")[0]
     calls[name] += 1
-    inputs = [value for value in tree_leaves((args, kwargs)) if torch.is_tensor(value)]
+    inputs = []
+    tree_map(lambda value: torch.is_tensor(value) and inputs.append(value), (args, kwargs))
     checked = [args[0], *args[2:3]] if name in INDEXING else inputs
     if name not in COPIES and any(value.is_cpu and value.ndim for value in checked):
         raise RuntimeError(f"{operation} was given tensors on two devices")

@@ -46,7 +46,8 @@ def has_changed(
         return False
 
     def conflicts(both: Dynamics) -> bool:
-        return judged(both, old)[0] - before + judged(both, new)[0] - after > bar
+        """On the two sides' average: a compromise between regimes of friction costs less."""
+        return judged(both, old)[0] - before + judged(both, new)[0] - after > 2 * bar
 
     if not conflicts(model.refit(task, [*old, *new], previous)):
         return False

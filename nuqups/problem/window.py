@@ -124,14 +124,19 @@ class Window:
         )
 
     def begin(self, state: Array, rest: Array, setpoint: Array = None) -> Array:
-        """The window of a system that has been still, under the action `rest`."""
+        """The window of a system that has been still, under the action `rest`.
+
+        A `trend` shows the command as a step from the state, so a reset is like any command.
+        """
         if self.plain:
             return state
         zero = 0 * state[..., :1]
         parts = [state, *[0 * state] * self.changes, *[zero + rest] * self.actions]
         parts += [zero] * len(self.sums)
         if self.setpoints:
-            parts += self._held(self._nearest(zero + setpoint, state))
+            parts += self._held(setpoint := self._nearest(zero + setpoint, state))
+            if self.trend:
+                parts[-1 - self.preview] = setpoint - self._commanded_states(state)
         return library(state).concatenate(parts, -1)
 
     def commanded(self, window: Array, setpoint: Array, upcoming: Array = None) -> Array:
@@ -163,8 +168,11 @@ class Window:
         """With each circular set-point within half a turn of its state."""
         if not self.circular:
             return setpoint
-        gap = setpoint - columns(state, list(map(self.system.index, self.setpoints)))
+        gap = setpoint - self._commanded_states(state)
         return setpoint + (self._short(gap) - gap)
+
+    def _commanded_states(self, state: Array) -> Array:
+        return columns(state, list(map(self.system.index, self.setpoints)))
 
     def _short(self, gap: Array) -> Array:
         if not self.circular:

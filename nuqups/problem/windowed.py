@@ -1,7 +1,6 @@
 """A task as it is for a loop with memory, whose states are whole windows."""
 
 from dataclasses import dataclass, replace
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -25,20 +24,16 @@ class WindowStart:
     commands: UniformStart
     turns: tuple[float, ...]  # added to the start, as the controller adds them to its readings
 
-    def _padded(self, state: tuple[float, ...], *tail: tuple[float, ...]) -> tuple[float, ...]:
-        still = (0.0,) * len(state) * self.window.changes
-        sums = (0.0,) * len(self.window.sums)
-        held = (0.0,) * len(self.window.setpoints) * len(self.window.command_steps)
-        return (*state, *still, *tail[0] * self.window.actions, *sums, *tail[1], *held)
-
     @property
     def mean(self) -> tuple[float, ...]:
-        state = tuple(map(add, self.start.mean, self.turns))
-        return self._padded(state, self.rest, self.commands.mean)
+        state, setpoint = np.add(self.start.mean, self.turns), np.array(self.commands.mean)
+        return tuple(self.window.begin(state, np.array(self.rest), setpoint).tolist())
 
     @property
     def sd(self) -> tuple[float, ...]:
-        return self._padded(self.start.sd, (0.0,) * len(self.rest), self.commands.sd)
+        sd, (own, _, _, commanded) = np.zeros(len(self.window.space.states)), self.window.parts
+        sd[own], sd[commanded] = self.start.sd, self.commands.sd
+        return tuple(sd.tolist())
 
     def quantile(self, levels: Tensor) -> Tensor:
         own, _, _, commanded = (levels[..., part] for part in self.window.parts)

@@ -81,8 +81,9 @@ class Scenarios:
 
     def commanding(self, commands: Tensor) -> "Scenarios":
         """Each starts under its first command, as a controller does after a reset."""
-        starts = self.starts.clone()
-        starts[:, self.loop.window.parts[3]] = commands[0]
+        window = self.loop.window
+        state, _, actions, _ = (self.starts[:, part] for part in window.parts)
+        starts = window.begin(state, actions[:, : len(window.system.actions)], commands[0])
         return replace(self, starts=starts, commands=commands)
 
     def rollout(self, law: TimedLaw, batch: tuple[int, ...] = ()) -> tuple[Tensor, Tensor]:

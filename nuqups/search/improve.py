@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nuqups.closed_loop import Candidate, ClosedLoop
 from nuqups.errors import require
+from nuqups.policies.scheduled import Scheduled
 from nuqups.propagation.base import Propagator
 from nuqups.search.designers.base import Designer
 from nuqups.search.designers.random_search import RandomSearch
@@ -35,6 +36,9 @@ def improve(problem: Problem, designers: Sequence[Designer]) -> tuple[Candidate,
                 guesses.append(torch.atleast_2d(parameters))
             else:
                 others.append(Candidate(policy, parameters, problem.loop.window))
+    own = problem.incumbent
+    if own and isinstance(own.policy, Scheduled) and own.window != problem.loop.window:
+        others.append(own)  # what it has gained so far outlasts a change of the model's memory
     proposed, selection = problem.candidate(torch.cat(guesses)), problem.once(Selection)
 
     finalists = torch.cat([screen(problem, proposed).parameters, problem.previous[None]])

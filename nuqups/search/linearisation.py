@@ -14,6 +14,7 @@ from nuqups.problem.arrays import jacobian_of
 
 WILD = 9.0  # stands for a slope that is not finite
 SMALL = 0.01  # of each state's scale: the motions whose stability is judged
+BROAD = 0.3  # and those of a secant: dry friction's slope at rest holds for no real motion
 
 
 def drive_action(loop: ClosedLoop, drives: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Choosing among policies, by paired comparisons on common scenarios."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -25,7 +26,6 @@ LEAST_GAIN = 0.001  # a lead that counts
 JITTER = 0.015  # a steady state that is better by so little does not
 TOLERANCE = 0.08  # how far a steady state may fall short of the promised one, and be a success
 SHORTFALL = 0.3  # and its reward of the best there is, since a poor model promises little
-DEEPEST = 0.1  # how much worse a runaway counts than a scenario that earns the least reward
 
 
 def screen(problem: Problem, candidates: Candidate, keep: int = FINALISTS) -> Candidate:
@@ -53,6 +53,9 @@ class Selection:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.seed = problem, draw_seed(problem.rng)
         self._outcomes: dict[bytes, Outcome] = {}
+        terms = terms_for(problem.loop.task)
+        worst, self.ideal = ((1 + terms.steady_state) * reward for reward in problem.rewards)
+        self.floor = worst - terms.runaway * problem.reward_range
 
     @torch.no_grad()
     def ranked(self, batches: Sequence[Candidate]) -> list[Candidate]:
@@ -63,21 +66,11 @@ class Selection:
             if new := [row for row in rows if _key(row) not in self._outcomes]:
                 loop = self.problem.loop.with_controller(batch)
                 scenarios = draw(loop, self.problem.seen, FINAL * width(loop), self.seed)
-                found = ScenarioObjective(scenarios).outcome(torch.stack(new))
-                found = found._replace(value=found.value.clamp_min(self._floor))
+                objective = replace(ScenarioObjective.on(self.problem, scenarios), floor=self.floor)
+                found = objective.outcome(torch.stack(new))
                 self._outcomes |= {_key(r): Outcome(*o) for r, *o in zip(new, *found, strict=True)}
             singles += [batch._replace(parameters=row) for row in rows]
         return sorted(singles, key=lambda one: -self.outcome(one).value.mean().item())
-
-    @property
-    def _floor(self) -> float:
-        """Commands lead beyond the data, where a few draws that run away would outvote the rest."""
-        task, least = self.problem.loop.task, self.problem.rewards[0]
-        if not task.setpoints:
-            return -torch.inf
-        terms = terms_for(task)
-        idle = min((1 + terms.steady_state) * least, terms.margin * least)
-        return idle - DEEPEST * self.problem.reward_range
 
     def outcome(self, candidate: Candidate) -> Outcome:
         if (key := _key(candidate.parameters)) not in self._outcomes:
@@ -86,8 +79,7 @@ class Selection:
 
     def regret(self, candidate: Candidate) -> float:
         """What it loses against the best reward at every step."""
-        ideal = (1 + terms_for(self.problem.loop.task).steady_state) * self.problem.rewards[1]
-        return ideal - self.outcome(candidate).value.mean().item()
+        return self.ideal - self.outcome(candidate).value.mean().item()
 
     def beats(self, new: Candidate, old: Candidate) -> bool:
         """Whether it leads clearly, and by enough to be worth a trial."""

@@ -72,7 +72,7 @@ def test_a_short_preview_holds_its_last_value_and_gradients_pass():
     seen = start.quantile(torch.full((2, len(start.mean)), 0.5, dtype=torch.float64))
     np.testing.assert_allclose(seen[0], start.mean, atol=1e-12)
     told = window.commanded(seen, torch.ones(1), torch.tensor([[1.5]]))
-    assert told[1, -5:].tolist() == [1, 0.5, 0.5, 0, 0]
+    assert told[1, -5:].tolist() == [1, 1, 0.5, 0, 0]  # a step from the state, which is 0
     parameters = policy.assemble(*map(torch.tensor, parts)).requires_grad_()
     upcoming = torch.rand(2, 3, 1, dtype=torch.float64, requires_grad=True)
     seen = window.advance(seen, seen.new_tensor([[20, -9]] * 2), seen[:, :3] + 0.1)

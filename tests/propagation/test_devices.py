@@ -21,6 +21,7 @@ from nuqups.propagation.quadrature.lattice import Lattice
 from nuqups.search.ascent import value_and_gradient
 from nuqups.search.designers.scheduling import scheduled_policy
 from nuqups.search.objective import ScenarioObjective
+from nuqups.search.robustness import Robustness
 from nuqups.search.scenarios import draw
 from scripts.benchmarks import gpu
 from tests.systems import run, task_of, tensor, transitions
@@ -109,7 +110,8 @@ def test_a_rollout_and_its_gradient_have_no_traffic_with_the_host(settings):
         window = (policy := scheduled_policy(task, window)).window
     loop = ClosedLoop(task, dynamics, policy, window=window)
     seen = tensor(np.random.default_rng(0).normal(size=(9, loop.size)))
-    objective = ScenarioObjective(draw(loop, seen, 4, 0))
+    margins = Robustness(loop, 1 + 0 * seen[0]) if task.setpoints else None
+    objective = ScenarioObjective(draw(loop, seen, 4, 0), margins)
     parameters = policy.random(seen, 2, np.random.default_rng(0))
     assert len(HostTraffic.of_second_call(lambda: parameters[:, [0]].sum().item())) == 2
     assert not HostTraffic.of_second_call(

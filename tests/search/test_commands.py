@@ -7,16 +7,17 @@ import pytest
 import scipy.linalg
 import torch
 
-from nuqups.closed_loop import ClosedLoop
+from nuqups.closed_loop import Candidate, ClosedLoop
 from nuqups.policies.controller import Controller
 from nuqups.problem.window import Window
 from nuqups.propagation.particles import Particles
 from nuqups.propagation.pieces import Pieces
 from nuqups.propagation.scenarios import Actuator, Scenarios
+from nuqups.search import robustness
 from nuqups.search.designers import scheduling
-from nuqups.search.improve import Search
+from nuqups.search.improve import Search, improve
 from nuqups.search.knowledge import with_known_setpoints
-from nuqups.search.objective import ScenarioObjective
+from nuqups.search.objective import FOLLOWING, ScenarioObjective
 from nuqups.search.problem import Problem
 from nuqups.search.scenarios import draw, episodes
 from nuqups.search.selection import Selection
@@ -195,7 +196,49 @@ def test_a_runaway_counts_little_worse_than_earning_nothing_in_a_selection():
     problem = Problem(loop, None, seen, Particles(), Search(), RNG(0))
     idle = tensor(loop.policy.resting(np.zeros(1)))
     assert ScenarioObjective.drawn(problem, 16)(idle) < -1
-    assert Selection(problem).outcome(problem.candidate(idle)).value.min() == pytest.approx(-0.1)
+    values = Selection(problem).outcome(problem.candidate(idle)).value
+    # It also lacks all three margins, and a scenario that tests one swings in full.
+    margins = FOLLOWING.margin * 3 * 40 * np.log(2) / (40 * np.log(2) + robustness.CLEAR)
+    assert values.unique().tolist() == pytest.approx([-0.3 - margins, -0.1 - margins], abs=1e-4)
+
+
+@pytest.mark.parametrize("powers", [[-2, -3, 0], [0, -3, -2], [1, 0, 1]])
+def test_growth_rates_are_those_of_the_characteristic_polynomial(powers):
+    _, loop, seen = closed()
+    parameters = designed(loop, seen, [*powers, 0, 0, 0, 0, 0, 0])
+    error, change, move = loop.policy.laws(parameters)[:3, 0].tolist()
+    # In the backward shift q: (1 - 0.9 q) x = 0.1 q u, (1 - move q) (1 - q) u = the law's terms.
+    free = np.poly([0.9, move, 1])
+    wanted = [
+        np.roots(
+            np.polynomial.polynomial.polysub(
+                free, 0.1 * gain * np.r_[[0] * (1 + delay), error + change, -change]
+            )
+        )
+        for gain, delay in robustness.TESTS
+    ]
+    found = robustness.Robustness(loop, tensor([0.3, 0.03])).growth_rates(parameters, 0 * seen[:1])
+    assert found[:, 0].exp().tolist() == pytest.approx([max(abs(r)) for r in wanted], rel=0.01)
+
+
+def test_a_reset_is_answered_as_a_step_of_the_command_is():
+    task, loop, seen = closed()
+    parameters = designed(loop, seen, [-2, -3, 0, 0, 0, 0, 0, 0, 0]).numpy()
+    controller = Controller.for_task(task, loop.policy, parameters, [0.0], loop.window)
+    stepped = errors(controller, LEAKY.step, np.r_[0, 0, [0.1] * 10])[2:]
+    controller.reset()
+    assert errors(controller, LEAKY.step, np.full(10, 0.1)) == pytest.approx(stepped)
+
+
+def test_a_policy_with_another_memory_is_not_forgotten():
+    task, loop, seen = closed()
+    good = Candidate(loop.policy, designed(loop, seen, [-1, -3, 0, 0, 0, 0, 0, 0, 0]), loop.window)
+    longer = scheduling.scheduled_policy(task, Window(task.space, 1, 1))
+    loop = ClosedLoop(task, LEAKY, longer, window=longer.window)
+    idle, seen = tensor(longer.resting(np.zeros(1))), tensor(RNG(0).normal(0, 0.1, (60, loop.size)))
+    problem = Problem(loop, idle, seen, Particles(), Search(effort=0.2), RNG(0), good)
+    best, _ = improve(problem, designers=[])
+    assert best.window == good.window and problem.once(Selection).regret(best) < 0.5
 
 
 @pytest.mark.parametrize("offset", [-100.0, 0.0, 100.0])

@@ -22,7 +22,7 @@ from nuqups.propagation.scenarios import Scenarios, margin
 from nuqups.search.designers.base import Designer, Proposal
 from nuqups.search.designers.preview import fitted_preview, frequencies
 from nuqups.search.knowledge import known
-from nuqups.search.linearisation import convex_expansion, secant
+from nuqups.search.linearisation import BROAD, convex_expansion, secant
 from nuqups.search.lqr import solve_lqr
 from nuqups.search.objective import ScenarioObjective
 from nuqups.search.population import cross_entropy
@@ -32,17 +32,16 @@ from nuqups.search.selection import SCREENING
 
 UNITS = 12  # gain matrices that a policy blends
 VISITS, SAMPLES = 768, 192  # windows that are considered, and at which the model is linearised
-SECANT = 0.3  # of each entry's spread: dry friction's slope at rest holds for no real motion
 RIDGE = 0.01  # of the regression that says along which axes the slopes change
 CLUSTERINGS = 4  # rounds of k-means
 BLEND = 0.6  # the sd of a unit's Gaussian, in distances between neighbouring centres
-PASSES, ROUNDS, KEPT = 2, 2, 2  # placings of the centres; rounds of weights in each; proposals
+PASSES, ROUNDS, KEPT = 2, 3, 2  # placings of the centres; rounds of weights in each; proposals
 # The mean and sd of each power of ten that is searched. The moves' own weight is 1.
 POWERS = {
-    "errors": (-2.2, 1.0),  # on the reward's own curvature
-    "changes": (-2.8, 1.0),  # on each state's changes, in their spreads
-    "smoothing": (-0.4, 0.9),  # on the changes of the moves, which filters noise
-    "error bound": (-0.3, 0.4),  # of the longest move: larger errors count as this
+    "errors": (-1.8, 1.5),  # on the reward's own curvature
+    "changes": (-2.8, 1.3),  # on each state's changes, in their spreads
+    "smoothing": (0.3, 1.3),  # on the changes of the moves, which filters noise
+    "error bound": (-0.1, 0.4),  # of the longest move: larger errors count as this
     "command bound": (-1.2, 0.5),  # and the same for its change in a step
     "preview ridge": (-0.7, 0.7),  # which holds the preview gains near the regulator's own
     "drift": (-1.0, 0.3),  # the share of redundant effort that is shed in a step
@@ -227,7 +226,7 @@ def _incremental_slopes(
         states = torch.cat([points[..., :past], command.expand(-1, points.shape[1], -1)], -1)
         return free.mean_step(lambda _: points[..., past:], states)[..., :own]
 
-    steps = SECANT * torch.cat([scale[:past], scale[window.parts[2]][:count]])
+    steps = BROAD * torch.cat([scale[:past], scale[window.parts[2]][:count]])
     jacobian = secant(following, torch.cat([windows[:, :past], last], -1).unsqueeze(1), steps)
     sizes = [len(held), own * window.changes, count * (window.actions - 1), count]
     errors, changes, moves, move = eye(sum(sizes), windows).split(sizes)
