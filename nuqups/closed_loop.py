@@ -22,6 +22,7 @@ from nuqups.problem.windowed import unwindowed, windowed
 
 Law = Callable[[Tensor], Tensor]  # from what is seen to the action
 Predict = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # as `Dynamics.__call__`
+Plant = Callable[[Tensor, Tensor], Tensor]  # as `Dynamics.mean`
 
 
 class Prediction(NamedTuple):
@@ -105,8 +106,14 @@ class ClosedLoop:
 
     def mean_step(self, law: Law, state: Tensor) -> Tensor:
         """Only the mean of `step`, which is cheaper."""
-        state, action, modelled = self._inputs(law(state), state)
-        return self.window.advance(state, action, self.dynamics.mean(modelled, action))
+        return self.moved(law(state), state, self.dynamics.mean)[1]
+
+    def moved(
+        self, action: Tensor, state: Tensor, plant: Plant, command: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The applied action and the next window, under a `command` as `Window.advance` takes."""
+        state, action, modelled = self._inputs(action, state)
+        return action, self.window.advance(state, action, plant(modelled, action), None, command)
 
     def _inputs(self, action: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The state for each action, the applied action, and what the model takes of the state."""
@@ -149,7 +156,7 @@ class ClosedLoop:
             none = errors.new_zeros(*errors.shape[:-1], len(window.system.actions))
             errors = window.along(errors, none)
             errors = torch.nn.functional.pad(errors, (0, self.size - errors.shape[-1]))
-        return errors.contiguous(), window.spread(normal[1]).contiguous()
+        return errors.contiguous(), normal[1].contiguous()
 
     def averaged_step(self, law: Law, state: Tensor, predict: Predict | None = None) -> Prediction:
         """`step`, with the sensor's error integrated out. Through the policy it adds variance."""

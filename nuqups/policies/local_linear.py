@@ -15,6 +15,7 @@ from nuqups.problem.arrays import Array, constant, detached, eye, library, softm
 from nuqups.problem.space import embed, embedded_spread
 
 LOG2_E = math.log2(math.e)  # powers of 2 take a third of the time of a softmax
+FAINTEST = -100.0  # of those powers: ones that underflow are many times slower
 METRICS = 3  # ways to measure which point of a route is the nearest, tried for each route
 BLEND = 0.4  # the gates' width along a route, relative to the gaps between their centres
 
@@ -46,11 +47,12 @@ class LocalLinear(RBF):
         own = own[..., None, :] if batch else own
         laws = parts["readout"].reshape(*batch, self.units, -1)
         laws = xp.concatenate([laws, xp.ones_like(laws[..., :1])], -1)  # this adds up the bumps
-        gained = self.inputs * self.outputs
+        gained, faintest = self.inputs * self.outputs, constant((FAINTEST,), centres)
 
         def drive(features: Array) -> Array:
             closeness = features @ slopes - own
-            law = xp.exp2(closeness - xp.amax(detached(closeness), -1)[..., None]) @ laws
+            behind = closeness - xp.amax(detached(closeness), -1)[..., None]
+            law = xp.exp2(xp.maximum(behind, faintest)) @ laws
             gain = law[..., :gained].reshape(*law.shape[:-1], self.inputs, -1)
             return ((features[..., None] * gain).sum(-2) + law[..., gained:-1]) / law[..., -1:]
 

@@ -179,7 +179,10 @@ class Scheduled(Policy):
 
     @cached_property
     def _constant_map(self) -> list[tuple[tuple[float, ...], ...]]:
-        return [tuple(map(tuple, np.atleast_2d(part).tolist())) for part in self.feature_map()]
+        """Less the commands' changes, which are features as they stand."""
+        rows, own = self.window.command_changes.start, self.groups["commands"].start
+        parts = (np.atleast_2d(part)[:rows, :own] for part in self.feature_map())
+        return [tuple(map(tuple, part.tolist())) for part in parts]
 
     def _gates(self, parameters: Array) -> Callable[[Array], Array]:
         """From windows to the units' shares. A softmax needs no term for the window's own norm."""
@@ -210,10 +213,11 @@ class Scheduled(Policy):
         bounds = bounds if parameters.ndim > 1 else bounds[0]
         low, high = (constant(tuple(side), matrix) for side in (self.space.low, self.space.high))
 
-        least, redundant = -bounds, self.redundant
+        least, redundant, told = -bounds, self.redundant, self.window.command_changes.start
 
         def law(seen: Array) -> Array:
-            move = xp.minimum(xp.maximum(seen @ matrix + offset, least), bounds) @ gains
+            features = xp.concatenate([seen[..., :told] @ matrix + offset, seen[..., told:]], -1)
+            move = xp.minimum(xp.maximum(features, least), bounds) @ gains
             if self.units > 1:
                 each = move.reshape(*move.shape[:-1], self.units, self.outputs)
                 move = (gates(seen)[..., None] * each).sum(-2)

@@ -126,10 +126,10 @@ def sobol(count: int, dimensions: int, seed: int, device: torch.device) -> torch
 
     Late dimensions are a Latin hypercube: Sobol's are no better there, and slow to scramble.
     """
-    generator, late = torch.Generator().manual_seed(seed), max(dimensions - SOBOL_DIMENSIONS, 0)
+    rng, late = np.random.default_rng(seed), max(dimensions - SOBOL_DIMENSIONS, 0)
     with torch.device("cpu"):
-        keys, within = torch.rand(2, late, count, generator=generator, dtype=torch.float64)
-        padding = ((keys.argsort() + within) / count).T
+        cells = rng.permuted(np.tile(np.arange(count), (late, 1)), axis=1)
+        padding = torch.as_tensor((cells + rng.random(cells.shape)) / count).T
         engine = torch.quasirandom.SobolEngine(dimensions - late, scramble=True, seed=seed)
         points = torch.cat([engine.draw(count, dtype=torch.float64), padding], 1)
     return points.clamp(1e-9, 1 - 1e-9).to(device)

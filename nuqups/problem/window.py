@@ -181,11 +181,17 @@ class Window:
         return library(gap).where(turns > 0, wrap(gap), gap)
 
     def advance(
-        self, window: Array, action: Array, following: Array, largest: Array = None
+        self,
+        window: Array,
+        action: Array,
+        following: Array,
+        largest: Array = None,
+        command: Array = None,
     ) -> Array:
-        """The next window, once `action` has led to the state `following`. Set-points stay.
+        """The next window, once `action` has led to the state `following`.
 
-        Errors beyond `largest` are left out of the sums.
+        Errors beyond `largest` are left out of the sums. Set-points stay, unless `command` gives
+        the new window's entries from them on.
         """
         if self.plain:
             return following
@@ -200,7 +206,10 @@ class Window:
             parts.append(window[..., actions.start : actions.stop - action.shape[-1]])
         if self.sums:
             parts.append(window[..., self.summed] + self._errors(window, action, largest))
-        if self.setpoints:
+        if command is not None:
+            count = len(self.setpoints)
+            parts += [self._nearest(command[..., :count], following), command[..., count:]]
+        elif self.setpoints:
             parts += self._held(window[..., setpoints])
         return library(window).concatenate(parts, -1)
 

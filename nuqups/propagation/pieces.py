@@ -1,7 +1,7 @@
 """Scenarios cut in time, so that a rollout takes few steps of a wide batch."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
@@ -49,7 +49,7 @@ class Pieces(Scenarios):
             disturbances=disturbances,
             actuator=own,
         )
-        return cls(**vars(whole), folded=pieces)
+        return cls(**{f.name: getattr(whole, f.name) for f in fields(Scenarios)}, folded=pieces)
 
     def paths(self, parameters: Tensor) -> Paths:
         law = self.loop.law(parameters)

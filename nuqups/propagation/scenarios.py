@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count, pairwise
 
 import torch
 from torch import Tensor
 
-from nuqups.closed_loop import ClosedLoop, Predict
+from nuqups.closed_loop import ClosedLoop, Plant
 from nuqups.problem.arrays import constant, sobol
 from nuqups.problem.window import Window
 
@@ -88,16 +88,17 @@ class Scenarios:
 
     def rollout(self, law: TimedLaw, batch: tuple[int, ...] = ()) -> tuple[Tensor, Tensor]:
         """The states (T + 1, *batch, S, D) and actions (T, *batch, S, F) under a batch of laws."""
-        loop, plant = self.loop, self._plant()
-        states, actions = [self._commanded(self.starts.expand(*batch, -1, -1), 0)], []
+        loop, plant, commands = self.loop, self._plant(), self._commands
+        states, actions = [self.starts.expand(*batch, -1, -1)], []
+        if self.commands is not None:
+            upcoming = self.commands[1:].transpose(0, 1)
+            states[0] = loop.window.commanded(states[0], self.commands[0], upcoming)
         for step in range(self.steps):
-            sensor = None if self.noise is None else self.noise[0][step]
-            action = law(states[-1] if sensor is None else states[-1] + sensor, step)
-            action, state, variance = loop.apply(action, states[-1], plant)
-            if self.noise is not None:
-                state = state.addcmul((variance + 1e-300).sqrt(), self.noise[1][step])
+            seen = states[-1] if self.noise is None else states[-1] + self.noise[0][step]
+            command = None if commands is None else commands[step].expand(*batch, -1, -1)
+            action, state = loop.moved(law(seen, step), states[-1], plant, command)
             actions.append(action)
-            states.append(self._commanded(state, step + 1))
+            states.append(state)
         return torch.stack(states), torch.stack(actions)
 
     def paths(self, parameters: Tensor) -> Paths:
@@ -112,13 +113,20 @@ class Scenarios:
             alive = (alive + 1e-300).log().cumsum(0).exp()
         return Paths(states, actions, alive, self.loop.reward(states[1:], actions) * alive[:-1])
 
-    def _commanded(self, states: Tensor, step: int) -> Tensor:
+    @cached_property
+    def _commands(self) -> Tensor | None:
+        """The end of the window after each step, from its set-points on."""
         if self.commands is None:
-            return states
-        upcoming = self.commands[step + 1 :].transpose(0, 1)
-        return self.loop.window.commanded(states, self.commands[step], upcoming)
+            return None
+        window, last = self.loop.window, len(self.commands) - 1
+        times = torch.arange(self.steps + window.preview + 1, device=self.starts.device)
+        ahead = self.commands[times.clamp_max(last)].unfold(0, window.preview + 2, 1).mT
+        before = ahead.new_zeros(*ahead.shape[:2], self.loop.size)
+        before[..., window.parts[3]] = ahead[..., 0, :]
+        after = window.commanded(before, ahead[..., 1, :], ahead[..., 2:, :])
+        return after[..., window.parts[3].start :].contiguous()
 
-    def _plant(self) -> Predict:
+    def _plant(self) -> Plant:
         """The model for one rollout. It counts its calls as the steps."""
         model, system = self.loop.dynamics, self.loop.window.system
         task, window, steps = self.loop.task, model.window or Window(system), count()
@@ -129,25 +137,24 @@ class Scenarios:
         before = self.starts[..., self.loop.window.parts[2]].split(len(rest), -1)
         before = [*before[: self.loop.window.actions], *[rest] * (window.actions + 1)]
 
-        def predict(state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        def predict(state: Tensor, action: Tensor) -> Tensor:
             step, actuator = next(steps), self.actuator
             if actuator is not None:
                 if not reached:
                     reached.extend(actuator.output(u, rest, -1).expand_as(action) for u in before)
                 reached.insert(0, actuator.output(action, rest, step))
-                action, *past = (
-                    torch.where(actuator.late, older, newer)
-                    for newer, older in pairwise(reached[: window.actions + 2])
-                )
-                state = torch.cat([state[..., : window.parts[2].start], *past], -1)
+                pushes = torch.cat(reached[: window.actions + 2], -1)
+                pushes = pushes[..., len(rest) :].where(actuator.late, pushes[..., : -len(rest)])
+                action, past = pushes[..., : len(rest)], pushes[..., len(rest) :]
+                state = torch.cat([state[..., : window.parts[2].start], past], -1)
             if self.noise is None:
-                mean = model.mean(state, action)
-                variance = mean.new_zeros(mean.shape[-1])
+                following = model.mean(state, action)
             else:
                 mean, variance = model(state, action)
-            if self.disturbances is not None:
-                mean = mean * others + self.disturbances[step] @ places
-            return mean, variance
+                following = mean.addcmul((variance + 1e-300).sqrt(), self.noise[1][step])
+            if self.disturbances is None:
+                return following
+            return following * others + self.disturbances[step] @ places
 
         return predict
 

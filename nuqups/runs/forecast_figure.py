@@ -35,6 +35,7 @@ def forecast_figure(space: Space, forecasts: Mapping[int, Forecast]) -> Figure:
         column[-1].set_xlabel("step")
     for plot, name in zip(axes[:, 0], names, strict=True):
         plot.set_ylabel(name, parse_math=False)
+        plot.locator_params(nbins=3)  # ticks take most of the time
     figure.legend(
         *axes[0, 0].get_legend_handles_labels(), loc="upper center", ncols=4, frameon=False
     )

@@ -24,7 +24,7 @@ NEGLIGIBLE = 5e-4  # of the best reward: a loss so small is no steady-state erro
 CLEARANCE = 0.25  # the share of the way to a limit that a step's cost keeps clear
 BARRIER = 100.0  # the cost of the squared share by which it does not
 SWING = 0.1  # of an action's range: an sd that shows a loop to be unstable
-RESTS = 8  # scenarios at whose ends the margins for small signals are found
+RESTS = 6  # scenarios at whose ends the margins for small signals are found
 WORST = 2.0  # the most penalty for a step, which one after a limit or a runaway pays
 
 

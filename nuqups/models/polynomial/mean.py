@@ -146,5 +146,5 @@ class _Drawn(Prior):
     def change(self, state: Tensor, action: Tensor) -> Tensor:
         atoms, guess = self.mean.located(*flat(state, action))
         values = self.mean.all_terms(atoms).T.unflatten(0, (-1, len(self.weights)))
-        change = values.transpose(0, 1).bmm(self.weights).transpose(0, 1).flatten(0, 1)
+        change = values.transpose(0, 1).contiguous().bmm(self.weights).transpose(0, 1).flatten(0, 1)
         return self.mean.corrected(change.T, guess).reshape(*state.shape[:-1], -1)

@@ -35,7 +35,7 @@ VISITS, SAMPLES = 768, 192  # windows that are considered, and at which the mode
 RIDGE = 0.01  # of the regression that says along which axes the slopes change
 CLUSTERINGS = 4  # rounds of k-means
 BLEND = 0.6  # the sd of a unit's Gaussian, in distances between neighbouring centres
-PASSES, ROUNDS, KEPT = 2, 3, 2  # placings of the centres; rounds of weights in each; proposals
+ROUNDS, KEPT = (3, 2), 2  # of weights, after each placing of the centres; proposals from each
 # The mean and sd of each power of ten that is searched. The moves' own weight is 1.
 POWERS = {
     "errors": (-1.8, 1.5),  # on the reward's own curvature
@@ -79,11 +79,11 @@ class GainScheduling(Designer):
         own = loop.policy.groups["errors"].stop + len(loop.window.system.states)
         mean, sd = seen.new_tensor([*POWERS.values(), *[(0.0, OWN_POWER)] * own]).T.unsqueeze(1)
         samples, found = settings.scaled(settings.regulators / 2), list[Tensor]()
-        for _ in range(PASSES):
+        for rounds in ROUNDS:
             visits = _visits(objective.scenarios, found[-1][0]) if found else seen
             design = _Design.about(problem, visits)
             score = partial(design.scores, objective)
-            powers = cross_entropy(score, mean, sd, samples, ROUNDS, problem.rng, KEPT)
+            powers = cross_entropy(score, mean, sd, samples, rounds, problem.rng, KEPT)
             mean, sd = powers[0], NARROWING * sd
             found.append(design.parameters(powers[:, 0]))
         return Proposal(torch.cat(found))
