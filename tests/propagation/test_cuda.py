@@ -58,8 +58,5 @@ def test_a_graph_replays_a_gradient_without_calling_it():
 
 def test_a_function_that_waits_for_the_device_still_runs():
     graphed = Graphed(lambda given: given * given.sum().item())
-    assert [graphed(torch.full((1,), x, device="cuda")).item() for x in (1.0, 2.0, 3.0)] == [
-        1,
-        4,
-        9,
-    ]
+    results = [graphed(torch.full((1,), x, device="cuda")).item() for x in (1.0, 2.0, 3.0)]
+    assert results == [1, 4, 9]

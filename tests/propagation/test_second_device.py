@@ -13,12 +13,13 @@ import torch
 import nuqups
 
 QUICK = ("agent.effort=0.1", "eval_episodes=1", "episodes=1")
+DOUBLE = ("task=double_pendulum", "task.horizon=10", "model=gp")
 CASES = {
     "two states": ("task=mountain_car", "task.horizon=10", "rule.nodes=2500"),
     "four states": ("task=cart_pole", "task.horizon=10", "rule.nodes=100", "model=gp"),
     "wide start": ("task=cart_pole_anywhere", "task.horizon=10", "model=mechanics"),
-    "moving cells": ("task=double_pendulum", "task.horizon=10", "rule=stroud", "rule.cells=4"),
-    "particles": ("task=double_pendulum", "task.horizon=10", "agent=particles", "model=gp"),
+    "moving cells": (*DOUBLE, "rule=stroud", "rule.cells=4"),
+    "particles": (*DOUBLE, "agent=particles"),
 }
 
 
