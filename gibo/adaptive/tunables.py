@@ -50,7 +50,7 @@ class Tunables:
     """A fall this many times deeper than most counts as a failed trial."""
 
     # Queries and steps
-    query_noise: float = 6.0
+    query_noise: float = 2.5
     """Queries are placed as if this much noisier, so that they see past small bumps."""
     confident: float = 0.35
     """The centre moves once the gradient's expected squared cosine with the truth passes this."""

@@ -21,7 +21,7 @@ from nuqups.problem.window import Window
 
 # Slopes are secants, whose half-widths are these shares of the data's sd. Those over speeds and
 # actions are wide, since the slope of dry friction or of a dead zone holds for no real motion.
-POSITIONS, SPEEDS, ACTIONS = 0.05, 0.4, 1.0
+POSITIONS, SPEEDS, ACTIONS = 0.05, 0.75, 1.0
 CORNERS = 512  # of the box that the wide secants span, at which the model is tried
 POLICY_STEP = 1e-5  # of the data's sd, for a policy's slopes, which its limits must not flatten
 NEARNESS = 1e-4  # weighs the distance from the first guess, so that it decides only among equals
