@@ -1,7 +1,7 @@
 """GIBO beside MinUCB, pycma and BoTorch's LogEI on noisy costs; and restarts on Hartmann-6.
 
     pip install -e '.[peers]'
-    python scripts/experiments/gibo_noisy.py dampers10 taps16 observer21
+    python scripts/experiments/gibo_noisy.py zones12 cam18 steering28
     python scripts/experiments/gibo_noisy.py weights12 --methods gibo --batch 8
     python scripts/experiments/gibo_noisy.py hartmann --seeds 10
 

@@ -40,6 +40,34 @@ class Tanks(gymnasium.Env[np.ndarray, np.ndarray]):
         return self.np_random.normal(self.sensed, 0.01), 0.0, False, False, {}
 
 
+class Blower(gymnasium.Env[np.ndarray, np.ndarray]):
+    """A duct's pressure in pascals, behind a fan whose speed lags, at 8 Hz."""
+
+    dt = 0.125
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = gymnasium.spaces.Box(0, 50, (1,), np.float64)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.pressure, self.speed, self.pending = 0.0, 0.0, deque([0.0] * 2)
+        return self.np_random.normal([self.pressure], 0.8), {}
+
+    def step(self, action: np.ndarray) -> Any:
+        self.pending.append(float(action.clip(0, 50)[0]))
+        self.speed += (self.pending.popleft() - self.speed) / 11
+        self.pressure += (0.16 * self.speed**2 + 8 * self.speed - self.pressure) / 3.5
+        return self.np_random.normal([self.pressure], 0.8), 0.0, False, False, {}
+
+
+BLOWER = {
+    "env": Blower,
+    "observations": ["pressure"],
+    "actions": ["hertz"],
+    "horizon": 110,
+    "start": {"mean": 0, "sd": 0.8},
+    "setpoints": {"pressure": [200, 450]},
+    "widths": {"pressure": 25},
+}
 TANKS = {
     "env": Tanks,
     "observations": ["left", "right"],
@@ -54,6 +82,7 @@ PLANTS: dict[str, Any] = {
     "oven": ("oven", lambda: gymnasium.make("nuqups/Oven-v0").unwrapped, 3),
     "servo": ("servo", lambda: gymnasium.make("nuqups/Servo-v0").unwrapped, 0.2),
     "tanks": (TANKS, Tanks, 0.4),
+    "blower": (BLOWER, Blower, 25),
 }
 
 

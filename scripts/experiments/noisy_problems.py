@@ -134,7 +134,52 @@ def observer(states: int, sensors: int, seed: int) -> Cost:
     return Cost(cost, 0 * units, Bounds(-2 * units, 2 * units), 1.5 * cost(0 * units))
 
 
-# Each with its budget. The first four served to choose the defaults.
+def zones(count: int, seed: int) -> Cost:
+    """A PI for each zone of an extruder's barrel. A trial ends at twice the start's cost."""
+    rng = np.random.default_rng([seed, count, 1])
+    flow = 0.04 * (np.eye(count, k=1) + np.eye(count, k=-1)) - 0.09 * np.eye(count)
+    heat, lag = np.diag(rng.uniform(0.05, 0.3, count)), np.diag(rng.uniform(0.15, 0.5, count))
+    one, none = np.eye(count), np.zeros((count, count))
+    a = np.block([[one + flow, none, heat], [one, one, none], [none, none, one - lag]])
+    b, weights = np.vstack([none, none, lag]), np.repeat([1, 0.02, 0, 0.01], count)
+
+    def cost(x: np.ndarray) -> float:
+        gain = np.hstack([np.diag(x[:count]), np.diag(x[count:]), none])
+        return _average_cost(a, b, gain, weights)
+
+    x0 = np.repeat([0.3, 0.01], count)
+    return Cost(cost, x0, Bounds(x0 / 20, 200 * x0), 2 * cost(x0), log=True)
+
+
+def feed_forward(knots: int, seed: int) -> Cost:
+    """A cam's table of forces in newtons, for a spring that stiffens: the rms error in mm."""
+    rng, times = np.random.default_rng([seed, knots, 2]), np.linspace(0, 1, 60)
+    wanted = np.sin(np.pi * times[:, None] * np.arange(1, 4)) @ rng.uniform(-6, 6, 3)
+
+    def cost(x: np.ndarray) -> float:
+        place, speed, errors = 0.0, 0.0, []
+        for force, aim in zip(np.interp(times, np.linspace(0, 1, knots), x), wanted, strict=True):
+            speed += 0.004 * force - 0.08 * place - 2e-4 * place**3 - 0.25 * speed
+            errors.append((place := place + speed) - aim)
+        return float(np.sqrt(0.1 + np.mean(np.square(errors))))
+
+    return Cost(cost, np.zeros(knots), _box(knots, -600, 600))
+
+
+def steering(magnets: int, seed: int) -> Cost:
+    """Correctors of a beam line, in milliamperes: the share of the beam that is lost."""
+    rng = np.random.default_rng([seed, magnets, 3])
+    phases, offsets = rng.uniform(0.3, 1.2, magnets).cumsum(), rng.normal(0, 25, magnets)
+    response = np.tril(np.sin(phases[:, None] - phases + 0.5)) * rng.uniform(0.5, 2, magnets)
+    response /= np.linalg.norm(response @ offsets)
+
+    def cost(x: np.ndarray) -> float:
+        return 1 - 0.95 * np.exp(-np.square(response @ (x - offsets)).sum())
+
+    return Cost(cost, np.zeros(magnets), _box(magnets, -150, 150))
+
+
+# Each with its budget. All but the last three served to choose the defaults.
 COSTS: dict[str, tuple[Callable[[int], Cost], int]] = {
     "weights12": (lambda seed: lqr_weights(9, 3, seed), 80),
     "weights20": (lambda seed: lqr_weights(15, 5, seed), 120),
@@ -143,4 +188,7 @@ COSTS: dict[str, tuple[Callable[[int], Cost], int]] = {
     "dampers10": (lambda seed: dampers(5, seed), 70),
     "taps16": (lambda seed: filter_taps(16, seed), 100),
     "observer21": (lambda seed: observer(7, 3, seed), 130),
+    "zones12": (lambda seed: zones(6, seed), 80),
+    "cam18": (lambda seed: feed_forward(18, seed), 110),
+    "steering28": (lambda seed: steering(28, seed), 170),
 }

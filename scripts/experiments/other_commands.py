@@ -1,6 +1,6 @@
 """Plants that follow commands and that nothing was tuned on, beside a PID tuned on the test itself.
 
-python -m scripts.experiments.other_commands antenna exchanger sticky --seeds 3
+python -m scripts.experiments.other_commands antenna exchanger sticky furnace beam
 
 A score is the test's mean reward, and a move is the action's mean change as a share of its range.
 """
@@ -41,6 +41,21 @@ def sticky(x: np.ndarray, command: float, _: float) -> list[float]:
     flow, stem = x
     stem = command if abs(command - stem) > 5 else stem
     return [flow + 0.25 * (1.8 * stem - flow), stem]
+
+
+def furnace(x: np.ndarray, kilowatts: float, _: float) -> list[float]:
+    """A load that a hidden element heats by radiation, in kelvin, every 20 s."""
+    load, element = x
+    radiated = 1.2e-11 * (element**4 - load**4)
+    lost = 0.002 * (load - 295) + 2.5e-12 * load**4
+    return [load + 9 * (radiated - lost), element + 7 * (kilowatts - radiated)]
+
+
+def beam(x: np.ndarray, degrees: float, _: float) -> list[float]:
+    """A ball on a beam that a servo tilts, in millimetres, at 25 Hz. A camera sees the ball."""
+    place, speed, tilt = x
+    pull = 7000 * np.sin(np.radians(tilt)) - 0.4 * speed
+    return [place + (speed + pull / 50) / 25, speed + pull / 25, tilt + 0.45 * (degrees - tilt)]
 
 
 @dataclass(frozen=True)
@@ -159,6 +174,40 @@ PLANTS = {
             widths={"y": 4},
         ),
         np.repeat([90.0, 130, 55], 100),
+    ),
+    "furnace": Plant(
+        furnace,
+        [700, 758],
+        0.4,
+        task(
+            700,
+            0,
+            12,
+            horizon=140,
+            rest={"u": 1.4},
+            limits={"y": [400, 1180]},
+            setpoints={"y": [680, 1050]},
+            widths={"y": 6},
+        ),
+        np.repeat([800.0, 1020, 930, 760], 90),
+    ),
+    "beam": Plant(
+        beam,
+        [0, 0, 0],
+        0.3,
+        task(
+            0,
+            -10,
+            10,
+            horizon=150,
+            positions=["y"],
+            limits={"y": [-450, 450]},
+            setpoints={"y": [-250, 250]},
+            widths={"y": 5},
+            preview=15,
+            reference={"y": sweep(200, 100).tolist()},
+        ),
+        sweep(-230, 120),
     ),
 }
 

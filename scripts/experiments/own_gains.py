@@ -18,6 +18,7 @@ from scipy.optimize import differential_evolution
 
 import nuqups
 import nuqups_envs  # noqa: F401  (registers the ids)
+from scripts.experiments.margins import Blower
 
 
 class Firmware:
@@ -120,6 +121,14 @@ RIGS = {
         (-0.8, 0.3, 0.9),
         loop("angle", "voltage", (-10, 10), horizon=75, dt=0.02, start={"mean": 0, "sd": 0.01})
         | {"setpoints": {"angle": [-1, 1]}, "target": {"angle": 0.5}, "widths": {"angle": 0.2}},
+    ),
+    "blower": Rig(
+        Blower,
+        partial(Firmware, 0.125, 0, 50),
+        {"kp": 0.01, "ki": 0.008, "kd": 0.001},
+        (220, 330, 440),
+        loop("pressure", "hertz", (0, 50), horizon=110, dt=0.125, start={"mean": 0, "sd": 0.8})
+        | {"setpoints": {"pressure": [200, 450]}, "widths": {"pressure": 25}},
     ),
     "drive": Rig(
         Drive,

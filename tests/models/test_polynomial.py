@@ -10,9 +10,11 @@ from scipy.signal import butter, lfilter
 
 from nuqups.agents.model_based.experience import Experience
 from nuqups.models.auto import AutoModel
+from nuqups.models.calibration import Calibration
 from nuqups.models.equations import equations
 from nuqups.models.filtering import Filter
 from nuqups.models.fitted import FittedModel
+from nuqups.models.forecasts import Forecasts
 from nuqups.models.mechanics.model import MechanicsModel
 from nuqups.models.polynomial.selection import fit_polynomial
 from nuqups.models.structures import Fits, Structure
@@ -61,6 +63,17 @@ def test_the_variance_grows_beyond_the_data_and_nothing_overflows(model):
         variance = version(states[:2], action[:2])[1]
         assert variance[1, 1] > 100 * variance[0, 1]
     assert model.pruned().mean(states, action).isfinite().all()
+
+
+@pytest.mark.parametrize(("widening", "narrowed"), [(1, False), (3000, True)])
+def test_a_forecasts_draws_are_narrowed_only_if_they_run_off(model, widening, narrowed):
+    forecasts = Forecasts(task_of(2), [spring(200)], model.window, 1.0)
+    wide = replace(model, prior=replace(model.prior, roots=widening * model.prior.roots)).pruned()
+    calibration = model.calibration.without_runaways(wide, forecasts, forecasts.filtered(wide)[1])
+    assert (calibration.draw_share < 1) == narrowed
+    assert Calibration.load(model.window, calibration.state_dict(), "cpu").draw_share == (
+        calibration.draw_share
+    )
 
 
 def test_a_stored_model_forecasts_the_same(model):
