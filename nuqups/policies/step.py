@@ -140,7 +140,8 @@ class Step:
         moved = window.advance(memory.window, last, state, self._largest_errors)
         if surely(memory.read):
             return moved
-        return np.where(memory.read, moved, window.begin(state, last, setpoint))
+        new = 1 - memory.acted  # a takeover, or the end of a fault, must not bump
+        return np.where(memory.read, moved, window.begin(state, last, setpoint, new))
 
     def _unwrapped(self, memory: Memory, state: Array) -> tuple[Array, Array]:
         """With the angles' turns counted, so that an error does not leap where a sensor wraps."""

@@ -123,10 +123,10 @@ class Window:
             self.circular or other.circular,
         )
 
-    def begin(self, state: Array, rest: Array, setpoint: Array = None) -> Array:
+    def begin(self, state: Array, rest: Array, setpoint: Array = None, new: Array = 1) -> Array:
         """The window of a system that has been still, under the action `rest`.
 
-        A `trend` shows the command as a step from the state, so a reset is like any command.
+        A `trend` shows a `new` command as a step from the state, so a reset is like any command.
         """
         if self.plain:
             return state
@@ -136,7 +136,7 @@ class Window:
         if self.setpoints:
             parts += self._held(setpoint := self._nearest(zero + setpoint, state))
             if self.trend:
-                parts[-1 - self.preview] = setpoint - self._commanded_states(state)
+                parts[-1 - self.preview] = new * (setpoint - self._commanded_states(state))
         return library(state).concatenate(parts, -1)
 
     def commanded(self, window: Array, setpoint: Array, upcoming: Array = None) -> Array:

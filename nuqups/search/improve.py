@@ -1,7 +1,7 @@
 """Line 12 of Algorithm 1: propose, refine, select. The same for every task and propagator."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -36,9 +36,10 @@ def improve(problem: Problem, designers: Sequence[Designer]) -> tuple[Candidate,
                 guesses.append(torch.atleast_2d(parameters))
             else:
                 others.append(Candidate(policy, parameters, problem.loop.window))
-    own = problem.incumbent
-    if own and isinstance(own.policy, Scheduled) and own.window != problem.loop.window:
-        others.append(own)  # what it has gained so far outlasts a change of the model's memory
+    own, window = problem.incumbent, problem.loop.window
+    if own and isinstance(own.policy, Scheduled) and own.window != window:
+        resized = replace(own.window, changes=window.changes, actions=window.actions)
+        others += [own] if resized == window else []  # it outlasts a change of the model's memory
     proposed, selection = problem.candidate(torch.cat(guesses)), problem.once(Selection)
 
     finalists = torch.cat([screen(problem, proposed).parameters, problem.previous[None]])

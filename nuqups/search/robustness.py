@@ -1,6 +1,6 @@
 """Whether a loop stays stable for small signals, when its actuator is not what the model says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -35,21 +35,25 @@ class Robustness:
         own, count = len(system.states), len(system.actions)
         changes = self.sizes[own : 2 * own].repeat(window.changes)
         radii = constant(system.action_radius * window.actions, windows)
-        scale = torch.cat([self.sizes[:own], changes, radii])
+        sums = [self.sizes[system.index(name), None] for name, _ in window.sums]
+        scale = torch.cat([self.sizes[:own], changes, radii, *sums])
         nudges = SMALL * scale[:, None] * eye(len(scale), scale, self.loop.size)
 
         points = (windows.unsqueeze(-2) + torch.cat([nudges, -nudges])).flatten(-3, -2)
-        actions = self.loop.law(parameters)(points).unflatten(-2, (-1, 2, len(scale)))
+        smooth = replace(self.loop, task=replace(self.loop.task, rounded=False))
+        actions = smooth.law(parameters)(points).unflatten(-2, (-1, 2, len(scale)))
         moves = (actions[..., 0, :, :] - actions[..., 1, :, :]) / 2
         nudges = nudges.expand(*moves.shape[:-1], -1)
         pushes = torch.cat([moves, nudges[..., window.parts[2]]], -1)  # newest first
         modelled = self.loop.dynamics.window or Window(system)
         states, slopes = modelled.parts[1].stop, self._slopes(modelled, windows, scale)
+        summed = nudges[..., window.summed] + nudges @ constant(window.summands[0], nudges)
 
         def closed(gain: float, delay: int) -> Tensor:
             reached = gain * pushes[..., count * delay : count * (delay + 1 + modelled.actions)]
             following = torch.cat([nudges[..., :states], reached], -1) @ slopes.mT
-            return window.advance(nudges, moves, following)[..., : len(scale)] / (SMALL * scale)
+            moved = window.advance(nudges, moves, following)[..., : window.summed.start]
+            return torch.cat([moved, summed], -1) / (SMALL * scale)
 
         return _log_radius(torch.stack([closed(*test) for test in TESTS]))
 

@@ -9,6 +9,7 @@ import torch
 
 from nuqups.closed_loop import Candidate, ClosedLoop
 from nuqups.policies.controller import Controller
+from nuqups.policies.families import Linear
 from nuqups.problem.window import Window
 from nuqups.propagation.particles import Particles
 from nuqups.propagation.pieces import Pieces
@@ -219,6 +220,29 @@ def test_growth_rates_are_those_of_the_characteristic_polynomial(powers):
     ]
     found = robustness.Robustness(loop, tensor([0.3, 0.03])).growth_rates(parameters, 0 * seen[:1])
     assert found[:, 0].exp().tolist() == pytest.approx([max(abs(r)) for r in wanted], rel=0.01)
+
+
+@pytest.mark.parametrize("rounded", [False, True])
+def test_growth_rates_count_a_pids_integral_and_see_through_rounding(rounded):
+    task = closed()[0]
+    window = Window(task.space, 1, 1, ("x0",), sums=(("x0", 0.0),))
+    kp, ki = 0.5, 0.8
+    pid = ClosedLoop(replace(task, rounded=rounded), LEAKY, Linear(window.space), window=window)
+    parameters = pid.policy.pack(tensor([-kp, 0, 0, ki, kp, 0]))
+    found = robustness.Robustness(pid, tensor([0.3, 0.03])).growth_rates(
+        parameters, tensor([[0.0] * 5])
+    )
+    wanted = abs(np.linalg.eigvals([[0.9 - 0.2 * kp, 0.2 * ki], [-1, 1]])).max()
+    assert found[0, 0].exp().item() == pytest.approx(wanted, rel=0.01)
+
+
+def test_a_takeover_has_no_bump():
+    task, loop, seen = closed()
+    parameters = designed(loop, seen, [-2, -3, 0, 0, 0, 0, 0, 0, 0]).numpy()
+    controller = Controller.for_task(task, loop.policy, parameters, [0.0], loop.window)
+    controller.applied([0.3])
+    integral = -0.1 * loop.policy.laws(tensor(parameters))[0, 0].item()
+    assert controller([0.0], setpoint=0.1) == pytest.approx([0.3 + integral], rel=0.01)
 
 
 def test_a_reset_is_answered_as_a_step_of_the_command_is():
