@@ -27,7 +27,13 @@ from nuqups.runs.folder import holds_run
 from nuqups.runs.journal import Journal
 from scripts.experiments.forks import Ended, forked
 
-CHEAP_CAR = ["task=mountain_car", "agent.effort=0.1", "rule.nodes=400", "eval_episodes=0"]
+CHEAP_CAR = [
+    "task=mountain_car",
+    "agent.effort=0.1",
+    "rule.nodes=400",
+    "model=gp",
+    "eval_episodes=0",
+]
 QUICK_ARS = ["task=lqr", "task.horizon=5", "agent=ars", "eval_episodes=0"]  # mostly writing
 Attempt = Callable[[list], Ended]
 

@@ -8,7 +8,13 @@ from nuqups.cli.main import run
 
 @pytest.fixture(scope="session")
 def cheap():
-    return ["task=mountain_car", "agent.effort=0.1", "rule.nodes=400", "eval_episodes=0"]
+    return [
+        "task=mountain_car",
+        "agent.effort=0.1",
+        "rule.nodes=400",
+        "model=gp",
+        "eval_episodes=0",
+    ]
 
 
 @pytest.fixture(scope="session")
