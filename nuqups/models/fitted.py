@@ -20,6 +20,7 @@ from nuqups.problem.task import Task
 from nuqups.problem.window import Window
 
 PARTICLES = 256
+LOST = 10.0  # usual errors of a forecast: a particle that strays further in the lead starts again
 TAIL = 0.05  # of the paths: none counts as further beyond the rest than those are wide
 
 
@@ -124,6 +125,10 @@ class FittedModel:
                     following[:, measured] = given[step - lead]
                 yield following + noise(sensor_sd)
             state = window.advance(state, action, following) + correction
+            if calibration and step < lead:  # the readings show that it did not run off
+                most = LOST * calibration.variances.amax(0).sqrt().maximum(missed[0].abs())
+                kept = (missed.abs() <= most) | (most == 0)
+                state = state.where(kept.all(-1, keepdim=True), state[0])
 
     @property
     def gp(self) -> GaussianProcess:

@@ -76,6 +76,14 @@ def test_a_forecasts_draws_are_narrowed_only_if_they_run_off(model, widening, na
     )
 
 
+def test_particles_that_run_off_while_readings_come_in_do_not_widen_the_band(model):
+    wide = replace(model, prior=replace(model.prior, roots=3000 * model.prior.roots))
+    seen, pushes = spring(48, seed=1)
+    forecast = FittedModel(task_of(2), wide).forecast
+    led, alone = (forecast(seen[n:40].numpy(), pushes[n:40].numpy())[1] for n in (0, 39))
+    assert (led < 1.5 * alone).all()
+
+
 def test_a_stored_model_forecasts_the_same(model):
     torch.save(model.state_dict(), stored := io.BytesIO())
     state, task = torch.load(io.BytesIO(stored.getvalue()), weights_only=True), task_of(2)
