@@ -1,6 +1,7 @@
 """Whether a loop stays stable for small signals, when its actuator is not what the model says."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -40,8 +41,7 @@ class Robustness:
         nudges = SMALL * scale[:, None] * eye(len(scale), scale, self.loop.size)
 
         points = (windows.unsqueeze(-2) + torch.cat([nudges, -nudges])).flatten(-3, -2)
-        smooth = replace(self.loop, task=replace(self.loop.task, rounded=False))
-        actions = smooth.law(parameters)(points).unflatten(-2, (-1, 2, len(scale)))
+        actions = self._unrounded.law(parameters)(points).unflatten(-2, (-1, 2, len(scale)))
         moves = (actions[..., 0, :, :] - actions[..., 1, :, :]) / 2
         nudges = nudges.expand(*moves.shape[:-1], -1)
         pushes = torch.cat([moves, nudges[..., window.parts[2]]], -1)  # newest first
@@ -56,6 +56,11 @@ class Robustness:
             return torch.cat([moved, summed], -1) / (SMALL * scale)
 
         return _log_radius(torch.stack([closed(*test) for test in TESTS]))
+
+    @cached_property
+    def _unrounded(self) -> ClosedLoop:
+        """Rounding the actions would hide a small signal's feedback."""
+        return replace(self.loop, task=replace(self.loop.task, rounded=False))
 
     @torch.no_grad()
     def _slopes(self, modelled: Window, windows: Tensor, scale: Tensor) -> Tensor:
